@@ -21,8 +21,8 @@ from curricle.folder.records import Folder
 
 CORES = 2
 SHARED = os.environ | {"OMP_NUM_THREADS": str(CORES), "THP_MEM_ALLOC_ENABLE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-MICRO_BATCHES = {"grpo": (16, 4), "sft": (8, 1)}
-"""TRL runs at each, and the faster is the baseline."""
+MICRO_BATCHES = {"grpo": (16, 4, 2), "sft": (2, 1)}
+"""TRL runs at each, and the fastest is the baseline."""
 
 
 def command(module, *arguments):
@@ -54,10 +54,13 @@ def contender(*arguments):
             process.kill()
 
 
-def steps(kind):
-    """Each contender takes a step to warm up and then three timed ones, in turn."""
+def contenders_of(kind):
     entries = {f"trl, micro-batch {size}": ("trl_baseline", kind, size) for size in MICRO_BATCHES[kind]}
-    entries |= {"curricle": ("own_steps", kind), "curricle without oneDNN": ("own_steps", kind, "mkl")}
+    return entries | {"curricle": ("own_steps", kind)}
+
+
+def steps(entries):
+    """Each contender takes a step to warm up and then three timed ones, in turn."""
     with ExitStack() as stack:
         contenders = {name: stack.enter_context(contender(*arguments)) for name, arguments in entries.items()}
         rounds = [{name: step() for name, step in contenders.items()} for _ in range(4)][1:]
@@ -111,7 +114,10 @@ def main():
         short = ["grid.curriculum=[standard]", "base.train.max_steps=6", "base.dataset={eval_levels: 1, eval_size: 1}"]
         curricle.run("quickstart", short, out=WORK / "sft", cpus=CORES)
         curricle.save_model(WORK / "sft", START)
-    grpo, sft = steps("grpo"), steps("sft")
+    techniques = table_of("own_steps", "techniques")
+    print(json.dumps(techniques), flush=True)
+    grpo, sft = steps(contenders_of("grpo")), steps(contenders_of("sft"))
+    grpo |= steps({"curricle, least memory": ("own_steps", "lean")})
     print(json.dumps({"grpo": grpo, "sft": sft}), flush=True)
     sweeps = {"curricle": own_sweep(), "trl": trl_sweep(int(fastest(grpo).split()[-1]))}
     ratios = {
@@ -121,8 +127,7 @@ def main():
         "grpo_memory": grpo[fastest(grpo)]["peak_gib"] / grpo["curricle"]["peak_gib"],
     }
     print(json.dumps(sweeps | ratios), flush=True)
-    details = {"grpo": grpo, "sft": sft, "sweeps": sweeps}
-    details |= {"techniques": table_of("own_steps", "techniques"), "scaling": table_of("scaling")}
+    details = {"grpo": grpo, "sft": sft, "sweeps": sweeps, "techniques": techniques, "scaling": table_of("scaling")}
     (WORK.parent / "bench.json").write_text(json.dumps(ratios | {"details": details}, indent=2))
     for name in ("sweep", "trl"):
         shutil.rmtree(WORK / name)

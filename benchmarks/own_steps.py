@@ -1,7 +1,7 @@
 """Curricle's side of the step benchmarks.
 
-python -m benchmarks.own_steps grpo|sft [mkl]    steps on request; `mkl` leaves oneDNN out
-python -m benchmarks.own_steps techniques        one step, with each technique turned off in turn
+python -m benchmarks.own_steps grpo|lean|sft    steps on request; `lean` is GRPO with gradient checkpointing
+python -m benchmarks.own_steps techniques       one step, with each technique turned off in turn
 """
 
 import json
@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import torch
 
-from benchmarks.workload import GRPO, SFT, WORK, Turns, recipe_of
+from benchmarks.workload import GRPO, LEAN, SFT, WORK, Turns, recipe_of
 from curricle_datasets.judge import Judge
 from curricle_trainers import network, onednn
 from curricle_trainers.job import Job, Pulse, Runtime
@@ -109,8 +109,7 @@ def techniques():
 
 
 if __name__ == "__main__":
-    onednn.ENABLED &= "mkl" not in sys.argv
     if sys.argv[1] == "techniques":
         print("TABLE", json.dumps(techniques()))
     else:
-        take_turns(recipe_of({"grpo": GRPO, "sft": SFT}[sys.argv[1]]))
+        take_turns(recipe_of(*{"grpo": [GRPO], "lean": [GRPO, LEAN], "sft": [SFT]}[sys.argv[1]]))

@@ -25,6 +25,7 @@ GRPO = {
     "train": {"lr": 1e-6, "batch_size": 2, "max_steps": 5},
     "rollout": {"max_tokens": 64},
 }
+LEAN = {"train": {"gradient_checkpointing": True}}
 SFT = {
     "model": MODEL,
     "dataset": {"train_levels": "1-4", "train_size": 64},

@@ -17,7 +17,7 @@ import yaml
 import curricle
 from curricle.folder.records import Folder
 from curricle.sweep.keys import flatten
-from curricle_trainers.store import names_in
+from curricle_trainers.files import names_in
 
 from tests.lab import TOY, TOY_PLUGIN
 

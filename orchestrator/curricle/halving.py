@@ -11,7 +11,8 @@ from curricle.sweep.keys import lookup
 from curricle.sweep.search import Halving
 from curricle.trial import Trial
 from curricle_datasets.hashing import digest
-from curricle_trainers.store import Record, Store, read_json
+from curricle_trainers.files import Record, read_json
+from curricle_trainers.store import Store
 
 
 class Rounds:

@@ -22,7 +22,7 @@ from curricle.stages import cut_stages
 from curricle.stopping import Stop
 from curricle.tracking.process import Tracking
 from curricle.trial import Trial
-from curricle_trainers.store import write_json
+from curricle_trainers.files import write_json
 
 RAY_RESTARTS = 2
 EXPLANATIONS = {

@@ -6,7 +6,8 @@ import signal
 import pytest
 
 import curricle
-from curricle_trainers.store import Store, names_in
+from curricle_trainers.files import names_in
+from curricle_trainers.store import Store
 
 from tests.lab import saved_weights, series, toy_recipe, train
 from tests.study import Study, wait_for

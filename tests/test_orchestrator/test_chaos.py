@@ -10,7 +10,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from curricle_trainers.store import MARKER, names_in
+from curricle_trainers.files import names_in
+from curricle_trainers.store import MARKER
 
 from tests.study import Study, wait_for
 

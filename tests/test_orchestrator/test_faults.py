@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 import curricle
-from curricle_trainers.store import names_in
+from curricle_trainers.files import names_in
 
 from tests.lab import distance, saved_weights, series, toy_recipe, train
 from tests.study import Study, wait_for

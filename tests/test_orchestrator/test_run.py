@@ -17,7 +17,8 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import curricle
-from curricle_trainers.store import Store, names_in
+from curricle_trainers.files import names_in
+from curricle_trainers.store import Store
 
 from tests.study import Study, wait_for
 

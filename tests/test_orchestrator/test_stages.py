@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from curricle import stages as planner
+from curricle_trainers.files import write_json
 from curricle_trainers.recipe import Recipes
-from curricle_trainers.store import MARKER, TRAINING, WEIGHTS, Store, write_json
+from curricle_trainers.store import MARKER, TRAINING, WEIGHTS, Store
 
 from tests.lab import config_of
 

@@ -10,7 +10,8 @@ from torch.distributed.checkpoint import state_dict_loader, state_dict_saver
 from torch.distributed.checkpoint.api import CheckpointException
 
 from curricle_trainers import ranks
-from curricle_trainers.store import MARKER, WEIGHTS, Record, Store, checksum, write_json
+from curricle_trainers.files import Record, files_in, relative, write_json
+from curricle_trainers.store import MARKER, WEIGHTS, Store, checksum
 
 warnings.filterwarnings("ignore", "torch.distributed is .*assuming the intent is to (load|save) in a single")
 
@@ -22,10 +23,10 @@ def save(store: Store, state: str, parts: Mapping[str, Mapping[str, Tensor]], sc
     attempt = ranks.gather(uuid.uuid4().hex[:8])[0]
     folder = store.checkpoint_path(state) / attempt
     for name, tensors in parts.items():
-        _call(state_dict_saver.save, dict(tensors), checkpoint_id=folder / name)
-    paths = sorted(path for path in folder.rglob("*") if path.is_file()) if ranks.rank() == 0 else []
+        _call(state_dict_saver.save, dict(tensors), checkpoint_id=str(folder / name))
+    paths = files_in(folder) if ranks.rank() == 0 else []
     mine = ranks.gather(paths)[0][ranks.rank() :: ranks.size()]
-    shares = ranks.gather({path.relative_to(folder).as_posix(): checksum(path) for path in mine})
+    shares = ranks.gather({relative(path, folder): checksum(path) for path in mine})
     if ranks.rank() == 0:
         files = {name: crc for share in shares for name, crc in share.items()}
         write_json(folder.parent / MARKER, {"attempt": attempt, "files": files, "scalars": scalars})
@@ -41,7 +42,7 @@ def load(store: Store, state: str, part: str, tensors: Mapping[str, Tensor]) -> 
     _call(
         state_dict_loader.load,
         {name: tensor.detach() for name, tensor in tensors.items()},
-        checkpoint_id=folder,
+        checkpoint_id=str(folder),
     )
     return marker["scalars"]
 

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from curricle_datasets.problem import Grade
-from curricle_trainers.store import Record, Store, write_bytes, write_json
+from curricle_trainers.files import Record, readable, write_bytes, write_json
+from curricle_trainers.store import Store
 
 SCHEMA = pa.schema(
     {
@@ -58,7 +59,7 @@ def write_evaluation(store: Store, state: str, key: str, rows: list[Record], not
 
 
 def read_completions(store: Store, state: str, key: str) -> list[Record]:
-    return pq.read_table(store.evaluation_path(state, key, "parquet")).to_pylist()
+    return pq.read_table(readable(store.evaluation_path(state, key, "parquet"))).to_pylist()
 
 
 def _summary(rows: list[Record]) -> Record:

@@ -8,9 +8,10 @@ from curricle_trainers import ranks
 from curricle_trainers.completions import read_completions, verdict, write_evaluation
 from curricle_trainers.data import load_problems
 from curricle_trainers.eval_specs import Evaluation
+from curricle_trainers.files import Record
 from curricle_trainers.job import Runtime
 from curricle_trainers.rollout.generator import Generator
-from curricle_trainers.store import Record, Store
+from curricle_trainers.store import Store
 
 log = logging.getLogger(__name__)
 

@@ -7,13 +7,14 @@ from dataclasses import replace
 from curricle_datasets.judge import Judge
 from curricle_trainers import checkpoints, ranks
 from curricle_trainers.evaluation import evaluate
+from curricle_trainers.files import write_json
 from curricle_trainers.job import Interrupted, Job, Pulse
 from curricle_trainers.model import CausalLM
 from curricle_trainers.network import Policy
 from curricle_trainers.rollout.engine import Engine
 from curricle_trainers.rollout.generator import Generator
 from curricle_trainers.settings import seconds
-from curricle_trainers.store import TRAINING, WEIGHTS, Store, write_json
+from curricle_trainers.store import TRAINING, WEIGHTS, Store
 from curricle_trainers.trainer import Trainer
 from curricle_trainers.weights import merged_model
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar, cast
 
 from curricle_datasets.catalog import open_benchmark, open_dataset
 from curricle_datasets.dataset import Dataset
@@ -10,12 +10,20 @@ from curricle_datasets.generated import GeneratedDataset
 from curricle_datasets.hashing import digest
 from curricle_datasets.problem import Problem
 from curricle_datasets.settings import BenchmarkSettings, DatasetSettings
+from curricle_trainers.files import local_input
 
 Split = Literal["train", "eval", "validation"]
+S = TypeVar("S", bound=DatasetSettings | BenchmarkSettings)
+
+
+def _local(source: S) -> S:
+    paths = {name: local_input(path) for name in ("path", "eval_path") if (path := getattr(source, name, None))}
+    return cast(S, source.model_copy(update=paths))
 
 
 def read_problems(source: DatasetSettings | BenchmarkSettings, split: Split) -> tuple[str, list[Problem]]:
     """The grader's name and the problems. This may download them."""
+    source = _local(source)
     if isinstance(source, BenchmarkSettings):
         benchmark = open_benchmark(source)
         return benchmark.grader, benchmark.problems()
@@ -54,7 +62,7 @@ class Sources:
         if key not in self._datasets:
             paths = {name: self._locate(path) for name in ("path", "eval_path") if (path := getattr(settings, name))}
             located = settings.model_copy(update=paths)
-            dataset = open_dataset(located)
+            dataset = open_dataset(_local(located))
             rows = digest(dataset.train_identity()), digest(dataset.eval_identity())
             self._datasets[key] = OpenDataset(located, dataset, *rows)
         return self._datasets[key]
@@ -62,6 +70,6 @@ class Sources:
     def benchmark(self, settings: BenchmarkSettings) -> OpenBenchmark:
         if settings not in self._benchmarks:
             located = settings.model_copy(update={"path": settings.path and self._locate(settings.path)})
-            benchmark = open_benchmark(located)
+            benchmark = open_benchmark(_local(located))
             self._benchmarks[settings] = OpenBenchmark(located, benchmark.grader, digest(benchmark.identity()))
         return self._benchmarks[settings]

@@ -4,48 +4,18 @@ Every object is written once, and nothing is renamed or appended to. A JSON file
 cut short, and counts as absent. docs/folder.md has the format.
 """
 
-import json
-import os
-import shutil
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-Record = dict[str, Any]
+from curricle_trainers.files import Record, names_in, read_json, remove_tree
 
 MARKER = "checkpoint.json"
 WEIGHTS = "weights"
 """The part of a checkpoint with the policy's trained weights."""
 TRAINING = "training"
 """The part that only further training needs: optimisers and the critic."""
-
-
-def write_bytes(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-
-
-def write_json(path: Path, record: object) -> None:
-    write_bytes(path, json.dumps(record).encode())
-
-
-def read_json(path: Path) -> Record | None:
-    try:
-        return json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        return None
-
-
-def names_in(folder: Path) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except (FileNotFoundError, NotADirectoryError):
-        return []
 
 
 def checksum(path: Path) -> int:
@@ -91,7 +61,7 @@ class Store:
 
     def evaluated(self, state: str) -> list[str]:
         """The keys of a state's finished evaluations."""
-        keys = sorted(path.name.split(".")[1] for path in (self.root / "evals").glob(f"{state}.*.json"))
+        keys = [name.split(".")[1] for name in names_in(self.root / "evals", f"{state}.") if name.endswith(".json")]
         return [key for key in keys if self.evaluation(state, key)]
 
     def stepped(self) -> dict[str, list[int]]:
@@ -119,4 +89,4 @@ class Store:
 
     def delete_checkpoint(self, state: str) -> None:
         (self.checkpoint_path(state) / MARKER).unlink(missing_ok=True)
-        shutil.rmtree(self.checkpoint_path(state), ignore_errors=True)
+        remove_tree(self.checkpoint_path(state))

@@ -23,19 +23,20 @@ from curricle.tracking.process import DATABASE, QUIET, Tracking, TrackingError
 from curricle.trial import select
 from curricle_datasets.errors import InputError
 from curricle_datasets.judge import Judge
+from curricle_trainers.files import names_in
 from curricle_trainers.job import Runtime
 from curricle_trainers.settings import Lora, Model
-from curricle_trainers.store import WEIGHTS, names_in
+from curricle_trainers.store import WEIGHTS
 
 
 def status(folder: str | Path, *, where: Sequence[str] = ()) -> list[TrialStatus]:
-    opened = Folder(Path(folder))
+    opened = Folder(folder)
     return statuses(opened, select(opened.trials(), where))
 
 
 def sync(folder: str | Path, *, uri: str | None = None) -> None:
     """Brings MLflow up to date with the folder, from nothing if need be. `uri` stands for the sweep's own."""
-    opened = Folder(Path(folder))
+    opened = Folder(folder)
     with (
         Lease(opened.root, "sync"),
         Tracking(opened.root, uri or opened.source().tracking_uri, say) as tracking,
@@ -49,7 +50,7 @@ def clean(folder: str | Path, *, where: Sequence[str] = ()) -> int:
 
     Finished trials keep their weights and lose their optimisers. Unfinished ones keep their newest checkpoint.
     """
-    opened = Folder(Path(folder))
+    opened = Folder(folder)
     store, trials = opened.store, opened.owners()
     if trials is None:
         raise InputError(f"{folder}: a record in sweeps/ is damaged, so it is not known which checkpoints are needed")
@@ -72,7 +73,7 @@ def regrade(folder: str | Path) -> tuple[int, int]:
     """Scores stored completions with the graders as they are now. Gives how many, and how many scores changed."""
     from curricle.regrading import Regrader
 
-    opened = Folder(Path(folder))
+    opened = Folder(folder)
     source, number = opened.source(), opened.next_run()
     gone = {
         written: copy
@@ -92,12 +93,12 @@ def regrade(folder: str | Path) -> tuple[int, int]:
 
 def pack(folder: str | Path, out: str | Path) -> None:
     """Copies a study without its weights."""
-    sharing.pack(Folder(Path(folder)), Path(out))
+    sharing.pack(Folder(folder), Path(out))
 
 
 def save_model(folder: str | Path, out: str | Path, *, where: Sequence[str] = (), adapter: bool = False) -> int:
     """Writes one trial's newest weights as a Hugging Face folder, and gives their step."""
-    opened, out = Folder(Path(folder)), Path(out)
+    opened, out = Folder(folder), Path(out)
     trial, *others = select(opened.trials(), where)
     if others:
         raise InputError(f"{len(others) + 1} trials match; pick one, as with --where trial={trial.id}")
@@ -123,7 +124,7 @@ def save_model(folder: str | Path, out: str | Path, *, where: Sequence[str] = ()
 
 def ui(folder: str | Path, *, port: int = 5000) -> int:
     """Serves the folder's MLflow UI on loopback until interrupted, and gives the server's exit status."""
-    opened = Folder(Path(folder))
+    opened = Folder(folder)
     if (uri := opened.source().tracking_uri) and uri.startswith("http"):
         say(f"This sweep's runs are at {uri}")
         return 0

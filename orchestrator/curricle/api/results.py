@@ -138,11 +138,11 @@ def _study(
 ) -> Iterator["FolderStudy"]:
     from curricle.folder.study import FolderStudy
 
-    paths = [folder] if isinstance(folder, str | Path) else folder
+    paths = folder if isinstance(folder, Sequence) and not isinstance(folder, str) else [folder]
     if not paths:
         raise InputError("expected at least one sweep folder")
     try:
-        study = FolderStudy([Folder(Path(path)) for path in paths], _listed(where), superseded)
+        study = FolderStudy([Folder(path) for path in paths], _listed(where), superseded)
         if averages:
             study.set_averages({name: _words(members) for name, members in averages.items()})
         yield study

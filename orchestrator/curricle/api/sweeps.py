@@ -23,8 +23,8 @@ from curricle.sweep.source import Source
 from curricle.trial import Trial, select
 from curricle_datasets.errors import InputError
 from curricle_datasets.hashing import digest
+from curricle_trainers.files import read_json
 from curricle_trainers.settings import seconds
-from curricle_trainers.store import read_json
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ def resume(
     gpus: str | None = None,
 ) -> Result:
     """Continues a folder's sweep. Overrides may add trials or change how they run, but not replace any."""
-    opened, options = Folder(Path(folder)), _options(cpus, gpus, time_limit, halving)
+    opened, options = Folder(folder), _options(cpus, gpus, time_limit, halving)
     made = _continued(opened, opened.source().overriding(overrides))
     return _run(opened, made, select(made.trials, where), options)
 
@@ -162,7 +162,7 @@ def extend(
     gpus: str | None = None,
 ) -> Result:
     """Trains trials on to `steps` in all, at the constant rate `lr`. Each becomes a new trial beside its original."""
-    opened, options = Folder(Path(folder)), _options(cpus, gpus, time_limit, halving=False)
+    opened, options = Folder(folder), _options(cpus, gpus, time_limit, halving=False)
     added = _extensions(select(opened.trials(), where), steps, lr)
     source = opened.source()
     source = replace(source, extensions=(*source.extensions, *(e for e in added if e not in source.extensions)))
@@ -189,7 +189,7 @@ def _extensions(trials: list[Trial], steps: int, lr: float | None) -> list[dict[
 
 
 def _existing(out: str | Path | None) -> Folder | None:
-    return Folder(Path(out)) if out and read_json(Path(out) / HEADER) else None
+    return Folder(out) if out and read_json(Path(out) / HEADER) else None
 
 
 def _make(source: Source, share: bool, folder: Folder | None) -> Sweep:
@@ -223,7 +223,7 @@ def _options(
     except ValueError as error:
         raise InputError(f"--time-limit {time_limit}: {error}") from None
     count, memory = parse_gpus(gpus) if gpus else (None, 0)
-    return Options(cpus, count, memory, limit, halving, tuple(Folder(Path(other)) for other in reuse))
+    return Options(cpus, count, memory, limit, halving, tuple(Folder(other) for other in reuse))
 
 
 def _run(folder: Folder, sweep: Sweep, trials: list[Trial], options: Options) -> Result:

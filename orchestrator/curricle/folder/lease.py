@@ -15,7 +15,7 @@ from typing import Self
 import psutil
 
 from curricle_datasets.errors import InputError
-from curricle_trainers.store import Record, names_in, read_json
+from curricle_trainers.files import Record, names_in, read_json
 
 HEARTBEAT = 5.0
 EXPIRY = 60.0

@@ -14,9 +14,9 @@ from curricle.hub import ModelError, ModelInfo, describe
 from curricle.planning import Sweep
 from curricle_datasets.errors import InputError
 from curricle_datasets.hashing import digest
+from curricle_trainers.files import names_in, read_json, write_json
 from curricle_trainers.recipe import base_state
 from curricle_trainers.settings import Config, Model
-from curricle_trainers.store import names_in, read_json, write_json
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import yaml
 from curricle.folder.records import Folder
 from curricle.sweep.document import literal
 from curricle.sweep.source import redact
-from curricle_trainers.store import names_in, read_json
+from curricle_trainers.files import names_in, read_json
 
 
 def sweep_file(folder: Folder) -> str:

@@ -16,7 +16,8 @@ from curricle.sweep.source import Source, redact
 from curricle.trial import Trial
 from curricle_datasets.errors import InputError
 from curricle_datasets.hashing import digest
-from curricle_trainers.store import Record, Store, names_in, read_json, write_bytes, write_json
+from curricle_trainers.files import Record, locate, names_in, read_json, write_bytes, write_json
+from curricle_trainers.store import Store
 
 FORMAT = 1
 HEADER = "curricle.json"
@@ -50,9 +51,9 @@ class Run:
 
 
 class Folder:
-    def __init__(self, root: Path) -> None:
-        self.root, self.store = root.absolute(), Store(root.absolute())
-        header = read_json(root / HEADER)
+    def __init__(self, root: str | Path) -> None:
+        self.root = locate(root)
+        self.store, header = Store(self.root), read_json(self.root / HEADER)
         if header is None:
             raise InputError(f"{root} is not a sweep folder: it has no readable {HEADER}")
         if header["format"] > FORMAT:

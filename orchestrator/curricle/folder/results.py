@@ -6,7 +6,8 @@ from typing import Any
 
 from curricle.sweep.keys import OUTSIDE_ID, flatten
 from curricle.trial import EvalSet, Trial, spell
-from curricle_trainers.store import Record, Store
+from curricle_trainers.files import Record
+from curricle_trainers.store import Store
 
 MEASURES = ("accuracy", "response_length", "format_rate", "truncated_rate")
 FIXED = {

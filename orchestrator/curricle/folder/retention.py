@@ -6,8 +6,9 @@ from pathlib import Path
 
 from curricle.stages import resume_points
 from curricle.trial import Trial
+from curricle_trainers.files import names_in
 from curricle_trainers.history import state_name
-from curricle_trainers.store import MARKER, TRAINING, Store, names_in
+from curricle_trainers.store import MARKER, TRAINING, Store
 
 
 def prune(store: Store, trials: Iterable[Trial] | None, fewest: Iterable[Trial] = ()) -> None:

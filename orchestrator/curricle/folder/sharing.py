@@ -13,9 +13,10 @@ from curricle.progress import say
 from curricle.stages import resume_points
 from curricle.trial import Trial
 from curricle_datasets.errors import InputError
+from curricle_trainers.files import names_in, write_bytes, write_json
 from curricle_trainers.history import History
 from curricle_trainers.settings import Model
-from curricle_trainers.store import MARKER, WEIGHTS, Store, names_in, write_bytes, write_json
+from curricle_trainers.store import MARKER, WEIGHTS, Store
 
 PACKED = ("sweeps", "runs", "inputs", "pins", "decisions", "steps", "evals")
 

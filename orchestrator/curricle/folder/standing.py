@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from curricle.folder.records import Folder
 from curricle.folder.status import TrialStatus, statuses
 from curricle.trial import Trial
-from curricle_trainers.store import read_json
+from curricle_trainers.files import read_json
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from typing import Literal
 from curricle.folder.lease import holder
 from curricle.folder.records import Folder
 from curricle.trial import Trial
-from curricle_trainers.store import Record, Store
+from curricle_trainers.files import Record
+from curricle_trainers.store import Store
 
 State = Literal["pending", "running", "done", "failed", "stopped"]
 

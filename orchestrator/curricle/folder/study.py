@@ -19,6 +19,7 @@ from curricle_datasets.catalog import grader_of, open_dataset
 from curricle_datasets.errors import InputError
 from curricle_datasets.hashing import digest
 from curricle_datasets.settings import DatasetSettings
+from curricle_trainers.files import readable
 
 LEVELS = pa.schema(
     {"trial": pa.string(), "step": pa.int64(), "epoch": pa.float64(), "eval_set": pa.string()}
@@ -60,7 +61,7 @@ class FolderStudy(study.Study):
             return None
         path = entry.folder.store.evaluation_path(entry.trial.history.state(step), key, "parquet")
         try:
-            with pq.ParquetFile(path) as file:
+            with pq.ParquetFile(readable(path)) as file:
                 return file.read(columns, use_threads=False)
         except (OSError, pa.ArrowException):
             raise InputError(

@@ -7,7 +7,6 @@ import threading
 import time
 from contextlib import suppress
 from importlib import import_module
-from pathlib import Path
 
 from curricle.folder.lease import holder
 from curricle.folder.records import Folder
@@ -20,7 +19,7 @@ INTERVAL = 3.0
 
 
 def main() -> None:
-    folder, uri, finish = Folder(Path(sys.argv[1])), json.loads(sys.stdin.readline()), threading.Event()
+    folder, uri, finish = Folder(sys.argv[1]), json.loads(sys.stdin.readline()), threading.Event()
 
     def listen() -> None:
         for _ in sys.stdin:

@@ -11,6 +11,7 @@ from curricle.folder import provenance
 from curricle.folder.records import Folder
 from curricle.folder.results import evaluations
 from curricle.trial import Trial
+from curricle_trainers.files import readable
 from curricle_trainers.store import Store
 
 SAMPLES = "samples.json"
@@ -24,7 +25,8 @@ def write_samples(store: Store, trial: Trial, out: Path) -> None:
     """The first problems of each level, so that every run shows the same ones and they can be set side by side."""
     rows = []
     for step, eval_set, _ in evaluations(store, trial, [trial.steps]):
-        with pq.ParquetFile(store.evaluation_path(trial.history.state(step), eval_set.key, "parquet")) as file:
+        path = store.evaluation_path(trial.history.state(step), eval_set.key, "parquet")
+        with pq.ParquetFile(readable(path)) as file:
             answers = file.read([*COLUMNS, "sample"], use_threads=False).to_pylist()
         seen: Counter[int] = Counter()
         for row in (row for row in answers if row["sample"] == 0):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from curricle.folder.results import MEASURES, overall, split_means
 from curricle.trial import EvalSet, Trial
-from curricle_trainers.store import Record
+from curricle_trainers.files import Record
 
 
 def evaluation_metrics(trial: Trial, eval_set: EvalSet, summary: Record) -> Iterator[tuple[str, float]]:

@@ -27,7 +27,7 @@ from curricle.tracking.runs import Run, legal
 from curricle.tracking.views import view_tags
 from curricle.trial import EvalSet, Trial, spell
 from curricle_datasets.hashing import digest
-from curricle_trainers.store import Record, names_in
+from curricle_trainers.files import Record, names_in
 
 STATUS = {"done": "FINISHED", "failed": "FAILED", "stopped": "KILLED", "running": "RUNNING", "pending": "RUNNING"}
 PARENT = ""

@@ -15,10 +15,10 @@ from curricle_datasets.problem import Grade
 from curricle_trainers import ranks
 from curricle_trainers.completions import verdict
 from curricle_trainers.data import ProblemSet
+from curricle_trainers.files import Record
 from curricle_trainers.job import Interrupted, Pulse, TrainingError
 from curricle_trainers.network import Policy
 from curricle_trainers.rollout.engine import Completion, Engine, Request, Sampling
-from curricle_trainers.store import Record
 
 
 class Budget(Protocol):

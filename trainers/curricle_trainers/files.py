@@ -1,0 +1,125 @@
+"""Reads and writes the files of a sweep folder, on a file system or under an s3:// URI.
+
+An S3 path is a `UPath`, which has pathlib's methods. So it is typed as a `Path`, but must not be given to `os` or `open`.
+"""
+
+import json
+import os
+import re
+import shutil
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, cast
+
+from curricle_datasets.errors import InputError
+
+Record = dict[str, Any]
+
+S3_PATIENCE = {"connect_timeout": 5, "read_timeout": 60, "retries": {"max_attempts": 2}}
+
+
+def locate(folder: str | Path) -> Path:
+    """An absolute path. pathlib turns s3://bucket into s3:/bucket, so that is taken too."""
+    if match := re.fullmatch(r"s3:/+(.+?)/*", str(folder), re.IGNORECASE):
+        try:
+            import s3fs  # noqa: F401
+            from upath import UPath
+        except ImportError:
+            raise InputError(f"{folder}: S3 needs Curricle's `cluster` extra") from None
+        # Other processes write here too, so no listing may be remembered.
+        return cast(Path, UPath(f"s3://{match[1]}", use_listings_cache=False, config_kwargs=S3_PATIENCE))
+    if re.match(r"[a-z][a-z0-9]+:/", str(folder)):
+        raise InputError(f"{folder}: a sweep folder is a path or an s3:// URI")
+    return Path(folder).absolute()
+
+
+def is_remote(path: Path) -> bool:
+    return not isinstance(path, Path)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    if is_remote(path):
+        path.write_bytes(content)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_json(path: Path, record: object) -> None:
+    write_bytes(path, json.dumps(record).encode())
+
+
+def read_bytes(path: Path) -> bytes:
+    """On S3 this is one request, where opening the file would be two."""
+    return cast(Any, path).fs.cat_file(str(path)) if is_remote(path) else path.read_bytes()
+
+
+def read_json(path: Path) -> Record | None:
+    """None for a file that is missing or was cut short."""
+    try:
+        return json.loads(read_bytes(path))
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+
+
+def readable(path: Path) -> Path | IO[bytes]:
+    """What pyarrow can read."""
+    return path.open("rb") if is_remote(path) else path
+
+
+def names_in(folder: Path, prefix: str = "") -> list[str]:
+    try:
+        if not is_remote(folder):
+            return sorted(name for name in os.listdir(folder) if name.startswith(prefix))
+        store, root = cast(Any, folder).fs, cast(Any, folder).path.rstrip("/")
+        found = store.find(root, prefix=prefix) if prefix else store.ls(root, detail=False)
+        return sorted({name.removeprefix(root).strip("/").partition("/")[0] for name in found} - {""})
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def files_in(folder: Path) -> list[Path]:
+    """At any depth."""
+    if is_remote(folder):
+        root = cast(Any, folder).path
+        return [folder / name.removeprefix(root).lstrip("/") for name in sorted(cast(Any, folder).fs.find(root))]
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def relative(path: Path, folder: Path) -> str:
+    return str(path).removeprefix(str(folder)).lstrip("/")
+
+
+def remove_tree(folder: Path) -> None:
+    if not is_remote(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+        return
+    with suppress(FileNotFoundError):
+        cast(Any, folder).fs.rm(str(folder), recursive=True)
+
+
+def copy_file(source: Path, target: Path) -> None:
+    if not is_remote(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+    with source.open("rb") as old, target.open("wb") as new:
+        shutil.copyfileobj(old, new, 1 << 24)
+
+
+def local_input(path: str) -> str:
+    """A data file or plugin that this machine can open. One in a folder on S3 is fetched once, with its images."""
+    if not (match := re.fullmatch(r"(s3://.+?/inputs/([0-9a-f]{16}))/(.+)", path)):
+        return path
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "curricle" / "inputs" / match[2]
+    if not (cache / match[3]).is_file():
+        source = locate(match[1])
+        # The named file comes last, since it vouches for the others.
+        for file in sorted(files_in(source), key=lambda file: str(file) == path):
+            target = cache / relative(file, source)
+            draft = target.with_name(f".{uuid.uuid4().hex}")
+            copy_file(file, draft)
+            draft.replace(target)
+    return str(cache / match[3])
