@@ -10,6 +10,10 @@ from curricle_datasets.registry import Registry
 if TYPE_CHECKING:
     from curricle_datasets.settings import BenchmarkSettings, DatasetSettings
 
+Attachments = dict[str, tuple[str, ...]]
+"""For each data file's path, the images that its rows name by a path relative to that file's folder."""
+NO_ATTACHMENTS: Attachments = {}
+
 
 class Dataset(ABC):
     """A task under given settings. Only `train` and `evaluation` may be slow or use the network."""
@@ -21,6 +25,8 @@ class Dataset(ABC):
     """Empty where only benchmarks evaluate."""
     has_traces: bool
     has_ratings: bool
+    has_images: bool = False
+    attachments: Attachments = NO_ATTACHMENTS
 
     @abstractmethod
     def train_identity(self) -> object:
@@ -41,6 +47,8 @@ class Benchmark(ABC):
     """A fixed set of problems that is only evaluated. Only `problems` may be slow or use the network."""
 
     grader: str
+    has_images: bool = False
+    attachments: Attachments = NO_ATTACHMENTS
 
     @abstractmethod
     def identity(self) -> object:

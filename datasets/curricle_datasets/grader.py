@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from curricle_datasets.picture import Size
 from curricle_datasets.problem import Grade, Problem
 from curricle_datasets.registry import Registry
 
@@ -28,6 +29,11 @@ class Grader:
     """Slow imports of an isolated grader, done once in that process before any answer's time starts."""
     clean_gold: Callable[[str], str] = str.strip
     """A file's answer in its plain spelling. Raises InputError for one that no completion could match."""
+    reframe: Callable[[Problem, Size], Problem] | None = None
+    """(problem with an image, the width and height in which the model gives points) -> the problem to use.
+
+    Its answer records that frame, so that grading needs nothing else, and its target is in that frame.
+    """
 
 
 GRADERS: Registry[Grader] = Registry("grader")

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from curricle_datasets.picture import Picture
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -15,6 +17,8 @@ class Problem:
     """The data's own prompt as (role, content) turns, used in place of the task's template and prefill."""
     rendered: bool = False
     """The one message already holds chat markup, so no chat template is applied."""
+    image: Picture | None = None
+    """Shown first in the last user turn."""
 
 
 @dataclass(frozen=True)

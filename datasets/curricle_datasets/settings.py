@@ -20,6 +20,7 @@ class Columns(Section):
     trace: Text | None = None
     difficulty: Text | None = None
     rating: Text | None = None
+    image: Text | None = None
 
 
 class LengthFilter(Section):

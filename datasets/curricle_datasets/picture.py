@@ -1,0 +1,135 @@
+"""A problem's image, as a small handle. Its pixels are read or drawn when asked for, and never kept."""
+
+import hashlib
+import io
+import os
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from curricle_datasets.errors import InputError
+from curricle_datasets.hashing import digest
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Size = tuple[int, int]
+"""Width and height."""
+
+FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
+"""Pillow knows more, but reads some of them by starting another program."""
+MAX_BYTES = 128 * 2**20
+ORIENTATION = 0x0112
+"""The EXIF tag. Values above 4 mean that the pixels are stored a quarter turn from upright."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    key: str
+    """Hex digits that name the content, wherever it is stored."""
+    size: Size
+    source: Callable[[], "Image"] = field(compare=False, repr=False)
+
+    def open(self) -> "Image":
+        """Upright and RGB, with white behind anything transparent."""
+        import PIL.Image
+
+        image = self.source()
+        if image.has_transparency_data:
+            image = PIL.Image.alpha_composite(PIL.Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return image if image.mode == "RGB" else image.convert("RGB")
+
+    @classmethod
+    def drawn(cls, draw: Callable[..., "Image"], size: Size, *arguments: object) -> "Picture":
+        """`draw(size, *arguments)` is a function at the top of a module, and its arguments are JSON values."""
+        return cls(digest(draw.__module__, draw.__name__, size, arguments), size, partial(draw, size, *arguments))
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> "Picture":
+        """Raises InputError for a file that is missing or broken."""
+        try:
+            status = os.stat(path)
+            if not os.path.isfile(path) or status.st_size > MAX_BYTES:
+                raise InputError(f"it is not a file of at most {MAX_BYTES >> 20} MiB")
+            return _from_file(os.path.realpath(path), status.st_size, status.st_mtime_ns)
+        except (OSError, ValueError) as error:
+            raise InputError(f"the image {path}: {getattr(error, 'strerror', None) or error}") from None
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Picture":
+        """Moves an encoded image to this machine's cache, so that memory holds none. InputError if it is broken."""
+        picture = cls.cached(_key(data), _checked_size(data))
+        if not cache_path(picture.key).is_file():
+            write_to_cache(picture.key, data)
+        return picture
+
+    @classmethod
+    def cached(cls, key: str, size: Size) -> "Picture":
+        """One that `from_bytes` has stored."""
+        return cls(key, size, partial(_load, str(cache_path(key))))
+
+
+def cache_path(name: str) -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "curricle" / "images" / name[:2] / name
+
+
+def write_to_cache(name: str, data: bytes) -> None:
+    """Whole or not at all, since other processes may be writing and reading the same name."""
+    target = cache_path(name)
+    draft = target.with_name(f".{uuid.uuid4().hex}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(data)
+        draft.replace(target)
+    except OSError as error:
+        if draft.exists():
+            draft.unlink()
+        raise InputError(
+            f"cannot unpack images to {target.parent.parent}: {error.strerror}. Set XDG_CACHE_HOME to another folder."
+        ) from None
+
+
+@lru_cache(maxsize=2**16)
+def _from_file(path: str, *version: int) -> Picture:
+    data = Path(path).read_bytes()
+    return Picture(_key(data), _checked_size(data), partial(_load, path))
+
+
+def _key(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def _checked_size(data: bytes) -> Size:
+    """Reads to the end of the data, as cheaply as its format allows, so that a file cut short fails now."""
+    import PIL.Image
+
+    try:
+        image = PIL.Image.open(io.BytesIO(data), formats=FORMATS)
+        width, height = image.size
+        # Asked for EXIF that its header lacks, a PNG decodes every pixel.
+        turned = (image.format != "PNG" or "exif" in image.info) and image.getexif().get(ORIENTATION, 1) > 4
+        if image.format == "PNG":
+            PIL.Image.open(io.BytesIO(data)).verify()
+        else:
+            image.draft(None, (1, 1))
+            image.load()
+    except PIL.UnidentifiedImageError:
+        raise InputError(f"not an image in one of the formats {', '.join(FORMATS)}") from None
+    except Exception as error:  # Pillow's decoders share no base class for damaged data.
+        raise InputError(f"a broken image ({error})") from None
+    # Pillow turns a TIFF upright by itself.
+    return (height, width) if turned and image.format != "TIFF" else (width, height)
+
+
+def _load(path: str) -> "Image":
+    import PIL.Image
+    import PIL.ImageOps
+
+    try:
+        with PIL.Image.open(path, formats=FORMATS) as image:
+            return PIL.ImageOps.exif_transpose(image)
+    except OSError as error:
+        raise InputError(f"the image {path} can no longer be read: {error.strerror or error}") from None
