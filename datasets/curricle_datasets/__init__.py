@@ -3,11 +3,13 @@
 from curricle_datasets.dataset import BENCHMARKS, TASKS
 from curricle_datasets.file import FileDataset
 from curricle_datasets.grader import GRADERS
+from curricle_datasets.graders.gui import GUI, SCREENSPOT
 from curricle_datasets.graders.knights_knaves import ROLES
 from curricle_datasets.graders.math import MATH
 from curricle_datasets.graders.mathgap import MATHGAP
 from curricle_datasets.graders.multiple_choice import MULTIPLE_CHOICE
 from curricle_datasets.published.sources import ARC_TRAIN, MATH_TRAIN, TEST_SETS
+from curricle_datasets.tasks.find_control import FIND_CONTROL
 from curricle_datasets.tasks.knights_knaves import KNIGHTS_KNAVES
 from curricle_datasets.tasks.linear_depth import LINEAR_DEPTH
 from curricle_datasets.tasks.part_whole import PART_WHOLE
@@ -16,10 +18,13 @@ GRADERS.add("mathgap", MATHGAP)
 GRADERS.add("knights_knaves", ROLES)
 GRADERS.add("math", MATH)
 GRADERS.add("multiple_choice", MULTIPLE_CHOICE)
+GRADERS.add("gui", GUI)
+GRADERS.add("screenspot", SCREENSPOT)
 
 TASKS.add("linear_depth", LINEAR_DEPTH)
 TASKS.add("part_whole", PART_WHOLE)
 TASKS.add("knights_knaves", KNIGHTS_KNAVES)
+TASKS.add("find_control", FIND_CONTROL)
 TASKS.add("math", MATH_TRAIN)
 TASKS.add("multiple_choice", ARC_TRAIN)
 TASKS.add("file", FileDataset)

@@ -41,7 +41,7 @@ class GeneratedTask:
     eval_size: int = 128
     levels: Sequence[int] = range(MAX_LEVEL + 1)
     """The levels that `generate` can make."""
-    essence: Callable[[Problem], str] = attrgetter("problem")
+    essence: Callable[[Problem], str] = attrgetter("asked")
     """Problems with the same essence fall in the same split."""
     disjoint: bool = True
     """False lets training and evaluation share problems, for a space too small to split."""
@@ -68,6 +68,7 @@ class GeneratedDataset(Dataset):
         example = self._draw(train_levels[0], Random(0))
         self.has_traces = example.trace is not None
         self.has_ratings = example.rating is not None
+        self.has_images = example.image is not None
 
     def train_identity(self) -> object:
         return self._identity("train", self.train_sizes)
@@ -107,8 +108,8 @@ class GeneratedDataset(Dataset):
             problem = self._draw(level, rng)
             misses += 1
             ours = not self._task.disjoint or split_of(self._task.essence(problem)) == split
-            if ours and problem.problem not in found:
-                found[problem.problem] = problem
+            if ours and problem.asked not in found:
+                found[problem.asked] = problem
                 misses = 0
                 yield problem
         if not found:

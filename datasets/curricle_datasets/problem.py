@@ -20,6 +20,11 @@ class Problem:
     image: Picture | None = None
     """Shown first in the last user turn."""
 
+    @property
+    def asked(self) -> str:
+        """Tells problems apart: the text, and the image's key where there is one."""
+        return f"{self.problem} {self.image.key}" if self.image else self.problem
+
 
 @dataclass(frozen=True)
 class Grade:

@@ -18,7 +18,7 @@ def by_level(problems: Iterable[Problem]) -> ByLevel:
 
 def wording(problem: Problem) -> str:
     """The same for two copies of a problem, even if their spaces or accents are encoded differently."""
-    return unicodedata.normalize("NFC", " ".join(problem.problem.split()))
+    return unicodedata.normalize("NFC", " ".join(problem.asked.split()))
 
 
 def shuffled(problems: Iterable[Problem], seed: int) -> list[Problem]:
@@ -43,5 +43,5 @@ def take(levels: Mapping[int, list[Problem]], chosen: Iterable[int], size: int |
 def content(problems: Iterable[Problem]) -> str:
     """Names the problems. The fields are listed so that a new one leaves old ids alone."""
     return digest(
-        [digest(p.problem, p.answer, p.trace, p.difficulty, p.rating, p.messages, p.rendered) for p in problems]
+        [digest(p.asked, p.answer, p.trace, p.difficulty, p.rating, p.messages, p.rendered) for p in problems]
     )
