@@ -8,7 +8,7 @@ from curricle_datasets.graders.knights_knaves import ROLES
 from curricle_datasets.graders.math import MATH
 from curricle_datasets.graders.mathgap import MATHGAP
 from curricle_datasets.graders.multiple_choice import MULTIPLE_CHOICE
-from curricle_datasets.published.sources import ARC_TRAIN, MATH_TRAIN, TEST_SETS
+from curricle_datasets.published.sources import ARC_TRAIN, GUI_TRAIN, MATH_TRAIN, TEST_SETS
 from curricle_datasets.tasks.find_control import FIND_CONTROL
 from curricle_datasets.tasks.knights_knaves import KNIGHTS_KNAVES
 from curricle_datasets.tasks.linear_depth import LINEAR_DEPTH
@@ -27,6 +27,7 @@ TASKS.add("knights_knaves", KNIGHTS_KNAVES)
 TASKS.add("find_control", FIND_CONTROL)
 TASKS.add("math", MATH_TRAIN)
 TASKS.add("multiple_choice", ARC_TRAIN)
+TASKS.add("gui", GUI_TRAIN)
 TASKS.add("file", FileDataset)
 
 for _name, _test_set in TEST_SETS.items():

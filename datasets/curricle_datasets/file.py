@@ -5,9 +5,10 @@ from collections import Counter
 from curricle_datasets.checks import blame, refuse_keys, require_levels
 from curricle_datasets.dataset import TASKS, Dataset
 from curricle_datasets.errors import InputError
+from curricle_datasets.images import attachments
 from curricle_datasets.layout import USUAL_NAMES, Layout, header_names
 from curricle_datasets.problem import Problem
-from curricle_datasets.rows import read_rows
+from curricle_datasets.rows import Row, read_rows
 from curricle_datasets.selection import ByLevel, by_level, content, held_out, shuffled, take, wording
 from curricle_datasets.settings import DatasetSettings
 
@@ -20,12 +21,14 @@ class FileDataset(Dataset):
         if settings.eval_path and settings.changed("holdout"):
             raise InputError("dataset.holdout: nothing is held out when dataset.eval_path is set; remove one")
         self._task = {"task": settings.name, "version": TASKS.versions[settings.name]}
+        self.attachments = {}
 
         with blame("dataset.path"):
             rows = read_rows(settings.path, header_names(settings.columns))
             layout = Layout.find(settings.path, rows, settings.columns, needed=tuple(USUAL_NAMES))
             self.grader = settings.grader or layout.infer_grader(rows)
             levels = by_level(shuffled((layout.problem(row, self.grader) for row in rows), settings.seed))
+            self._attach(settings.path, rows, layout)
         train_levels = settings.train_levels or tuple(levels)
         require_levels("train_levels", train_levels, levels, settings.path)
 
@@ -53,8 +56,14 @@ class FileDataset(Dataset):
     def _read_evaluation(self, path: str, settings: DatasetSettings) -> ByLevel:
         with blame("dataset.eval_path"):
             rows = read_rows(path, header_names(settings.columns))
-            layout = Layout.find(path, rows, settings.columns, needed=("problem", "answer", "difficulty"))
+            layout = Layout.find(path, rows, settings.columns, needed=("problem", "answer", "difficulty", "image"))
+            self._attach(path, rows, layout)
             return by_level(layout.problem(row, self.grader) for row in rows)
+
+    def _attach(self, path: str, rows: list[Row], layout: Layout) -> None:
+        if "image" in layout.keys:
+            self.has_images = True
+            self.attachments |= attachments(path, rows, layout.keys["image"])
 
     def train_identity(self) -> object:
         return {**self._task, "grader": self.grader, "train": self._contents[0]}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from curricle_datasets.errors import InputError, suggest
 from curricle_datasets.grader import GRADERS
+from curricle_datasets.images import IMAGE_NAMES, read_picture
 from curricle_datasets.problem import Problem
 from curricle_datasets.rows import Row, column_key
 from curricle_datasets.section import MAX_LEVEL
@@ -19,6 +20,7 @@ USUAL_NAMES = {
     "trace": ("trace", "reasoning_trace", "reasoning", "solution", f"{TRUTH}.solution"),
     "difficulty": ("difficulty", "level", "extra_info.level"),
     "rating": ("rating", "extra_info.difficulty"),
+    "image": IMAGE_NAMES,
 }
 
 CHAT_MARKUP = re.compile(r"<\|(im_start|start_header_id|user)\|>|<start_of_turn>|\[INST\]|<think>\s*$")
@@ -56,13 +58,17 @@ class Layout:
         listing = f"Its columns: {', '.join(key[:40] for key in present[:30])}"
         keys = {field: key for field, key in named.items() if key in present}
         for field, usual in USUAL_NAMES.items():
+            if field == "image" and named.get(field) == "none":
+                continue
             if field in named:
                 if field in needed and field not in keys:
                     hint = suggest(named[field], present)
                     raise InputError(f"dataset.columns.{field}: {path} has no {named[field]!r}. {hint} {listing}")
                 continue
             free = [key for key in usual if key in present and key not in named.values()]
-            if found := [key for key in free if key not in nested or key == "prompt"]:
+            if field == "image":  # a text data set may have the column, and nothing in it
+                free = [key for key in free if any(row.get(key) for row in rows)]
+            if found := [key for key in free if key not in nested or _may_nest(field, key, present)]:
                 keys[field] = found[0]
             elif field in ("problem", "answer"):
                 raise InputError(
@@ -72,7 +78,8 @@ class Layout:
 
     def gold(self, row: Row) -> tuple[str, str | None]:
         """The answer as written, and the trace."""
-        answer = row.text(self.keys["answer"])
+        key = self.keys["answer"]
+        answer = row.text_or_json(key) if f"{key}.gt_action" in row else row.text(key)
         trace = row.optional(self.keys["trace"]) if "trace" in self.keys else None
         working, marked, final = answer.rpartition("\n#### ")  # GSM8K's way of holding both.
         if marked:
@@ -96,14 +103,19 @@ class Layout:
             raise row.error(error) from None
         messages = _messages(row)
         whole_prompt = messages and self.keys["problem"] == "prompt"
+        text = "\n\n".join(text for _, text in messages) if whole_prompt else row.text(self.keys["problem"])
+        image = read_picture(row, self.keys["image"]) if "image" in self.keys else None
+        if image:
+            text, messages = _unmarked(text), tuple((role, _unmarked(turn)) for role, turn in messages)
         return Problem(
-            problem="\n\n".join(text for _, text in messages) if whole_prompt else row.text(self.keys["problem"]),
+            problem=text,
             answer=answer,
             trace=trace,
             difficulty=self._level(row),
             rating=self._rating(row),
             messages=messages,
             rendered=len(messages) == 1 and bool(CHAT_MARKUP.search(messages[0][1])),
+            image=image,
         )
 
     def _level(self, row: Row) -> int:
@@ -125,6 +137,8 @@ class Layout:
         choices = f"For other kinds of answer, set dataset.grader to one of: {', '.join(GRADERS.versions)}."
         if self.keys["answer"].endswith("solution_text_format"):
             return "knights_knaves"
+        if '"gt_action"' in self.gold(rows[0])[0]:
+            return "gui"
         if TRUTH in rows[0] and _messages(rows[0]):
             # Even for integers: these prompts are the data's own, and do not ask for mathgap's tags.
             for row in rows:
@@ -138,6 +152,16 @@ class Layout:
             except InputError as error:
                 raise row.error(f"{error}. {choices}") from None
         return "mathgap"
+
+
+def _may_nest(field: str, key: str, present: list[str]) -> bool:
+    """Messages, an image and a GUI action are objects. Any other object only holds columns."""
+    return key == "prompt" or field == "image" or f"{key}.gt_action" in present
+
+
+def _unmarked(text: str) -> str:
+    """verl and LLaVA mark the image's place. Some models would take the mark for a second image."""
+    return text.replace("<image>", "").strip()
 
 
 def _messages(row: Row) -> tuple[tuple[str, str], ...]:

@@ -89,7 +89,7 @@ def write_to_cache(name: str, data: bytes) -> None:
             draft.unlink()
         raise InputError(
             f"cannot unpack images to {target.parent.parent}: {error.strerror}. Set XDG_CACHE_HOME to another folder."
-        ) from None
+        ) from error
 
 
 @lru_cache(maxsize=2**16)

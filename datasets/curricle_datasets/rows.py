@@ -5,13 +5,15 @@ import io
 import json
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from curricle_datasets.embedded import holds_bytes, unpack
 from curricle_datasets.errors import InputError, suggest
+from curricle_datasets.picture import Picture
 
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 1_000_000
@@ -19,6 +21,8 @@ TITLE_ROWS = 20
 """How far down a CSV file the header is looked for."""
 
 Records = Iterator[tuple[str, Any]]
+Split = tuple[Any, dict[str, Iterator[Any]]]
+"""An Arrow table without its images, and the cells of each image column, not yet read."""
 
 
 @lru_cache(maxsize=1024)
@@ -30,10 +34,11 @@ def column_key(name: str) -> str:
 class Row(dict[str, Any]):
     """Values by `column_key`, the fields of nested objects under dotted keys as well."""
 
-    def __init__(self, place: str, record: dict[str, Any]) -> None:
+    def __init__(self, place: str, record: dict[str, Any], file: Path = Path()) -> None:
         super().__init__()
         self.place = place
         """The file and the line, for messages."""
+        self.file = file
         self._add("", record)
 
     def _add(self, prefix: str, record: dict[str, Any]) -> None:
@@ -49,11 +54,16 @@ class Row(dict[str, Any]):
     def optional(self, key: str) -> str | None:
         """The value as trimmed text, or None where it is blank."""
         value = self.get(key)
+        if isinstance(value, Picture | InputError):
+            value = b""  # what the file holds, which was taken for an image
         if isinstance(value, list | dict | bytes):
             raise self.error(f"{key!r} holds a {type(value).__name__}, where text or a number belongs")
         if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
             value = int(value)
         return None if value is None else str(value).replace("\r\n", "\n").strip() or None
+
+    def text_or_json(self, key: str) -> str:
+        return json.dumps(self[key], default=str) if isinstance(self.get(key), dict) else self.text(key)
 
     def text(self, *keys: str) -> str:
         """The value of the first of these columns that has one."""
@@ -66,7 +76,10 @@ class Row(dict[str, Any]):
 
 
 def read_rows(path: str | Path, expected: Collection[str] = ()) -> list[Row]:
-    """The rows that are not blank. In a CSV file, `expected` column keys tell the header from a title."""
+    """The rows that are not blank.
+
+    `expected` column keys tell a CSV file's header from a title. Those of them that hold bytes are read as images.
+    """
     path = Path(path)
     rows: list[Row] = []
     try:
@@ -74,7 +87,7 @@ def read_rows(path: str | Path, expected: Collection[str] = ()) -> list[Row]:
             if not isinstance(record, dict):
                 raise InputError(f"{path}, {place}: expected an object with a key for each column")
             if any(value not in (None, "") for value in record.values()):
-                rows.append(Row(f"{path}, {place}", record))
+                rows.append(Row(f"{path}, {place}", record, path))
             _check_size(path, rows=len(rows))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
@@ -101,10 +114,10 @@ def _records(path: Path, expected: Collection[str]) -> Records:
     if not path.exists():
         neighbours = [other.name for other in islice(path.parent.glob("*.*"), 1000)]
         raise InputError(f"{path}: no such file. {suggest(path.name, neighbours) if neighbours else ''}".strip())
-    _check_size(path, size=path.stat().st_size)
     suffix = path.suffix.lower()
     if suffix in (".parquet", ".pq", ".arrow"):
-        return _columnar(path)
+        return _columnar(path, expected)
+    _check_size(path, size=path.stat().st_size)
     if suffix in (".xlsx", ".xls", ".ods", ".numbers", ".gz", ".zip"):
         raise InputError(f"{path}: {suffix} files are not read. Save the table as CSV, JSON Lines or Parquet.")
     text = path.read_text(encoding="utf-8-sig")
@@ -115,23 +128,50 @@ def _records(path: Path, expected: Collection[str]) -> Records:
     return _delimited(path, text, expected)
 
 
-def _columnar(path: Path) -> Records:
+def _columnar(path: Path, expected: Collection[str]) -> Records:
+    """Images never pass through memory together, so they do not count towards the size limit."""
     import pyarrow as pa
-    import pyarrow.parquet as pq
+
+    def is_image(field: Any) -> bool:
+        return column_key(field.name) in expected and holds_bytes(field.type)
 
     try:
-        if path.suffix.lower() == ".arrow":
-            data = path.read_bytes()
-            table = (pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream)(data).read_all()
-        else:
-            file = pq.ParquetFile(path)
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            _check_size(path, sum(group.total_byte_size for group in groups), file.metadata.num_rows)
-            table = file.read()
+        table, cells = (_arrow if path.suffix.lower() == ".arrow" else _parquet)(path, is_image)
+        _check_size(path, table.nbytes, table.num_rows)
+        records = table.to_pylist()
+        for name, column in cells.items():
+            for record, image in zip(records, unpack(path, name, column), strict=True):
+                record[name] = image
     except pa.ArrowException as error:
         raise InputError(f"{path}: not a readable {path.suffix} file: {error}") from None
-    _check_size(path, table.nbytes, table.num_rows)
-    return ((f"row {number}", record) for number, record in enumerate(table.to_pylist(), 1))
+    return ((f"row {number}", record) for number, record in enumerate(records, 1))
+
+
+def _arrow(path: Path, is_image: Callable[[Any], bool]) -> Split:
+    import pyarrow as pa
+
+    data = pa.memory_map(str(path)).read_buffer()
+    table = (pa.ipc.open_file if data[:6].to_pybytes() == b"ARROW1" else pa.ipc.open_stream)(data).read_all()
+    images = [field.name for field in table.schema if is_image(field)]
+    return table.drop_columns(images), {name: (cell.as_py() for cell in table[name]) for name in images}
+
+
+def _parquet(path: Path, is_image: Callable[[Any], bool]) -> Split:
+    import pyarrow.parquet as pq
+
+    def cells(name: str) -> Iterator[Any]:
+        for batch in file.iter_batches(8, columns=[name], use_threads=False):
+            yield from batch[name].to_pylist()
+
+    # With a buffer, a row group is read a page at a time.
+    file = pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False)
+    images = [field.name for field in file.schema_arrow if is_image(field)]
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    chunks = (group.column(index) for group in groups for index in range(group.num_columns))
+    size = sum(c.total_uncompressed_size for c in chunks if c.path_in_schema.partition(".")[0] not in images)
+    _check_size(path, size, file.metadata.num_rows)
+    others = [name for name in file.schema_arrow.names if name not in images]
+    return file.read(others if images else None), {name: cells(name) for name in images}
 
 
 def _json(path: Path, text: str) -> Records:

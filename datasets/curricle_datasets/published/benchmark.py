@@ -5,20 +5,23 @@ from dataclasses import dataclass
 
 from curricle_datasets.checks import blame
 from curricle_datasets.dataset import BENCHMARKS, Benchmark
+from curricle_datasets.images import IMAGE_NAMES, attachments
 from curricle_datasets.problem import Problem
-from curricle_datasets.published.hub import HubSplit
+from curricle_datasets.published.hub import HubFile, HubSplit
 from curricle_datasets.rows import Row, read_rows
 from curricle_datasets.selection import content
 from curricle_datasets.settings import BenchmarkSettings
 
 HEADER = ("problem", "question", "answer", "solution", "level", "correct_answer")
+IMAGE_HEADER = (*IMAGE_NAMES, "instruction", "gt_action", "gt_bbox")
 
 
 @dataclass(frozen=True)
 class EvaluationSet:
-    hub: HubSplit
+    hub: HubSplit | HubFile
     read: Callable[[Row], Problem]
     grader: str = "math"
+    has_images: bool = False
 
     def __call__(self, settings: BenchmarkSettings) -> Benchmark:
         return PublishedBenchmark(self, settings)
@@ -26,7 +29,7 @@ class EvaluationSet:
 
 class PublishedBenchmark(Benchmark):
     def __init__(self, source: EvaluationSet, settings: BenchmarkSettings) -> None:
-        self.grader = source.grader
+        self.grader, self.has_images = source.grader, source.has_images
         self._source, self._size = source, settings.size
         self._identity: dict[str, object] = {
             "benchmark": settings.name,
@@ -35,7 +38,9 @@ class PublishedBenchmark(Benchmark):
         self._problems: list[Problem] | None = None
         if settings.path:
             with blame(f"eval.benchmarks: path of {settings.name}"):
-                self._problems = self._read(read_rows(settings.path, HEADER))
+                rows = read_rows(settings.path, IMAGE_HEADER if self.has_images else HEADER)
+                self._problems = self._read(rows)
+            self.attachments = attachments(settings.path, rows) if self.has_images else {}
             self._identity["rows"] = content(self._problems)
         else:
             self._identity |= {"hub": source.hub.identity(), "size": settings.size}

@@ -1,8 +1,11 @@
 """Where each public data set lives, and how it is read."""
 
+from functools import partial
+
+from curricle_datasets.gui import actions, records
 from curricle_datasets.published import readers
 from curricle_datasets.published.benchmark import EvaluationSet
-from curricle_datasets.published.hub import HubSplit
+from curricle_datasets.published.hub import HubFile, HubSplit
 from curricle_datasets.published.training import TrainingSet
 
 MATH_TRAIN = TrainingSet(
@@ -23,6 +26,24 @@ ARC_TRAIN = TrainingSet(
     has_traces=False,
 )
 
+GUI_R1 = "ritzzai/GUI-R1"
+
+GUI_TRAIN = TrainingSet(
+    HubFile(GUI_R1, "train.parquet"),
+    records.training_step,
+    grader="gui",
+    counts={0: 3570},
+    train_levels=(0,),
+    has_traces=False,
+    has_images=True,
+)
+
+
+def _gui_test(name: str, allowed: tuple[str, ...], grader: str = "gui") -> EvaluationSet:
+    read = partial(records.step, actions=allowed)
+    return EvaluationSet(HubFile(GUI_R1, f"{name}_test.parquet"), read, grader, has_images=True)
+
+
 TEST_SETS = {
     "aime24": EvaluationSet(HubSplit("HuggingFaceH4/aime_2024", None, "train"), readers.plain),
     "amc23": EvaluationSet(HubSplit("math-ai/amc23", None, "test"), readers.plain),
@@ -39,4 +60,9 @@ TEST_SETS = {
     "gpqa_diamond": EvaluationSet(
         HubSplit("Idavidrein/gpqa", "gpqa_diamond", "train", gated=True), readers.choices, "multiple_choice"
     ),
+    "guiact_web": _gui_test("guiact_web", actions.GUIACT),
+    "omniact_web": _gui_test("omniact_web", actions.OMNIACT),
+    "androidcontrol_low": _gui_test("androidcontrol_low", actions.ANDROID),
+    "androidcontrol_high": _gui_test("androidcontrol_high", actions.ANDROID),
+    "screenspot_pro": _gui_test("screenspot_pro", actions.CLICK, "screenspot"),
 }

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from curricle_datasets.checks import blame, refuse_keys, require_levels
 from curricle_datasets.dataset import TASKS, Dataset
 from curricle_datasets.errors import InputError
+from curricle_datasets.images import attachments
 from curricle_datasets.problem import Problem
-from curricle_datasets.published.benchmark import HEADER
-from curricle_datasets.published.hub import HubSplit
+from curricle_datasets.published.benchmark import HEADER, IMAGE_HEADER
+from curricle_datasets.published.hub import HubFile, HubSplit
 from curricle_datasets.rows import Row, read_rows
 from curricle_datasets.selection import ByLevel, by_level, content, shuffled, take
 from curricle_datasets.settings import DatasetSettings
@@ -16,13 +17,14 @@ from curricle_datasets.settings import DatasetSettings
 
 @dataclass(frozen=True)
 class TrainingSet:
-    hub: HubSplit
+    hub: HubSplit | HubFile
     read: Callable[[Row], Problem]
     grader: str
     counts: Mapping[int, int]
     """Rows at each level on the hub, so that a plan needs no network."""
     train_levels: tuple[int, ...]
     has_traces: bool
+    has_images: bool = False
 
     def __call__(self, settings: DatasetSettings) -> Dataset:
         return PublishedDataset(self, settings)
@@ -38,13 +40,15 @@ class PublishedDataset(Dataset):
         refuse_keys(settings, "options", "columns")
         self._source, self._seed, self._size = source, settings.seed, settings.train_size
         self.grader = settings.grader or source.grader
-        self.has_traces = source.has_traces
+        self.has_traces, self.has_images = source.has_traces, source.has_images
 
         self._levels: ByLevel | None = None
         counts = source.counts
         if settings.path:
             with blame("dataset.path"):
-                self._levels = self._read(read_rows(settings.path, HEADER))
+                rows = read_rows(settings.path, IMAGE_HEADER if self.has_images else HEADER)
+                self._levels = self._read(rows)
+            self.attachments = attachments(settings.path, rows) if self.has_images else {}
             counts = {level: len(problems) for level, problems in self._levels.items()}
         chosen = settings.train_levels or source.train_levels
         require_levels("train_levels", chosen, counts, settings.path or source.hub.repository)
