@@ -3,9 +3,11 @@
 import random
 from pathlib import Path
 
+import PIL.Image
 import torch
 
 from curricle.sweep.keys import flatten, nest
+from curricle_datasets.picture import Picture
 from curricle_datasets.plugins import load_plugins
 from curricle_trainers import checkpoints, ranks
 from curricle_trainers.algorithms import ALGORITHMS
@@ -20,8 +22,10 @@ from curricle_trainers.rollout.engine import start_engine
 from curricle_trainers.settings import Config, Lora
 from curricle_trainers.sft import sft_update
 from curricle_trainers.store import WEIGHTS, Store
+from curricle_trainers.vision.families import load_vision
 
 TOY_PLUGIN = str(Path(__file__).with_name("toy_plugin.py"))
+PICTURE_PLUGIN = str(Path(__file__).with_name("picture_plugin.py"))
 TOY = {
     "dataset": {"name": "toy", "train_size": 8, "eval_size": 2},
     "train": {"lr": 0.01, "batch_size": 4},
@@ -42,6 +46,10 @@ def toy_recipe(model, settings, plugins=()):
     return Recipes().make(config_of({"model": model}, TOY, settings))
 
 
+def picture_recipe(model, settings):
+    return toy_recipe(model, {"dataset.name": "colours"} | settings, [PICTURE_PLUGIN])
+
+
 def train(folder, recipe, end=None, pulse=None, evaluate=False):
     runtime = Runtime.of(recipe.config, recipe.config.model.name, "cpu")
     evaluations = dict.fromkeys(recipe.eval_steps if evaluate else (), recipe.evaluations)
@@ -54,9 +62,9 @@ def series(folder, recipe, name):
     return [Store(folder).step(recipe.history.state(step))["metrics"][name] for step in steps]
 
 
-def saved_weights(folder, state, model, lora=None):
+def saved_weights(folder, state, model, lora=None, trains_vision=False):
     runtime = Runtime(model)
-    tensors = Policy(load_model(runtime, "float32"), runtime, lora or Lora(), 0).trainable()
+    tensors = Policy(load_model(runtime, "float32"), runtime, lora or Lora(), 0, trains_vision).trainable()
     checkpoints.load(Store(folder), state, WEIGHTS, tensors)
     return torch.cat([tensor.detach().flatten() for tensor in tensors.values()])
 
@@ -78,6 +86,23 @@ def fixed_batch(groups=3, group_size=4):
     return samples, [0.1] * group_size + [rng.choice([0.0, 1.0, 6.0]) for _ in samples[group_size:]]
 
 
+def noise(size, seed):
+    return PIL.Image.frombytes("RGB", size, random.Random(seed).randbytes(3 * size[0] * size[1]))
+
+
+PICTURES = [Picture.drawn(noise, size, seed) for seed, size in enumerate([(90, 60), (90, 60), (50, 170)])]
+
+
+def picture_batch(model):
+    """Like `fixed_batch`. Two prompts differ only in their images, one repeats an image, and the last has none."""
+    vision, (samples, _) = load_vision(model, None), fixed_batch(5)
+    tokens = [(1, 9, vision.placeholder, 7, 8)] * 2 + [(1, vision.placeholder, 6), (1, 9, vision.placeholder, 7, 5, 5)]
+    images = [vision.see(picture, None) for picture in (*PICTURES, PICTURES[1])]
+    for i, sample in enumerate(samples[:16]):
+        sample.prompt = vision.expand(tokens[i // 4], images[i // 4])
+    return samples, [float(i * i % 7) for i in range(len(samples))]
+
+
 class Recorder(Learner):
     """Keeps each update's gradient, before clipping."""
 
@@ -90,7 +115,8 @@ class Recorder(Learner):
 
 def nudged(kind, config, runtime):
     """A network that has moved from its reference, so that KL terms and both LoRA matrices have gradients."""
-    network = kind(load_model(runtime, runtime.storage(config.lora)), runtime, config.lora, config.seed)
+    model = load_model(runtime, runtime.storage(config.lora))
+    network = kind(model, runtime, config.lora, config.seed, not config.train.freeze_vision)
     generator = torch.Generator().manual_seed(1)
     with torch.no_grad():
         for parameter in network.trainable().values():

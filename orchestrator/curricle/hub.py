@@ -28,6 +28,8 @@ def describe(path: str, revision: str | None) -> ModelInfo:
         raise ModelError(f"model {path}: " + ("it is only an adapter; save it merged" if adapter else "no config.json"))
     try:
         shape = Shape.of(json.loads(config.read_bytes()))
+    except InputError as error:
+        raise ModelError(f"model {path}: {error}") from None
     except (ValueError, KeyError) as error:
         raise ModelError(f"model {path}: config.json is not that of a decoder-only text model ({error})") from None
     return ModelInfo(path, None if local else config.parent.name, shape)

@@ -7,8 +7,9 @@ import torch
 import torch.distributed as dist
 
 from curricle_trainers import onednn
+from curricle_trainers.vision.families import load_vision
 
-from tests.lab import config_of, fixed_batch, gradients
+from tests.lab import config_of, fixed_batch, gradients, picture_batch
 
 CASES = {
     "sft": {"algorithm": "sft", "train.gradient_checkpointing": True},
@@ -16,15 +17,18 @@ CASES = {
     "lora": {"algorithm": {"group_size": 4, "kl_coef": 0.1}, "lora.rank": 4, "train.gradient_checkpointing": True},
     "ppo": {"algorithm": {"name": "ppo", "group_size": 4, "kl_coef": 0.1, "kl_in": "reward"}},
 }
+VISION_CASES = CASES | {"frozen": CASES["grpo"] | {"train.freeze_vision": True}}
 
 if __name__ == "__main__":
     model, out, ranks, rank = sys.argv[1:]
     onednn.SMALLEST = 0
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     dist.init_process_group("gloo", f"file://{out}/meeting", world_size=int(ranks), rank=int(rank))
-    for case, settings in CASES.items():
+    sees = load_vision(model, None)
+    for case, settings in (VISION_CASES if sees else CASES).items():
         # This budget gives the ranks unequal numbers of micro-batches.
-        found = gradients(config_of({"model": model, "train.micro_batch_tokens": 36}, settings), *fixed_batch())
+        config = config_of({"model": model, "train.micro_batch_tokens": 70 if sees else 36}, settings)
+        found = gradients(config, *(picture_batch(model) if sees else fixed_batch()))
         if rank == "0":
             torch.save(found, f"{out}/{case}")
     dist.destroy_process_group()

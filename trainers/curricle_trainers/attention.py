@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
 
 from curricle_trainers.packing import Span
+from curricle_trainers.vision.tokens import ImageToken, image_in
 
 NAME = "curricle"
 CAPPED_QUERIES = 256
@@ -54,6 +55,22 @@ def _capped(layer: Layer, cap: float, q: Tensor, k: Tensor, v: Tensor, bias: Ten
     return (scores if bias is None else scores + bias).softmax(-1).to(v.dtype) @ v
 
 
+def _positions(spans: Sequence[Span], images: Sequence[ImageToken | None]) -> Tensor:
+    """[1, Q]. Where an image has a grid, [3, 1, Q]: time, row and column, which for text are all the same."""
+    if not any(image and image.grid for image in images):
+        return torch.cat([torch.arange(len(span.tokens)) + span.position for span in spans])[None]
+    parts = []
+    for span, image in zip(spans, images, strict=True):
+        first = span.position + sum(earlier.shift for i in span.ancestors if (earlier := images[i]))
+        parts.append(torch.arange(first, first + len(span.tokens)).repeat(3, 1))
+        if image and image.grid:
+            (columns, rows), start = image.grid, span.tokens.index(image)
+            cells, end = torch.arange(columns * rows), start + columns * rows
+            parts[-1][:, start:end] = first + start + torch.stack([cells * 0, cells // columns, cells % columns])
+            parts[-1][:, end:] += image.shift
+    return torch.cat(parts, dim=1)[:, None]
+
+
 class Packed:
     """The layout of spans in one row. Work and memory go to real tokens only."""
 
@@ -61,7 +78,10 @@ class Packed:
         self.spans = spans
         self.sizes = [len(span.tokens) for span in spans]
         self.tokens = torch.tensor([[token for span in spans for token in span.tokens]], device=device)
-        self.positions = torch.cat([torch.arange(len(s.tokens)) + s.position for s in spans])[None].to(device)
+        # Prompts that agree up to an image's first token agree up to its last, so it lies within one span.
+        images = [image_in(span.tokens) for span in spans]
+        self.images = [image for image in images if image]
+        self.positions = _positions(spans, images).to(device)
         self._biases: dict[tuple[int, int, int | None], Tensor] = {}
 
     def __call__(self, layer: Layer, q: Tensor, k: Tensor, v: Tensor) -> Tensor:

@@ -49,7 +49,8 @@ def measures(rows: Sequence[Record]) -> dict[str, float]:
 
 def write_evaluation(store: Store, state: str, key: str, rows: list[Record], notes: Record) -> None:
     sink = pa.BufferOutputStream()
-    pq.write_table(pa.Table.from_pylist(rows, SCHEMA), sink, compression="zstd")
+    schema = SCHEMA.append(pa.field("image", pa.string())) if any(row.get("image") for row in rows) else SCHEMA
+    pq.write_table(pa.Table.from_pylist(rows, schema), sink, compression="zstd")
     write_bytes(store.evaluation_path(state, key, "parquet"), sink.getvalue().to_pybytes())
     levels = defaultdict(list)
     for row in rows:

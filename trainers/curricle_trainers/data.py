@@ -67,6 +67,7 @@ def _load(source: DatasetSettings | BenchmarkSettings, split: Split, prompt: Pro
             problems, dropped = length_filter(problems, grader, source.filter)
             log.info("%s: the length filter dropped, by level: %s", name, dropped)
     prompter = Prompter(runtime.model, runtime.revision, prompt, GRADERS[grader])
+    problems = [prompter.framed(problem) for problem in problems]
     return ProblemSet(problems, prompter.prompts(problems, name), grader, prompter, name, dropped)
 
 

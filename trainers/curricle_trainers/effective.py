@@ -1,14 +1,16 @@
 """Drops the settings that have no effect on a trial, and refuses those that cannot work together."""
 
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from curricle_datasets.errors import InputError
+from curricle_datasets.grader import GRADERS
 from curricle_datasets.section import Section
 from curricle_datasets.settings import LengthFilter
 from curricle_trainers.algorithms import ALGORITHMS
 from curricle_trainers.algorithms.base import ESTIMATOR_SETTINGS
 from curricle_trainers.curricula import CURRICULA
-from curricle_trainers.settings import Algorithm, Capo, Config, Curriculum, Lora, Optimization, WarmStart
+from curricle_trainers.settings import Algorithm, Capo, Config, Curriculum, Lora, Optimization, Prompt, WarmStart
 
 S = TypeVar("S", bound=Section)
 
@@ -36,7 +38,7 @@ def effective(config: Config) -> Config:
             "lora": Lora(),
             "seed": 0,
             "extend": (),
-            "train": _reset(train, *OPTIMIZATION),
+            "train": _reset(train, *OPTIMIZATION, "freeze_vision"),
         }
     else:
         new |= {
@@ -54,6 +56,12 @@ def effective(config: Config) -> Config:
         if name == "zero_shot" or CURRICULA[config.curriculum.name].order == "shuffled":
             new["rollout"] = _reset(config.rollout, *SAMPLING)
     return config.model_copy(update=new)
+
+
+def for_images(prompt: Prompt, graders: Iterable[str]) -> Prompt:
+    """Keeps the image settings that matter to some problems. `graders` are those of the ones that have images."""
+    frames = [GRADERS[grader].reframe for grader in graders]
+    return prompt if any(frames) else _reset(prompt, "coordinates", *(() if frames else ("max_pixels",)))
 
 
 def ignores(config: Config, key: str) -> bool:

@@ -1,15 +1,18 @@
 """The evaluations that a trial's settings ask for, each named by all that decides its result."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from curricle_datasets.catalog import open_benchmark
+from curricle_datasets.dataset import Benchmark, Dataset
 from curricle_datasets.errors import InputError
 from curricle_datasets.generated import GeneratedDataset
 from curricle_datasets.grader import GRADERS
 from curricle_datasets.hashing import digest
 from curricle_datasets.settings import BenchmarkSettings, DatasetSettings
 from curricle_trainers.curricula import CURRICULA
-from curricle_trainers.effective import SAMPLING
+from curricle_trainers.effective import SAMPLING, for_images
 from curricle_trainers.settings import Config, Prompt
 from curricle_trainers.sources import Sources, Split
 
@@ -41,6 +44,16 @@ def wording(grader: str, prompt: Prompt) -> list[object]:
     return [own.one_shot_template if prompt.one_shot else own.template, own.prefill, prompt.changed()]
 
 
+def image_graders(source: Dataset | Benchmark) -> list[str]:
+    return [source.grader] if source.has_images else []
+
+
+def benchmark_image_graders(benchmarks: Iterable[BenchmarkSettings]) -> list[str]:
+    """Without its path, a benchmark opens without reading anything."""
+    opened = (open_benchmark(BenchmarkSettings(name=settings.name)) for settings in benchmarks)
+    return [grader for benchmark in opened for grader in image_graders(benchmark)]
+
+
 def results(config: Config, prompt: Prompt, sources: Sources) -> tuple[Evaluation, ...]:
     data, sampling, found = sources.dataset(config.dataset), config.eval.model_dump(include={*SAMPLING, "samples"}), []
     grader, source = data.dataset.grader, data.settings
@@ -51,6 +64,8 @@ def results(config: Config, prompt: Prompt, sources: Sources) -> tuple[Evaluatio
         benchmark = sources.benchmark(settings)
         # A template for the training task would ask for the wrong kind of answer elsewhere.
         own = prompt if benchmark.grader == grader else prompt.model_copy(update=dict.fromkeys(_TASK_PROMPT))
+        if images := config.prompt.changed("max_pixels", "coordinates"):
+            own = for_images(own.model_copy(update=images), benchmark_image_graders([settings]))
         chosen = sampling | settings.model_dump(include=set(sampling), exclude_none=True)
         found.append(
             _spec(settings.name, "benchmark", benchmark.settings, "eval", benchmark.rows, benchmark.grader, own, chosen)

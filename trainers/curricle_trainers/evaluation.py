@@ -1,19 +1,26 @@
 """Answers an evaluation's problems, generating only the completions that the folder lacks."""
 
+import io
 import logging
+from collections import Counter
 from statistics import fmean
 
 from curricle_datasets.hashing import digest
+from curricle_datasets.problem import Problem
 from curricle_trainers import ranks
 from curricle_trainers.completions import read_completions, verdict, write_evaluation
 from curricle_trainers.data import load_problems
 from curricle_trainers.eval_specs import Evaluation
-from curricle_trainers.files import Record
+from curricle_trainers.files import Record, read_bytes, write_bytes
 from curricle_trainers.job import Runtime
 from curricle_trainers.rollout.generator import Generator
 from curricle_trainers.store import Store
 
 log = logging.getLogger(__name__)
+
+SHOWN = 4
+"""The report can show the images of this many problems a level."""
+SHOWN_SIDE = 1024
 
 
 def evaluate(store: Store, state: str, evaluation: Evaluation, generator: Generator, runtime: Runtime) -> None:
@@ -21,7 +28,7 @@ def evaluate(store: Store, state: str, evaluation: Evaluation, generator: Genera
     # Seeds follow the problem alone, so trials are paired and training's randomness is untouched.
     seed = getattr(evaluation.source, "seed", 0)
     wanted = [
-        (index, ("eval", seed, problem.problem, sample))
+        (index, ("eval", seed, problem.asked, sample))
         for index, problem in enumerate(data.problems)
         for sample in range(evaluation.samples)
     ]
@@ -41,14 +48,31 @@ def evaluate(store: Store, state: str, evaluation: Evaluation, generator: Genera
         for place, (index, _) in enumerate(wanted):
             problem = data.problems[index]
             asked = {"problem": problem.problem, "answer": problem.answer, "difficulty": problem.difficulty}
+            if problem.image:
+                asked["image"] = problem.image.key
             rows.append(
                 answers[place]
                 | asked
                 | {"index": index, "sample": place % evaluation.samples, "request": requests[place]}
             )
         notes = {"samples": evaluation.samples, "generated": len(missing), "dropped": data.dropped}
+        _save_images(store, data.problems)
         write_evaluation(store, state, evaluation.key, rows, notes)
     ranks.gather(None)
+
+
+def _save_images(store: Store, problems: list[Problem]) -> None:
+    counts: Counter[int] = Counter()
+    for problem in problems:
+        counts[problem.difficulty] += 1
+        if problem.image and counts[problem.difficulty] <= SHOWN:
+            path = store.root / "images" / f"{problem.image.key}.jpg"
+            # A job that was killed may have left one without JPEG's closing marker.
+            if not (path.is_file() and read_bytes(path).endswith(b"\xff\xd9")):
+                image, content = problem.image.open().copy(), io.BytesIO()
+                image.thumbnail((SHOWN_SIDE, SHOWN_SIDE))
+                image.save(content, "JPEG", quality=85)
+                write_bytes(path, content.getvalue())
 
 
 def _reusable(store: Store, state: str, evaluation: Evaluation, requests: set[str]) -> dict[str, Record]:

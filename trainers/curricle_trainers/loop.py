@@ -38,7 +38,7 @@ class _Run:
         self.step = self.saved_step = pulse.step = self._resume_point()
         self.saved_time = time.monotonic()
         model = self._origin(job.runtime.storage(config.lora))
-        self.policy = Policy(model, job.runtime, config.lora, config.seed).place()
+        self.policy = Policy(model, job.runtime, config.lora, config.seed, job.recipe.trains_vision).place()
         if self.step:
             checkpoints.load(self.store, self.state, WEIGHTS, self.policy.trainable())
         self.generator = Generator(self.policy, engine, judge, pulse)

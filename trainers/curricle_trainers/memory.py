@@ -6,7 +6,7 @@ from curricle_trainers.algorithms import ALGORITHMS
 from curricle_trainers.effective import is_rl
 from curricle_trainers.job import HEAD_TOKENS, MAX_ROWS, VLLM_BATCH_TOKENS, Runtime
 from curricle_trainers.settings import Config
-from curricle_trainers.shape import Shape
+from curricle_trainers.shape import Shape, Tower
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,10 @@ class Memory:
 
 
 def trainable(shape: Shape, config: Config) -> int:
-    return shape.adapter(config.lora.rank) if config.lora.rank else shape.parameters
+    rank, tower, frozen = config.lora.rank, shape.tower, config.train.freeze_vision
+    if rank:
+        return shape.adapter(rank) + (tower.adapter(rank) if tower and not frozen else 0)
+    return shape.parameters - (tower.parameters if tower and frozen else 0)
 
 
 def checkpoint_bytes(shape: Shape, config: Config) -> int:
@@ -39,18 +42,31 @@ def checkpoint_bytes(shape: Shape, config: Config) -> int:
 
 
 def estimate(shape: Shape, config: Config, runtime: Runtime, ranks: int, prompt_tokens: int) -> Memory:
-    """The worst case: prompts of `prompt_tokens`, and every response as long as it may be."""
+    """The worst case: prompts of `prompt_tokens`, and every response as long as it may be.
+
+    A model with a vision tower is taken to get the largest image besides, in every prompt.
+    """
+    tower = shape.tower
+    image = tower.tokens(config.prompt.max_pixels) if tower else 0
+    text, prompt_tokens = prompt_tokens, prompt_tokens + image
     size, lora = 2 if runtime.precision == "bfloat16" else 4, config.lora.rank
     trains, rl = config.algorithm.name != "zero_shot", is_rl(config)
     networks = 2 if ALGORITHMS[config.algorithm.name].critic else 1
-    stored = shape.parameters * (size if lora else 4) + 4 * shape.adapter(lora)
+    stored = shape.parameters * (size if lora else 4) + (4 * trainable(shape, config) if lora else 0)
     reference = shape.parameters * size if config.algorithm.kl_coef and not lora else 0
 
-    length = prompt_tokens + (config.rollout.max_tokens if rl else prompt_tokens)
+    length = prompt_tokens + (config.rollout.max_tokens if rl else text)
     samples = config.train.batch_size * (config.algorithm.group_size if rl else 1)
     tokens = min(max(runtime.micro_batch_tokens, length), samples * length)
+    if tower:  # an image's samples stay together, even if their prompt takes them past the budget
+        responses = samples // config.train.batch_size * (length - prompt_tokens)
+        tokens = max(tokens, prompt_tokens + min(responses, runtime.micro_batch_tokens))
     # Each response's attention holds its own copy of its prompt's keys and values.
     activations = _activations(shape, config, runtime, tokens, copies=length / (length - prompt_tokens))
+    images = max(1, tokens // prompt_tokens)
+    if tower:
+        learns = not config.train.freeze_vision
+        activations += _seeing(tower, config, runtime, min(images, config.train.batch_size) * image, learns)
     if ranks > 1:  # the embeddings and two layers are gathered at a time, with their gradients
         activations += (shape.embeddings + 2 * shape.layer) * (size if lora else size + 8)
     elif size == 2 and not lora:  # autocast's copies
@@ -59,12 +75,15 @@ def estimate(shape: Shape, config: Config, runtime: Runtime, ranks: int, prompt_
     vllm = runtime.engine == "vllm"
     engine_weights = shape.parameters * size
     if ranks == 1 and not vllm and (lora or size == 4):  # it uses the trainer's own tensors, but for merged ones
-        engine_weights = shape.layers * shape.layer * size if lora else 0
+        engine_weights = (shape.parameters - shape.embeddings) * size if lora else 0
     longest = prompt_tokens + max(config.eval.max_tokens or 0, config.rollout.max_tokens if rl else 0)
     rows = min(MAX_ROWS, max(1, runtime.cache_bytes // (shape.cache_values * size * longest)))
     cache = runtime.cache_bytes + (MAX_ROWS if vllm else rows) * shape.vocabulary * 16
     if vllm:
         cache += VLLM_BATCH_TOKENS * size * (3 * shape.inner + 4 * shape.width)
+    if tower:
+        encoded = max(image, VLLM_BATCH_TOKENS) if vllm else images * image
+        cache += _seeing(tower, config, runtime, encoded, learns=False)
     apart = config.resources.rollout_workers > 0
     return Memory(
         weights=(networks * stored + reference) // ranks,
@@ -74,6 +93,19 @@ def estimate(shape: Shape, config: Config, runtime: Runtime, ranks: int, prompt_
         cache=0 if apart else cache,
         engine_stays=vllm,
     )
+
+
+def _seeing(tower: Tower, config: Config, runtime: Runtime, tokens: int, learns: bool) -> int:
+    """Of a pass through the tower that makes `tokens` tokens."""
+    size, patches = 2 if runtime.precision == "bfloat16" else 4, tokens * tower.merged
+    pixels = patches * tower.patch_values * (4 + size)
+    layer = patches * (4 * 8 * tower.width + size * ((2 * tower.matrices - 2) * tower.inner + 5 * tower.width))
+    layer += patches * size * 6 * config.lora.rank
+    if not learns:
+        return pixels + layer
+    if runtime.gradient_checkpointing:
+        return int(pixels + patches * 4 * tower.width * (tower.layers + 2) + 1.25 * layer)
+    return pixels + layer * tower.layers
 
 
 def _activations(shape: Shape, config: Config, runtime: Runtime, tokens: int, copies: float) -> int:

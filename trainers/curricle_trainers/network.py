@@ -1,8 +1,10 @@
 """The policy and the critic: a model with its adapter and head, sharded. N is response tokens."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
+import PIL.Image
 import torch
 from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
@@ -14,6 +16,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from curricle_datasets.errors import InputError
 from curricle_datasets.hashing import derive_seed
+from curricle_datasets.picture import Picture
 from curricle_trainers import onednn, ranks
 from curricle_trainers.attention import Packed
 from curricle_trainers.job import HEAD_TOKENS, Runtime
@@ -21,22 +24,29 @@ from curricle_trainers.model import CausalLM, hidden_states, logits
 from curricle_trainers.packing import Tokens, pack
 from curricle_trainers.sampling import nucleus
 from curricle_trainers.settings import Lora
+from curricle_trainers.vision.tokens import ImageToken
+
+BLANK = Picture("0", (64, 64), lambda: PIL.Image.new("RGB", (64, 64)))
 
 
-def lora_config(lora: Lora) -> LoraConfig:
-    return LoraConfig(
-        r=lora.rank, lora_alpha=lora.alpha or lora.rank, target_modules=list(lora.targets) or "all-linear"
-    )
+def lora_config(lora: Lora, model: CausalLM, trains_vision: bool) -> LoraConfig:
+    spared = None
+    if model.vision:  # the patches' embedding is a convolution, which Qwen names as it does a linear layer
+        spared = ".*patch_embed.*" if trains_vision else "|".join(f"{re.escape(n)}.*" for n in model.vision.tower)
+    targets = list(lora.targets) or "all-linear"
+    return LoraConfig(r=lora.rank, lora_alpha=lora.alpha or lora.rank, target_modules=targets, exclude_modules=spared)
 
 
 class Network(nn.Module):
-    def __init__(self, model: CausalLM, runtime: Runtime, lora: Lora, seed: int) -> None:
+    def __init__(self, model: CausalLM, runtime: Runtime, lora: Lora, seed: int, trains_vision: bool = False) -> None:
         super().__init__()
         self.model, self.runtime = model.requires_grad_(True), runtime
+        for name in model.vision.tower if model.vision else ():
+            model.get_submodule(name).requires_grad_(trains_vision)
         if lora.rank:
             torch.manual_seed(derive_seed("lora", seed))
             try:
-                inject_adapter_in_model(lora_config(lora), model)
+                inject_adapter_in_model(lora_config(lora, model, trains_vision), model)
             except ValueError as error:
                 raise InputError(f"lora.targets: {error}") from error
             for parameter in self.trainable().values():
@@ -70,7 +80,19 @@ class Network(nn.Module):
         """[N, width]: the state from which each response token is predicted."""
         tails = [prompt[-1:] + response[:-1] for prompt, response in zip(prompts, responses, strict=True)]
         packed = Packed(pack([prompt[:-1] for prompt in prompts], tails)[0], self.runtime.device)
-        return hidden_states(self.model, packed.tokens, packed.positions, packed)[0, -sum(map(len, tails)) :]
+        images = self._see(packed.images) if self.model.vision else []
+        return hidden_states(self.model, packed.tokens, packed.positions, packed, images)[0, -sum(map(len, tails)) :]
+
+    def _see(self, images: list[ImageToken]) -> list[Tensor]:
+        """FSDP needs all ranks to pass through the tower equally often, forwards and backwards.
+
+        So they pass once if any has an image, and one that has none encodes a blank and uses no row of it.
+        """
+        vision, dtype = self.model.vision, getattr(torch, self.runtime.precision)
+        if not ranks.anyone(bool(images)):
+            return []
+        found = vision.encode(self.model, images or [vision.see(BLANK, max_pixels=1)], dtype)
+        return [found[image] for image in images] or [blank[:0] for blank in found.values()]
 
 
 class Scores(NamedTuple):
@@ -134,8 +156,8 @@ class Policy(Network):
 
 
 class Critic(Network):
-    def __init__(self, model: CausalLM, runtime: Runtime, lora: Lora, seed: int) -> None:
-        super().__init__(model, runtime, lora, seed)
+    def __init__(self, model: CausalLM, runtime: Runtime, lora: Lora, seed: int, trains_vision: bool = False) -> None:
+        super().__init__(model, runtime, lora, seed, trains_vision)
         self.head = nn.Linear(model.get_output_embeddings().in_features, 1)
         model.set_output_embeddings(None)
         # Zeros start every value at 0, so the first advantages are the rewards' and not the head's noise.

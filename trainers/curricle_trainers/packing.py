@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from curricle_trainers.vision.tokens import image_in
+
 Tokens = tuple[int, ...]
 
 
@@ -39,31 +41,44 @@ def pack(contexts: Sequence[Tokens], tails: Sequence[Tokens] = ()) -> tuple[list
     return spans, [paths[context] for context in contexts]
 
 
+def _units(contexts: Sequence[Tokens], lengths: Sequence[int], budget: int) -> list[tuple[list[int], int]]:
+    """Sequences that stay together, and their total length.
+
+    Neighbours with one image do, so that it is encoded once, for as long as their own tokens fit the budget.
+    """
+    units: list[tuple[list[int], int]] = []
+    for i, (context, length) in enumerate(zip(contexts, lengths, strict=True)):
+        if i and context == contexts[i - 1] and image_in(context) and units[-1][1] + length <= budget:
+            units[-1] = [*units[-1][0], i], units[-1][1] + length
+        else:
+            units.append(([i], length))
+    return units
+
+
 def fill(contexts: Sequence[Tokens], lengths: Sequence[int], budget: int) -> list[list[int]]:
-    """Cuts sequences, in order, into batches of at most `budget` packed tokens. A longer one goes alone."""
+    """Cuts sequences, in order, into batches of at most `budget` packed tokens. A longer unit goes alone."""
     shared = len(_common(contexts))
     batches: list[list[int]] = []
     used = 0
-    for i, (context, length) in enumerate(zip(contexts, lengths, strict=True)):
+    for unit, length in _units(contexts, lengths, budget):
+        i, context = unit[0], contexts[unit[0]]
         cost = length + (0 if i and context == contexts[i - 1] else len(context) - shared)
         if not batches or used + cost > budget:
             batches.append([])
             used, cost = 0, length + len(context)
-        batches[-1].append(i)
+        batches[-1] += unit
         used += cost
     return batches
 
 
 def deal(contexts: Sequence[Tokens], lengths: Sequence[int], budget: int, ranks: int) -> list[list[list[int]]]:
     """Each rank's micro-batches. All ranks get equally many, some perhaps empty, or FSDP would hang."""
-    costs = [
-        length + (0 if i and context == contexts[i - 1] else len(context))
-        for i, (context, length) in enumerate(zip(contexts, lengths, strict=True))
-    ]
+    units = _units(contexts, lengths, budget)
+    costs = [length + (0 if i and contexts[i] == contexts[i - 1] else len(contexts[i])) for (i, *_), length in units]
     shares: list[list[int]] = [[] for _ in range(ranks)]
     total = sum(costs)
-    for i, (cost, end) in enumerate(zip(costs, accumulate(costs), strict=True)):
-        shares[int((end - cost / 2) * ranks / total)].append(i)
+    for (unit, _), cost, end in zip(units, costs, accumulate(costs), strict=True):
+        shares[int((end - cost / 2) * ranks / total)] += unit
     dealt = [
         [[share[i] for i in batch] for batch in fill([contexts[i] for i in share], [lengths[i] for i in share], budget)]
         for share in shares

@@ -12,6 +12,9 @@ from curricle_datasets.grader import Grader
 from curricle_datasets.problem import Problem
 from curricle_trainers.packing import Tokens
 from curricle_trainers.settings import Prompt
+from curricle_trainers.vision.base import Vision
+from curricle_trainers.vision.families import load_vision
+from curricle_trainers.vision.tokens import ImageToken
 
 TEMPLATE_DATE = datetime(2024, 7, 26)
 """Llama's chat template writes today's date, which would make a step depend on the day it runs."""
@@ -38,7 +41,7 @@ def load_tokenizer(name: str, revision: str | None = None) -> Any:
 @cache
 def _limits(name: str, revision: str | None) -> tuple[int, frozenset[int]]:
     """The model's context length, and the tokens that it says end a response."""
-    config = AutoConfig.from_pretrained(name, revision=revision)
+    config = AutoConfig.from_pretrained(name, revision=revision).get_text_config()
     try:
         ends = GenerationConfig.from_pretrained(name, revision=revision).eos_token_id
     except OSError:  # the file is optional
@@ -50,21 +53,41 @@ def _limits(name: str, revision: str | None) -> tuple[int, frozenset[int]]:
 class Prompter:
     def __init__(self, model: str, revision: str | None, settings: Prompt, grader: Grader) -> None:
         self._tokenizer, self._settings, self._grader = load_tokenizer(model, revision), settings, grader
-        self._chat = bool(self._tokenizer.chat_template) if settings.chat is None else settings.chat
-        if self._chat and not self._tokenizer.chat_template:
+        self._model, self._vision = model, load_vision(model, revision)
+        template = (self._vision or self._tokenizer).chat_template
+        self._chat = bool(template) if settings.chat is None else settings.chat
+        if self._chat and not template:
             raise InputError(f"prompt.chat: {model} has no chat template")
         self.context, stops = _limits(model, revision)
         self._end = self._end_of_turn()
         self.stops = stops | {self._end, self._tokenizer.eos_token_id}
 
+    def image(self, problem: Problem) -> ImageToken | None:
+        return problem.image and self._eyes().see(problem.image, self._settings.max_pixels)
+
+    def framed(self, problem: Problem) -> Problem:
+        """With its points in the coordinates in which the model answers."""
+        if not (problem.image and self._grader.reframe and (seen := self.image(problem))):
+            return problem
+        frames = {"resized": seen.picture.size, "original": problem.image.size, "thousandths": (1000, 1000)}
+        return self._grader.reframe(problem, frames[self._settings.coordinates or self._eyes().coordinates])
+
     def text(self, problem: Problem) -> str:
+        """An image is one placeholder."""
         messages, prefill = turns(problem, self._grader, self._settings)
-        if problem.rendered and not self._settings.template:
+        rendered, shown_in, markup = problem.rendered and not self._settings.template, None, ""
+        if problem.image and not rendered:
+            placeholder = self._eyes().placeholder_text
+            # verl's data marks the image's place in its text, where it would be a second placeholder.
+            messages = [turn | {"content": turn["content"].replace(placeholder, "")} for turn in messages]
+            shown_in = max((i for i, turn in enumerate(messages) if turn["role"] == "user"), default=0)
+            markup = self._eyes().markup.format(placeholder)
+        if rendered:
             text = messages[-1]["content"]
         elif self._chat:
-            text = self._apply(messages, add_generation_prompt=True)
+            text = self._apply(messages, shown_in, add_generation_prompt=True)
         else:
-            text = "".join(message["content"] + "\n\n" for message in messages)
+            text = "".join(markup * (i == shown_in) + turn["content"] + "\n\n" for i, turn in enumerate(messages))
         # Some templates open the model's turn with <think> themselves.
         return text if text.rstrip().endswith(prefill) else text + prefill
 
@@ -76,6 +99,8 @@ class Prompter:
         for problem, tokens in zip(problems, self._encode([self.text(p) for p in problems]), strict=True):
             templated = self._chat and not problem.rendered
             prompts.append(tokens if templated or plain[0] != bos or tokens[:1] == (bos,) else (bos, *tokens))
+            if image := self.image(problem):
+                prompts[-1] = self._with_image(prompts[-1], image, source, problem)
             if len(prompts[-1]) >= self.context:
                 raise self.too_long(source, problem, len(prompts[-1]))
         return prompts
@@ -89,17 +114,43 @@ class Prompter:
         return self._tokenizer.decode(list(response[:-1] if response[-1] in self.stops else response))
 
     def too_long(self, source: str, problem: Problem, tokens: int) -> InputError:
+        remedy = "lower prompt.max_pixels" if problem.image else "set dataset.filter"
         return InputError(
             f"{source}: a problem of level {problem.difficulty} takes {tokens} tokens, "
-            f"and the model's context is {self.context}. Leave that level out, or set dataset.filter. "
+            f"and the model's context is {self.context}. Leave that level out, or {remedy}. "
             f"It begins {problem.problem[:60]!r}"
         )
+
+    def _eyes(self) -> Vision:
+        if not self._vision:
+            raise InputError(
+                f"model: {self._model} reads only text, and these problems have images. "
+                "Use a vision-language model, such as Qwen2.5-VL or SmolVLM"
+            )
+        return self._vision
+
+    def _with_image(self, prompt: Tokens, image: ImageToken, source: str, problem: Problem) -> Tokens:
+        vision = self._eyes()
+        expanded = vision.expand(prompt, image) if prompt.count(vision.placeholder) == 1 else ()
+        if not expanded or image in (expanded[0], expanded[-1]):
+            raise InputError(
+                f"{source}: a prompt with an image needs {vision.placeholder_text} once, with text on both sides. "
+                f"Check the chat template, and any markup in the problem that begins {problem.problem[:60]!r}"
+            )
+        return expanded
 
     def _encode(self, texts: list[str]) -> list[Tokens]:
         encoded = self._tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"] if texts else []
         return [tuple(tokens) for tokens in encoded]
 
-    def _apply(self, messages: list[dict[str, str]], **options: Any) -> str:
+    def _apply(self, messages: list[dict[str, Any]], shown_in: int | None = None, **options: Any) -> str:
+        """`shown_in` is the turn that begins with an image."""
+        if self._vision:  # their templates take each turn as a list of parts
+            options["chat_template"] = self._vision.chat_template
+            messages = [
+                turn | {"content": [{"type": "image"}] * (i == shown_in) + [{"type": "text", "text": turn["content"]}]}
+                for i, turn in enumerate(messages)
+            ]
         options = {"strftime_now": TEMPLATE_DATE.strftime, **self._settings.chat_template_kwargs, **options}
         return self._tokenizer.apply_chat_template(messages, tokenize=False, **options)
 

@@ -12,7 +12,7 @@ from curricle_datasets.settings import DatasetSettings
 from curricle_trainers import eval_specs
 from curricle_trainers.algorithms import ALGORITHMS
 from curricle_trainers.curricula import CURRICULA
-from curricle_trainers.effective import ADAPTIVE, OPTIMIZATION, SAMPLING, effective, is_rl, warm_start
+from curricle_trainers.effective import ADAPTIVE, OPTIMIZATION, SAMPLING, effective, for_images, is_rl, warm_start
 from curricle_trainers.eval_specs import Evaluation
 from curricle_trainers.history import History, state_name
 from curricle_trainers.schedule import Schedule
@@ -36,6 +36,8 @@ class Recipe:
     evaluations: tuple[Evaluation, ...]
     probe: Evaluation | None
     warm: "Recipe | None"
+    trains_vision: bool
+    """Text leaves a vision tower alone, where weight decay would otherwise wear it down."""
 
     @property
     def eval_steps(self) -> list[int]:
@@ -58,7 +60,8 @@ class Recipes:
     def _make(self, config: Config, salt: str) -> Recipe:
         config = effective(config)
         data = self.sources.dataset(config.dataset)
-        grader = data.dataset.grader
+        grader, images = data.dataset.grader, eval_specs.image_graders(data.dataset)
+        config = _for_data(config, images)
         if config.algorithm.name == "sft" and not data.dataset.has_traces:
             raise InputError(
                 f"SFT needs a worked trace for each problem, and dataset {config.dataset.name} has none "
@@ -66,7 +69,7 @@ class Recipes:
             )
         warm_config = warm_start(config)
         warm = self._make(warm_config, salt) if warm_config else None
-        prompt, schedule = _prompt(config, grader), Schedule.of(config, data.dataset.train_sizes)
+        prompt, schedule = for_images(_prompt(config, grader), images), Schedule.of(config, data.dataset.train_sizes)
         rows = [data.train_rows, config.dataset.filter.changed("tokenizer", "max_prompt_tokens", "max_total_tokens")]
         probe = eval_specs.probe(config, prompt, self.sources, rows)
         lessons = [rows, eval_specs.wording(grader, prompt), _feedback(config, grader), probe and probe.key]
@@ -84,11 +87,22 @@ class Recipes:
             evaluations=eval_specs.results(config, prompt, self.sources),
             probe=probe,
             warm=warm,
+            trains_vision=bool(images) and not config.train.freeze_vision,
         )
 
 
 def base_state(model: Model, salt: str = "") -> str:
     return state_name(digest(model.changed(), salt), 0)
+
+
+def _for_data(config: Config, image_graders: list[str]) -> Config:
+    """Drops the settings for images where neither training nor a benchmark has a use for them."""
+    prompt, train = config.prompt, config.train
+    if prompt.max_pixels or prompt.coordinates:
+        prompt = for_images(prompt, image_graders + eval_specs.benchmark_image_graders(config.eval.benchmarks))
+    if not image_graders:
+        train = train.model_copy(update={"freeze_vision": False})
+    return config.model_copy(update={"prompt": prompt, "train": train})
 
 
 def _prompt(config: Config, grader: str) -> Prompt:
@@ -120,7 +134,7 @@ def _constants(config: Config, lessons: object, schedule: Schedule) -> str:
     return digest(
         lessons,
         [algorithm.name, ALGORITHMS.versions[algorithm.name], _unless(algorithm.changed(), implied)],
-        config.train.changed(*(key for key in OPTIMIZATION if key not in SCHEDULED)),
+        config.train.changed("freeze_vision", *(key for key in OPTIMIZATION if key not in SCHEDULED)),
         _unless(config.lora.changed(), {"alpha": config.lora.rank}),
         is_rl(config) and config.rollout.changed(*SAMPLING),
         config.capo.changed("mask"),

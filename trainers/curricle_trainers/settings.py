@@ -27,6 +27,7 @@ GPU_SHARES = (0.125, 0.25, 0.5)
 
 Aggregation = Literal["token-mean", "token-sum", "seq-mean-token-mean", "seq-mean-token-sum", "seq-mean-token-sum-norm"]
 KLEstimator = Literal["k1", "k2", "k3", "abs", "k1+", "k3+", "abs+"]
+Coordinates = Literal["resized", "original", "thousandths"]
 TopP = Annotated[Share, Field(gt=0)]
 
 
@@ -80,6 +81,8 @@ class Prompt(Section):
     chat: Annotated[bool | None, AUTO_IS_UNSET] = None
     one_shot: Annotated[bool | None, AUTO_IS_UNSET] = None
     chat_template_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    max_pixels: Count | None = None
+    coordinates: Annotated[Coordinates | None, AnyCase, AUTO_IS_UNSET] = None
 
     @model_validator(mode="after")
     def _has_problem(self) -> Self:
@@ -157,8 +160,9 @@ class Optimization(Section):
 
 
 class Train(Optimization):
-    """Adds how a step is computed, which changes its result by rounding at most."""
+    """Adds what a warm start inherits. All but the first change a step's result by rounding at most."""
 
+    freeze_vision: bool = False
     micro_batch_tokens: Annotated[Count | None, AUTO_IS_UNSET] = None
     gradient_checkpointing: Annotated[bool | None, AUTO_IS_UNSET] = None
     precision: Annotated[Literal["auto", "float32", "bfloat16"], BeforeValidator(_precision)] = "auto"

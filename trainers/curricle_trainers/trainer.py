@@ -39,7 +39,8 @@ class Trainer:
         self._actor = Learner(policy, config.train, config.train.lr)
         self._critic: Learner[Critic] | None = None
         if ALGORITHMS[config.algorithm.name].critic:
-            critic = Critic(origin(runtime.storage(config.lora)), runtime, config.lora, config.seed)
+            model = origin(runtime.storage(config.lora))
+            critic = Critic(model, runtime, config.lora, config.seed, recipe.trains_vision)
             self._critic = Learner(critic.place(), config.train, config.algorithm.critic_lr)
         reference = None
         if config.algorithm.kl_coef and not config.lora.rank:
@@ -94,7 +95,9 @@ class Trainer:
             WEIGHTS: self._actor.network.trainable(),
             TRAINING: self._training_tensors(),
         }
-        checkpoints.save(self._store, state, parts, {"kl_coef": self._rl.kl_coef, "target": self._sampler.target})
+        scalars = {"kl_coef": self._rl.kl_coef, "target": self._sampler.target}
+        # Reading the weights back needs no more of the recipe than this and its LoRA settings.
+        checkpoints.save(self._store, state, parts, scalars | {"trains_vision": self._recipe.trains_vision})
 
     def restore(self, state: str) -> None:
         """Loads all but the policy's weights, which a job that only evaluates needs too."""

@@ -1,12 +1,14 @@
 """A rank's handle on rollout workers, with the interface of an engine."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import ray
 from torch import Tensor
 
 from curricle_trainers.rollout.engine import Completion, Request, Sampling
+from curricle_trainers.vision.tokens import with_pixels
 
 BUCKET_BYTES = 2**29
 
@@ -33,8 +35,11 @@ class RemoteEngine:
 
     def generate(self, requests: Sequence[Request], sampling: Sampling) -> Iterator[list[Completion]]:
         places = {prompt: i for i, prompt in enumerate(dict.fromkeys(request.prompt for request in requests))}
+        # A worker may be on another machine. A group's requests share one prompt, so its image is pickled once.
+        sent = [with_pixels(prompt) for prompt in places]
+        placed = [(places[request.prompt], request) for request in requests]
         streams = [
-            worker.generate.remote([r for r in requests if places[r.prompt] % self.replicas == i], sampling)
+            worker.generate.remote([replace(r, prompt=sent[n]) for n, r in placed if n % self.replicas == i], sampling)
             for i, worker in enumerate(self._workers)
         ]
         while streams:

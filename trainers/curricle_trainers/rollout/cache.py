@@ -6,23 +6,27 @@ import torch
 from torch import Tensor
 
 from curricle_trainers.attention import Layer, Packed, attend
+from curricle_trainers.packing import Tokens
+from curricle_trainers.vision.tokens import image_in
 
 
 class Cache:
     """A row a sequence. Contexts end at one column, so every row's next token goes in the same place."""
 
-    def __init__(self, context_lengths: Sequence[int], new_tokens: int, device: str) -> None:
-        self.column = max(context_lengths)
+    def __init__(self, contexts: Sequence[Tokens], new_tokens: int, device: str) -> None:
+        self._lengths = [len(context) for context in contexts]
+        self.column = max(self._lengths)
         self._width = self.column + new_tokens
-        self._lengths = list(context_lengths)
-        self._starts = self.column - torch.tensor(context_lengths, device=device)
+        self._starts = self.column - torch.tensor(self._lengths, device=device)
+        shifts = [image.shift if (image := image_in(context)) else 0 for context in contexts]
+        self._origins = self._starts - torch.tensor(shifts, device=device)
         self._layers: dict[int, Tensor] = {}
         self._biases: dict[int | None, Tensor] = {}
 
     @property
     def positions(self) -> Tensor:
         """[rows, 1]: those of the next tokens."""
-        return (self.column - self._starts)[:, None]
+        return (self.column - self._origins)[:, None]
 
     def prefill(self, packed: Packed, rows: Sequence[int], paths: Sequence[tuple[int, ...]]) -> "_Prefill":
         """A layout that computes `packed`, and copies the spans of each path into its row."""
@@ -50,7 +54,7 @@ class Cache:
             for storage in self._layers.values():
                 storage[:, holes, :, : self.column] = storage[:, movers, :, : self.column]
         if any(finished):
-            self._starts = self._starts[order]
+            self._starts, self._origins = self._starts[order], self._origins[order]
         return order
 
     def storage(self, layer: Layer, like: Tensor) -> Tensor:

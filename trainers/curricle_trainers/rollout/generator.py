@@ -1,6 +1,6 @@
 """Turns problems into graded rollouts, with current weights, using every rank's engine."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -19,6 +19,10 @@ from curricle_trainers.files import Record
 from curricle_trainers.job import Interrupted, Pulse, TrainingError
 from curricle_trainers.network import Policy
 from curricle_trainers.rollout.engine import Completion, Engine, Request, Sampling
+from curricle_trainers.vision.tokens import image_in
+
+MAX_IMAGES = 64
+"""An engine may hold the pixels of all its requests, so it gets those of this many images at a time."""
 
 
 class Budget(Protocol):
@@ -95,12 +99,22 @@ class Generator:
             self._pulse.beats += 1
             yield weight
 
+    def _complete(self, requests: list[Request], sampling: Sampling) -> Iterator[list[Completion]]:
+        waves: dict[int, list[Request]] = defaultdict(list)
+        places: dict[int, int] = {}
+        for request in requests:
+            image = image_in(request.prompt)
+            waves[places.setdefault(image, len(places)) // MAX_IMAGES if image else 0].append(request)
+        for wave in waves.values():
+            assert self._engine
+            yield from self._engine.generate(wave, sampling)
+
     def _generate(
         self, requests: list[Request], sampling: Sampling, data: ProblemSet, indices: list[int]
     ) -> list[Rollout] | None:
         """None if asked to stop. Grading begins as each completion ends."""
         graded: list[tuple[Completion, str, Future[Grade]]] = []
-        for finished in self._engine.generate(requests, sampling) if self._engine else ():
+        for finished in self._complete(requests, sampling):
             self._pulse.beats += 1
             if self._pulse.stop:
                 return None

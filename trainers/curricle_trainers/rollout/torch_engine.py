@@ -13,6 +13,7 @@ from curricle_trainers.rollout.cache import Cache
 from curricle_trainers.rollout.engine import Completion, Request, Sampling
 from curricle_trainers.sampling import draw
 from curricle_trainers.shape import Shape
+from curricle_trainers.vision.tokens import ImageToken
 
 
 class TorchEngine:
@@ -35,27 +36,41 @@ class TorchEngine:
     @torch.no_grad()
     def generate(self, requests: Sequence[Request], sampling: Sampling) -> Iterator[list[Completion]]:
         batch: list[Request] = []
+        seen: dict[ImageToken, Tensor] = {}
         longest = 0
         for request in sorted(requests, key=lambda r: (len(r.prompt), r.prompt, r.id)):
             longest = max(longest, request.max_tokens)
             if batch and (
                 len(batch) == MAX_ROWS or (len(batch) + 1) * (len(request.prompt) + longest) > self._cache_tokens
             ):
-                yield from self._decode(batch, sampling)
+                yield from self._decode(batch, sampling, seen)
                 batch, longest = [], request.max_tokens
             batch.append(request)
         if batch:
-            yield from self._decode(batch, sampling)
+            yield from self._decode(batch, sampling, seen)
 
-    def _decode(self, requests: list[Request], sampling: Sampling) -> Iterator[list[Completion]]:
+    def _see(self, images: list[ImageToken], seen: dict[ImageToken, Tensor]) -> list[Tensor]:
+        """`seen` keeps the last image's embeddings, for a group that goes on in the next batch."""
+        if not images:
+            return []
+        new = [image for image in images if image not in seen]
+        found = seen | self._model.vision.encode(self._model, new, self._model.dtype)
+        seen.clear()
+        seen[images[-1]] = found[images[-1]]
+        return [found[image] for image in images]
+
+    def _decode(
+        self, requests: list[Request], sampling: Sampling, seen: dict[ImageToken, Tensor]
+    ) -> Iterator[list[Completion]]:
         device, steps = self._runtime.device, max(request.max_tokens for request in requests)
         contexts = [request.prompt[:-1] for request in requests]
-        cache = Cache([len(context) for context in contexts], steps, device)
+        cache = Cache(contexts, steps, device)
         for rows in fill(contexts, [0] * len(contexts), self._runtime.micro_batch_tokens):
             spans, paths = pack([contexts[row] for row in rows])
             if spans:
                 packed = Packed(spans, device)
-                hidden_states(self._model, packed.tokens, packed.positions, cache.prefill(packed, rows, paths))
+                layout, images = cache.prefill(packed, rows, paths), self._see(packed.images, seen)
+                hidden_states(self._model, packed.tokens, packed.positions, layout, images)
             yield []
         uniform = torch.stack([torch.rand(steps, generator=torch.Generator().manual_seed(r.seed)) for r in requests])
         active = list(range(len(requests)))

@@ -2,11 +2,21 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from torch import Tensor
 
 from curricle_trainers.job import MAX_ROWS, VLLM_BATCH_TOKENS, Runtime, TrainingError
+from curricle_trainers.packing import Tokens
 from curricle_trainers.rollout.engine import Completion, Request, Sampling
+from curricle_trainers.vision.families import load_vision
+from curricle_trainers.vision.tokens import image_in
+
+IMAGE_OPTIONS = {
+    "limit_mm_per_prompt": {"image": 1, "video": 0},
+    "skip_mm_profiling": True,  # it would encode the largest image that the model allows
+    "mm_processor_cache_gb": 0,  # a group's samples share one processed prompt instead
+}
 
 
 class VllmEngine:
@@ -19,11 +29,12 @@ class VllmEngine:
             os.environ.update(VLLM_TARGET_DEVICE="cpu", VLLM_CPU_OMP_THREADS_BIND="nobind")
         from vllm import LLM
 
+        self._vision = load_vision(runtime.model, runtime.revision)
         self._llm = LLM(
             runtime.model,
             revision=runtime.revision,
             dtype=runtime.precision,
-            skip_tokenizer_init=True,
+            skip_tokenizer_init=not self._vision,
             generation_config="vllm",  # or the model's own sampling defaults would apply
             logprobs_mode="processed_logprobs",
             enable_prefix_caching=True,
@@ -34,6 +45,7 @@ class VllmEngine:
             # A fixed cache, since profiling free memory races with the trainer and with other trials.
             kv_cache_memory_bytes=runtime.cache_bytes,
             gpu_memory_utilization=0.05,  # only a start-up check reads it
+            **(IMAGE_OPTIONS if self._vision else {}),
         )
         self._version: str | None = None
 
@@ -41,6 +53,8 @@ class VllmEngine:
         self._llm.apply_model(lambda model: model.load_weights(weights))
         if not self._llm.reset_prefix_cache():
             raise RuntimeError("vLLM kept its prefix cache, which holds the old weights' keys and values")
+        if self._vision:
+            self._llm.llm_engine.reset_encoder_cache()
         self._version = version
 
     def generate(self, requests: Sequence[Request], sampling: Sampling) -> Iterator[list[Completion]]:
@@ -54,6 +68,7 @@ class VllmEngine:
                 f"rollout.cache_gb: vLLM's cache holds {engine.model_config.max_model_len} tokens, "
                 f"and one sequence may need {longest}"
             )
+        prompts = {prompt: self._prompt(prompt) for prompt in dict.fromkeys(request.prompt for request in requests)}
         for request in requests:
             parameters = SamplingParams(
                 temperature=sampling.temperature,
@@ -65,7 +80,7 @@ class VllmEngine:
                 detokenize=False,
                 output_kind=RequestOutputKind.FINAL_ONLY,
             )
-            engine.add_request(str(request.id), {"prompt_token_ids": list(request.prompt)}, parameters)
+            engine.add_request(str(request.id), dict(prompts[request.prompt]), parameters)
         while engine.has_unfinished_requests():
             finished = []
             for result in engine.step():
@@ -75,3 +90,17 @@ class VllmEngine:
                 truncated = tokens[-1] not in sampling.stops
                 finished.append(Completion(int(result.request_id), tokens, logprobs, truncated, self._version))
             yield finished
+
+    def _prompt(self, prompt: Tokens) -> dict[str, Any]:
+        if not (self._vision and (image := image_in(prompt))):
+            return {"prompt_token_ids": list(prompt)}
+        raw = {
+            "prompt_token_ids": list(self._vision.collapse(prompt)),
+            "multi_modal_data": {"image": [image.picture.open()]},
+            "multi_modal_uuids": {"image": [image.picture.key]},
+            "mm_processor_kwargs": self._vision.options(image.picture.size),
+        }
+        (processed,) = self._llm.llm_engine.renderer.render_cmpl([raw])
+        if processed["prompt_token_ids"] != self._vision.plain(prompt):
+            raise TrainingError("vLLM lays out this model's images differently from the trainer; use the torch engine")
+        return processed

@@ -1,0 +1,1 @@
+"""How each family of vision-language models takes an image."""
