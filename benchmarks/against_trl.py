@@ -16,12 +16,12 @@ from huggingface_hub import constants
 
 import curricle
 from benchmarks.workload import GRPO, START, SWITCHES, WORK
-from curricle.cluster.executor import ENVIRONMENT
+from curricle.cluster.executor import TUNE, private_ray
 from curricle.folder.records import Folder
 
 CORES = 2
 SHARED = os.environ | {"OMP_NUM_THREADS": str(CORES), "THP_MEM_ALLOC_ENABLE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-MICRO_BATCHES = {"grpo": (16, 4, 2), "sft": (2, 1)}
+MICRO_BATCHES = {"grpo": (4, 2), "sft": (2, 1)}
 """TRL runs at each, and the fastest is the baseline."""
 
 
@@ -95,10 +95,9 @@ def own_sweep():
 def trl_sweep(micro_batch):
     """One trial at a time on both cores. Like ours, this Ray has a private HOME so that it contacts nobody."""
     with tempfile.TemporaryDirectory() as home:
-        (Path(home) / "ray_bootstrap_config.yaml").write_text("{}")
-        private = {"HOME": home, "HF_HOME": constants.HF_HOME, "PYTHONPATH": os.pathsep.join(sys.path)}
+        private = private_ray(Path(home)) | {"HF_HOME": constants.HF_HOME, "PYTHONPATH": os.pathsep.join(sys.path)}
         began = time.time()
-        rows = table_of("trl_baseline", "sweep", micro_batch, CORES, environment=SHARED | ENVIRONMENT | private)
+        rows = table_of("trl_baseline", "sweep", micro_batch, CORES, environment=SHARED | TUNE | private)
     seconds = time.time() - began
     return {
         "seconds": seconds,

@@ -1,18 +1,19 @@
-"""Checks the trainer's CUDA path with no Ray and no download: python -m benchmarks.gpu_check
+"""Checks the trainer's CUDA path with no Ray and no download: python -m benchmarks.gpu_check [PART ...]
 
-Random weights in Qwen3-0.6B's shape take GRPO steps in bfloat16, alone and with several trials on the card.
-`--cpu` runs a shrunken version, which only shows that this script works.
+`agreement` holds tiny models on the GPU to the CPU's results. `memory` and `speed` train random weights in
+Qwen3-0.6B's shape, in bfloat16: the first beside the estimate, the second alone and with several trials on the card.
 """
 
 import json
-import subprocess
 import sys
 import tempfile
-from contextlib import nullcontext
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import fmean
 
 import torch
+from transformers import logging
 
 from curricle_trainers.job import Job, Pulse, Runtime
 from curricle_trainers.loop import run_job
@@ -20,9 +21,8 @@ from curricle_trainers.memory import estimate
 from curricle_trainers.rollout.engine import start_engine
 from curricle_trainers.shape import Shape
 
-from tests.lab import series, toy_recipe
-from tests.peak import Peak
-from tests.tiny import build_model
+from tests.lab import picture_recipe, series, toy_recipe
+from tests.tiny import FAMILIES, VISION_FAMILIES, build_model
 
 QWEN3 = {
     "hidden_size": 1024,
@@ -35,46 +35,86 @@ QWEN3 = {
     "tie_word_embeddings": True,
     "initializer_range": 0.02,
 }
-CPU = "--cpu" in sys.argv
-TOGETHER = 3
+STEPS = 3
+WORK = {
+    "train": {"lr": 1e-6, "batch_size": 16, "max_steps": STEPS},
+    "algorithm": {"group_size": 8, "entropy_coef": 0.001},  # so that no sample is skipped
+    "rollout": {"max_tokens": 256, "cache_gb": 4},
+}
+JOBS = {"GRPO": {}, "GRPO with LoRA": {"lora.rank": 32}, "PPO with KL": {"algorithm": "ppo", "algorithm.kl_coef": 0.01}}
+PROMPT_TOKENS = 27
+
+logging.disable_progress_bar()
 
 
-def trial(model, out):
-    settings = {
-        "train": {"lr": 1e-6, "batch_size": 2 if CPU else 8, "max_steps": 3, "precision": "bf16"},
-        "algorithm": {"group_size": 8, "entropy_coef": 0.001},  # so that no sample is skipped
-        "rollout": {"max_tokens": 8 if CPU else 256, "cache_gb": 0.001 if CPU else 2},
-    }
-    recipe = toy_recipe(model, settings)
-    runtime = Runtime.of(recipe.config, model, "cpu" if CPU else "cuda")
-    with Peak() if CPU else nullcontext() as peak:
-        run_job(Job(recipe, 3, {}, out, runtime), start_engine(runtime), Pulse())
+def train(recipe, folder, device, ends=(STEPS,)):
+    runtime = Runtime.of(recipe.config, recipe.config.model.name, device)
+    for end in ends:
+        run_job(Job(recipe, end, {}, folder, runtime), start_engine(runtime), Pulse())
+    return runtime
+
+
+def apart(function, cases):
+    """All at once, each in a process of its own."""
+    with ProcessPoolExecutor(len(cases), get_context("spawn")) as pool:
+        return list(pool.map(function, *zip(*cases, strict=True)))
+
+
+def agree(family, root):
+    """The largest relative difference of a gradient's norm from the CPU's, and the engine's gap from the trainer."""
+    torch.set_num_threads(2)
+    model, found = str(build_model(root / family, family)), {"family": family}
+    make = picture_recipe if family in VISION_FAMILIES else toy_recipe
+    for precision in ("float32", "bfloat16"):
+        for algorithm in ("sft", "ppo"):
+            settings = {"algorithm.name": algorithm, "train.max_steps": STEPS, "train.lr": 1e-4}
+            expected, gpu = root / f"{family}-cpu", root / f"{family}-{precision}"
+            train(recipe := make(model, settings), expected, "cpu")
+            train(make(model, settings | {"train.precision": precision}), gpu, "cuda", ends=(1, STEPS))
+            if algorithm == "ppo":
+                found[f"{precision} logprob_gap"] = max(series(gpu, recipe, "logprob_gap"))
+            if algorithm == "sft" or precision == "float32":  # in bfloat16, RL draws other samples
+                pairs = zip(series(gpu, recipe, "grad_norm"), series(expected, recipe, "grad_norm"), strict=True)
+                found[f"{precision} {algorithm}"] = max(abs(ours / theirs - 1) for ours, theirs in pairs)
+    return found | {"agrees": all(gap < (0.1 if "bfloat16" in name else 1e-3) for name, gap in list(found.items())[1:])}
+
+
+def trial(model, job, out, barrier=None):
+    torch.set_num_threads(2)
+    recipe = toy_recipe(model, WORK | JOBS[job])
+    if barrier:
+        barrier.wait()
+    runtime = train(recipe, out, "cuda")
     shape = Shape.of(json.loads((Path(model) / "config.json").read_text()))
     return {
+        "job": job,
         "tokens_per_second": fmean(series(out, recipe, "tokens_per_second")[1:]),
         "logprob_gap": max(series(out, recipe, "logprob_gap")),
-        "peak_gib": (peak.bytes if CPU else torch.cuda.max_memory_allocated()) / 2**30,
-        "estimate_gib": estimate(shape, recipe.config, runtime, 1, prompt_tokens=27).peak / 2**30,
+        "peak_gib": torch.cuda.max_memory_allocated() / 2**30,
+        "reserved_gib": torch.cuda.max_memory_reserved() / 2**30,
+        "estimate_gib": estimate(shape, recipe.config, runtime, 1, PROMPT_TOKENS).peak / 2**30,
     }
 
 
-def main():
-    if not (CPU or torch.cuda.is_available()):
-        raise SystemExit("There is no CUDA device here.")
-    with tempfile.TemporaryDirectory() as root:
-        model = build_model(Path(root) / "model", "qwen3", **({} if CPU else QWEN3))
-        for count in (1, TOGETHER):
-            commands = [
-                [sys.executable, "-m", __spec__.name, model, f"{root}/{count}-{i}", *sys.argv[1:]] for i in range(count)
-            ]
-            processes = [subprocess.Popen(command, stdout=subprocess.PIPE) for command in commands]
-            results = [json.loads(process.communicate()[0]) for process in processes]
-            total = sum(result["tokens_per_second"] for result in results)
-            print(json.dumps(results[0] | {"trials": count, "tokens_per_second": total}))
+def main(root, parts):
+    print(torch.cuda.get_device_name(), "torch", torch.__version__, flush=True)
+    if "agreement" in parts:
+        results = apart(agree, [(family, root) for family in (*FAMILIES, *VISION_FAMILIES)])
+        print(*map(json.dumps, results), sep="\n", flush=True)
+        assert all(result["agrees"] for result in results)
+    model = str(build_model(root / "large", "qwen3", **QWEN3)) if {"memory", "speed"} & set(parts) else None
+    for result in apart(trial, [(model, job, root / job) for job in JOBS]) if "memory" in parts else ():
+        print(json.dumps({name: value for name, value in result.items() if name != "tokens_per_second"}), flush=True)
+    for count in (1, 4) if "speed" in parts else ():
+        with get_context("spawn").Manager() as manager:
+            barrier = manager.Barrier(count)
+            results = apart(trial, [(model, "GRPO with LoRA", root / f"{count}-{i}", barrier) for i in range(count)])
+        total = sum(result["tokens_per_second"] for result in results)
+        print(json.dumps({"trials": count, "tokens_per_second": total}), flush=True)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 2:
-        print(json.dumps(trial(sys.argv[1], Path(sys.argv[2]))))
-    else:
-        main()
+    if not torch.cuda.is_available():
+        raise SystemExit("There is no CUDA device here.")
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch), sys.argv[1:] or ("agreement", "memory", "speed"))

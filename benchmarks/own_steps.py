@@ -7,6 +7,7 @@ python -m benchmarks.own_steps techniques       one step, with each technique tu
 import json
 import sys
 import time
+from contextlib import ExitStack
 from statistics import median
 from unittest.mock import patch
 
@@ -66,13 +67,13 @@ def techniques():
     """The rate is so low that every repeat draws the same samples. Step 0 is in CAPO's phase 1, and step 1 is not."""
     trainer = trainer_of(recipe_of(GRPO, {"capo.switch_step": 1, "train.lr": 1e-12}))
 
-    def seconds(step, repeats=1):
-        times = []
-        for _ in range(repeats):
+    def seconds(step, *patches):
+        with ExitStack() as stack:
+            for arguments in patches:
+                stack.enter_context(patch.object(*arguments))
             began = time.perf_counter()
             trainer.step(step)
-            times.append(time.perf_counter() - began)
-        return median(times)
+            return time.perf_counter() - began
 
     work = {"flop": 0, "rows": []}
 
@@ -84,15 +85,19 @@ def techniques():
 
     with torch.nn.modules.module.register_module_forward_hook(count):
         seconds(1)
-    plain, masked, gains = seconds(1, 3), seconds(0), {}
-    with patch.object(network, "pack", unshared), patch.object(torch_engine, "pack", unshared):
-        gains["prompts computed once"] = seconds(1) / plain
-    with patch.object(Reinforcement, "_estimate", with_old_pass(Reinforcement._estimate)):
-        gains["no old-log-prob pass"] = seconds(1) / plain
-    with patch.object(onednn.Linear, "forward", torch.nn.Linear.forward):
-        gains["oneDNN"] = seconds(1) / plain
-    with patch.object(Reinforcement, "_has_gradient", lambda *_: True):
-        gains["masked samples skipped (phase 1)"] = seconds(0) / masked
+    cases = {
+        "plain": [1],
+        "prompts computed once": [1, (network, "pack", unshared), (torch_engine, "pack", unshared)],
+        "no old-log-prob pass": [1, (Reinforcement, "_estimate", with_old_pass(Reinforcement._estimate))],
+        "masked samples skipped": [0],
+    }
+    if onednn.ENABLED:
+        cases["oneDNN"] = [1, (onednn.Linear, "forward", torch.nn.Linear.forward)]
+    rounds = [{name: seconds(*case) for name, case in cases.items()} for _ in range(3)]
+    times = {name: median(found[name] for found in rounds) for name in cases}
+    plain = times.pop("plain")
+    gains = {name: value / plain for name, value in times.items()}
+    gains["masked samples skipped"] **= -1  # that case has the technique on, and the plain one has nothing to skip
 
     a, rates = torch.randn(2048, 2048), []
     for multiply in (torch.mm, onednn._product) * 3:
@@ -102,6 +107,7 @@ def techniques():
     rows = work["rows"]
     return {
         "gains": gains,
+        "rounds": rounds,
         "decoded_rows_saved": 1 - sum(rows) / (len(rows) * max(rows)),
         "peak_gflops": max(rates) / 1e9,
         "share_of_peak": work["flop"] / plain / max(rates),
