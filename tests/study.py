@@ -24,12 +24,12 @@ from tests.lab import TOY, TOY_PLUGIN
 PATIENCE = 300
 
 
-def wait_for(condition, process=None):
+def wait_for(condition, process=None, pause=0.01):
     deadline = time.monotonic() + PATIENCE
     while not (found := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
         assert process is None or process.poll() is None, f"the run ended early: {process.communicate()}"
-        time.sleep(0.01)
+        time.sleep(pause)
     return found
 
 

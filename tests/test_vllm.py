@@ -13,6 +13,7 @@ from curricle_trainers.job import Runtime
 from curricle_trainers.network import Policy
 from curricle_trainers.rollout.engine import Request, Sampling, start_engine
 
+from tests.conftest import ROOT
 from tests.lab import config_of, nudged
 from tests.study import Study
 from tests.test_trainers.test_torch_engine import STOPS, generate
@@ -81,6 +82,50 @@ def test_a_sweep_runs_on_two_ranks_and_vllm_loads_what_it_saves(tmp_path, runtim
         curricle.save_model(study.out, tmp_path / name, where=["lora.rank=4"], adapter=adapter)
     script = [sys.executable, "-c", LOAD_BOTH, runtime.model, tmp_path / "merged", tmp_path / "adapter"]
     subprocess.run(script, check=True, env=os.environ | CPU)
+
+
+def test_log_probs_with_images_agree_with_the_trainers_after_an_update(models):
+    """A process holds one vLLM."""
+    subprocess.run(
+        [sys.executable, "-m", "tests.vllm_images", models("idefics3")], check=True, env=os.environ | CPU, cwd=ROOT
+    )
+
+
+# SmolVLM earns nothing from GUI-R1's reward at first, so a group's samples would all have an advantage of 0.
+SHAPED = """
+from dataclasses import replace
+from curricle_datasets.grader import GRADERS
+from curricle_datasets.graders.gui import GUI
+from curricle_datasets.registry import FROM_PLUGIN
+
+def grade(completion, answer, truncated):
+    own = GUI.grade(completion, answer, truncated)
+    return replace(own, reward=own.reward + len(set(completion)) / 100)
+
+GRADERS.add("shaped", replace(GUI, grade=grade), FROM_PLUGIN)
+"""
+
+
+@pytest.mark.parametrize("name", ["torch", "vllm"])
+def test_smolvlm_trains_on_screens_with_and_without_capo(tmp_path, name):
+    base = {
+        "dataset": {"name": "find_control", "grader": "shaped", "train_levels": 1, "eval_levels": 1, "eval_size": 1},
+        "prompt.max_pixels": 512 * 512,
+        "lora.rank": 4,
+        "train": {"lr": 1e-3, "batch_size": 1, "max_steps": 2},
+        "rollout": {"engine": name, "cache_gb": 0.25},
+        "resources.cpus": 2,
+    }
+    study = Study(tmp_path, "HuggingFaceTB/SmolVLM-256M-Instruct", base, {"capo.switch": [0, 0.5]}, SHAPED)
+    study.run("--cpus", 2)
+    study.assert_mlflow_is_whole()
+    store, trials = study.folder.store, study.trials().values()
+    plain, capo = ([store.step(trial.history.state(step))["metrics"] for step in (1, 2)] for trial in trials)
+    print(f"{name}: gaps {[step['logprob_gap'] for step in plain + capo]}")
+    # The second step's samples come from weights that the first has changed, in the tower too.
+    assert all(step["grad_norm"] > 0 and 0 < step["logprob_gap"] < 1e-3 for step in plain + capo)
+    assert 0 < capo[0]["capo_kept_share"] < plain[0]["capo_kept_share"] == capo[1]["capo_kept_share"] == 1
+    assert len(list((study.out / "images").iterdir())) == 1
 
 
 CPU = {"VLLM_TARGET_DEVICE": "cpu", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}

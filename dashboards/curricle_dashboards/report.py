@@ -19,7 +19,9 @@ from curricle_dashboards.display import display
 from curricle_dashboards.errors import RequestError
 from curricle_dashboards.figures import FIGURES, Request
 from curricle_dashboards.formats import printable
+from curricle_dashboards.gui import GuiScorer
 from curricle_dashboards.scores import Scorer
+from curricle_dashboards.screenshots import screenshots
 from curricle_dashboards.study import Study, Trial, spell
 
 SHOWN = {
@@ -33,6 +35,7 @@ SHOWN = {
     "reward": "Reward",
     "entropy": "Entropy",
 }
+GUI_TABLES = {"gui": "GUI tasks: Type, GR, SR and strict SR", "screenspot": "ScreenSpot-Pro by group"}
 PANELS = 6
 SAMPLED_TRIALS = 6
 CHARACTERS = 3000
@@ -59,6 +62,10 @@ def report(study: Study, origins: Sequence[Origin], baseline: Baseline | None = 
         tables["Accuracy in and out of distribution"] = summaries.summary(scorer)
     if scorer.benchmarks():
         tables["Benchmarks"] = summaries.benchmarks(scorer, baseline=baselines[-1] if baselines else None)
+        for table, title in GUI_TABLES.items():
+            if (own := GuiScorer(study, table=table)).benchmarks():
+                tables[title] = summaries.benchmarks(own)
+    sampled = _sampled(study)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("curricle_dashboards", "."),
         autoescape=True,
@@ -76,7 +83,9 @@ def report(study: Study, origins: Sequence[Origin], baseline: Baseline | None = 
         tables={name: display(table) for name, table in tables.items()},
         figures=list(_figures(scorer)),
         troubles=bucket((t for t in study.trials if t.state != "done"), lambda trial: (trial.state, trial.error)),
-        samples=list(_samples(study)),
+        screenshots=dict(screenshots(study, sampled)),
+        samples=list(_samples(study, sampled)),
+        shortened=_shortened,
         origins=origins,
     )
     return printable(page)
@@ -110,12 +119,18 @@ def _figures(scorer: Scorer) -> Iterator[dict[str, Any]]:
             yield {"kind": kind, "title": title, "image": image, "hidden": hidden, "shown": PANELS}
 
 
-def _samples(study: Study) -> Iterator[tuple[Trial, dict[str, list[Row]]]]:
-    """The first right and wrong completions of each level, from the first trials of each model and data set."""
+def _sampled(study: Study) -> list[Trial]:
+    """The first finished trials of each model and data set."""
     arms = [arm for arm in arms_of(study) if any(trial.state == "done" for trial in arm.trials)]
     turns = [(turn, arm) for members in group(arms, ["model", "dataset"]) for turn, arm in enumerate(members)]
-    for _, arm in sorted(turns, key=lambda item: item[0])[:SAMPLED_TRIALS]:
-        trial, levels = next(trial for trial in arm.trials if trial.state == "done"), {}
+    chosen = sorted(turns, key=lambda item: item[0])[:SAMPLED_TRIALS]
+    return [next(trial for trial in arm.trials if trial.state == "done") for _, arm in chosen]
+
+
+def _samples(study: Study, trials: Sequence[Trial]) -> Iterator[tuple[Trial, dict[str, list[Row]]]]:
+    """The first right and wrong completions of each level."""
+    for trial in trials:
+        levels = {}
         for name in trial.eval_sets:
             answers = study.answers(trial.id, trial.steps, name)
             for level, rows in sorted(

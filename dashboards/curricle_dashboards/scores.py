@@ -7,6 +7,7 @@ from math import sqrt
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from curricle_dashboards.arms import Arm
 from curricle_dashboards.columns import MEASURES, RATE, Row
@@ -22,8 +23,10 @@ SOURCES = {
 }
 SPLITS = ("in_dist", "ood", "gap")
 
-Part = tuple[str, int | None]
-"""An evaluation set, and one of its difficulties or else all of it."""
+Part = tuple[str, int | str | None]
+"""An evaluation set, and one of its difficulties, one of its own metrics, or else all of it."""
+Parts = dict[int | str | None, tuple[str, Floats]]
+"""For each part of one set, a name for its problems, and their scores."""
 Target = dict[Part, float]
 """A figure to report, as the weight of each part's mean."""
 
@@ -83,7 +86,7 @@ class Scorer:
         if step != "final" and step not in steps:
             raise RequestError(f"--step {step}: expected `final` or one of {', '.join(map(str, steps[:40]))}")
         self.study, self.measure, self.step = study, measure, step
-        self._read: dict[tuple[str, str], dict[int | None, tuple[str, Floats]]] = {}
+        self._read: dict[tuple[str, str], Parts] = {}
 
     @property
     def is_rate(self) -> bool:
@@ -91,7 +94,7 @@ class Scorer:
 
     def levels(self, arm: Arm) -> dict[int, Target]:
         name = arm.first.level_set or ""
-        found = {level for trial in arm.trials for level in self._parts(trial, name) if level is not None}
+        found = {level for trial in arm.trials for level in self._parts(trial, name) if isinstance(level, int)}
         return {level: {(name, level): 1.0} for level in sorted(found)}
 
     def splits(self, arm: Arm) -> dict[str, Target]:
@@ -99,7 +102,7 @@ class Scorer:
         parts = {level: part for level, target in self.levels(arm).items() for part in target}
         inside = [part for level, part in parts.items() if level in arm.first.train_levels]
         outside = [part for part in parts.values() if part not in inside]
-        targets = {"in_dist": _even(inside), "ood": _even(outside)}
+        targets = {"in_dist": even(inside), "ood": even(outside)}
         if inside and outside:
             targets["gap"] = targets["in_dist"] | {part: -weight for part, weight in targets["ood"].items()}
         return {name: target for name, target in targets.items() if target}
@@ -108,7 +111,11 @@ class Scorer:
         """With their averages, in which every benchmark counts equally."""
         names = dict.fromkeys(name for trial in self.study.trials for name in trial.benchmarks)
         groups = {name: [name] for name in names} | self.study.averages
-        return {name: _even([(member, None) for member in members]) for name, members in groups.items()}
+        return {name: even([(member, None) for member in members]) for name, members in groups.items()}
+
+    def gains(self) -> list[str]:
+        """The benchmarks whose gain over a baseline a table shows."""
+        return list(self.study.averages or self.benchmarks())
 
     def scores(self, arm: Arm, target: Target) -> Scores | None:
         """Over the seeds that have all of the target."""
@@ -156,23 +163,27 @@ class Scorer:
         counts = Counter("not evaluated" if trial.state == "done" else trial.state for trial in lacking)
         return ", ".join(f"{count} {state}" for state, count in counts.items()) or None
 
-    def _parts(self, trial: Trial, eval_set: str) -> dict[int | None, tuple[str, Floats]]:
+    def _parts(self, trial: Trial, eval_set: str) -> Parts:
         if (trial.id, eval_set) not in self._read:
             self._read[trial.id, eval_set] = self._load(trial, eval_set) if eval_set in trial.eval_sets else {}
         return self._read[trial.id, eval_set]
 
-    def _load(self, trial: Trial, eval_set: str) -> dict[int | None, tuple[str, Floats]]:
+    def _load(self, trial: Trial, eval_set: str) -> Parts:
         (step,), columns = trial.at(self.step), ["index", "difficulty", SOURCES[self.measure]]
         answers = self.study.answers(trial.id, step, eval_set, columns)
         if answers is None:
             return {}
         index, difficulty, values = (answers[name].to_numpy() for name in columns)
-        # Several samples of one problem are not independent, so each problem counts once.
-        _, firsts, problem, counts = np.unique(index, return_index=True, return_inverse=True, return_counts=True)
-        means, names = np.bincount(problem, values) / counts, self.study.problems(trial.id, step, eval_set)
+        (firsts, means), names = by_problem(index, values), self.study.problems(trial.id, step, eval_set)
         if eval_set in trial.benchmarks:
             return {None: (f"{eval_set} {sorted(names.items())}", means)}
         return {level: (f"{level} {name}", means[difficulty[firsts] == level]) for level, name in names.items()}
+
+
+def by_problem(index: NDArray[np.int64], values: Floats) -> tuple[NDArray[np.int64], Floats]:
+    """Each problem's first row and its mean. Several samples of one are not independent, so it counts once."""
+    _, firsts, problem, counts = np.unique(index, return_index=True, return_inverse=True, return_counts=True)
+    return firsts, np.bincount(problem, values) / counts
 
 
 def tidy(value: float) -> float:
@@ -180,5 +191,5 @@ def tidy(value: float) -> float:
     return round(value, 12) or 0.0
 
 
-def _even(parts: Sequence[Part]) -> Target:
+def even(parts: Sequence[Part]) -> Target:
     return {part: 1 / len(parts) for part in parts}

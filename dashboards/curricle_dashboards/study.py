@@ -43,6 +43,30 @@ class Trial:
         return (self.steps if step == "final" or not self.steps else int(step),)
 
 
+@dataclass(frozen=True)
+class Marks:
+    """What a GUI step should have done and did, in the pixels of the original image."""
+
+    size: tuple[int, int]
+    target: tuple[float, ...]
+    """A point, a box, or nothing."""
+    reach: tuple[float, float]
+    """The half-axes of the ellipse around a point target, within which it is hit."""
+    point: tuple[float, float] | None
+    wanted: str
+    given: str
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A completion of a problem with an image."""
+
+    image: str
+    row: dict[str, Any]
+    """As in `Study.answers`."""
+    marks: Marks | None
+
+
 class Study(ABC):
     name: str
     trials: list[Trial]
@@ -66,6 +90,18 @@ class Study(ABC):
     @abstractmethod
     def problems(self, trial: str, step: int, eval_set: str) -> dict[int, str]:
         """A name for the problems of each difficulty, equal wherever the same ones were asked."""
+
+    @abstractmethod
+    def actions(self, trial: str, step: int, eval_set: str) -> pa.Table | None:
+        """For each completion of a GUI set: `index`, `group`, `ui_type`, and each metric, null where it is omitted."""
+
+    @abstractmethod
+    def scenes(self, trial: str, step: int, eval_set: str) -> list[Scene]:
+        """One for each problem whose image is kept."""
+
+    @abstractmethod
+    def image(self, trial: str, key: str) -> bytes | None:
+        """A scene's JPEG."""
 
     @abstractmethod
     def training(self, trial: str) -> pa.Table:

@@ -48,7 +48,7 @@ def benchmarks(
         implied = set(determined(everyone, ["label"], study.axes)) - {"model", "dataset"}
         names = [name for name in names if name not in implied]
     pairs = bucket(pairs_of(study, everyone, baseline) if baseline else (), lambda pair: pair.arm)
-    gains = {f"{name}_gain": targets[name] for name in study.averages or targets} if baseline else {}
+    gains = {f"{name}_gain": targets[name] for name in scorer.gains()} if baseline else {}
     for arms in group(everyone, names):
         row = _head(scorer, arms, names)
         for name, target in targets.items():

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from curricle_dashboards import listings, summaries
+from curricle_dashboards import gui, listings, summaries
 from curricle_dashboards.columns import KEY, NOTE, Hints, Row, from_rows, hints_of
 from curricle_dashboards.comparison import Baseline
 from curricle_dashboards.errors import RequestError
 from curricle_dashboards.scores import Scorer
 from curricle_dashboards.study import Step, Study, spell
 
-TABLES = ("levels", "summary", "benchmarks", "training", "samples")
+TABLES = ("levels", "summary", "benchmarks", *gui.TABLES, "training", "samples")
 
 
 def make_table(
@@ -26,8 +26,8 @@ def make_table(
 ) -> pa.Table:
     if name not in TABLES:
         raise RequestError(f"--table {name}: expected one of {', '.join(TABLES)}")
-    if baseline and name != "benchmarks":
-        raise RequestError("--baseline is for the `benchmarks` table. For the others, use `curricle compare`")
+    if baseline and name not in ("benchmarks", *gui.TABLES):
+        raise RequestError("--baseline is for the tables of benchmarks. For the others, use `curricle compare`")
     if by and name == "samples":
         raise RequestError("--by: completions cannot be averaged. Pick trials with --where")
     by = [*by, across] if by and across and across in study.columns else by
@@ -69,9 +69,21 @@ def _at_one_step(scorer: Scorer, name: str, by: Sequence[str], baseline: Baselin
         return summaries.summary(scorer, by)
     if name == "benchmarks":
         return summaries.benchmarks(scorer, by, baseline, brief)
+    if name in gui.TABLES:
+        return summaries.benchmarks(_gui_scorer(scorer, name), by, baseline, brief)
     if name == "samples":
         return listings.samples(scorer.study, scorer.step)
     return summaries.level_means(scorer, by) if by else listings.levels(scorer.study, scorer.step)
+
+
+def _gui_scorer(scorer: Scorer, table: str) -> Scorer:
+    if scorer.measure != "accuracy":
+        raise RequestError(f"--measure: the `{table}` table has its own. Use --table benchmarks")
+    own = gui.GuiScorer(scorer.study, scorer.step, table)
+    if not own.benchmarks():
+        wanted = "a GUI task or benchmark" if table == "gui" else f"the benchmark {gui.GROUNDING}"
+        raise RequestError(f"--table {table}: no trial has a result on {wanted} at that step")
+    return own
 
 
 def pivot(table: pa.Table, across: str, axes: Sequence[str]) -> pa.Table:

@@ -29,7 +29,7 @@ def read_picture(row: Row, key: str) -> Picture:
 
 def attachments(path: str, rows: Iterable[Row], key: str | None = None) -> Attachments:
     """The files that rows name by a relative path. A bad row is left for `read_picture`, if it is ever used."""
-    names = {}
+    names: dict[str, None] = {}
     for row in rows:
         try:
             cell = _cell(row, key or image_key(row))

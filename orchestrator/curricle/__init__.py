@@ -1,5 +1,6 @@
 """Curricle: sweeps over LLM post-training. The names here are the whole public Python API."""
 
+from curricle.api.clusters import Check, doctor, fetch, logs, stop, submit
 from curricle.api.folders import clean, pack, regrade, save_model, status, sync, ui
 from curricle.api.results import compare, export, figure, report
 from curricle.api.sweeps import Plan, PlannedTrial, Result, extend, plan, resume, run
@@ -11,6 +12,7 @@ from curricle_datasets.problem import Grade, Problem
 from curricle_trainers.algorithms.base import Trajectories
 
 __all__ = [
+    "Check",
     "Grade",
     "InputError",
     "Plan",
@@ -23,10 +25,13 @@ __all__ = [
     "compare",
     "curriculum",
     "data",
+    "doctor",
     "estimator",
     "export",
     "extend",
+    "fetch",
     "figure",
+    "logs",
     "pack",
     "plan",
     "regrade",
@@ -37,6 +42,8 @@ __all__ = [
     "save_model",
     "score",
     "status",
+    "stop",
+    "submit",
     "sync",
     "task",
     "ui",

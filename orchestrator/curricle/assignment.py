@@ -1,6 +1,7 @@
 """Gives each stage its model's pin and its place on the cluster."""
 
 from collections import defaultdict
+from importlib.util import find_spec
 
 from curricle.cluster.messages import Cluster
 from curricle.folder.pins import Pin, settle
@@ -20,12 +21,15 @@ def assign(
     by_model, unavailable = defaultdict(list), {}
     for stage in stages:
         by_model[stage.recipe.config.model].append(stage)
+    workers = [n for n in cluster.nodes if n.gpus] or [n for n in cluster.nodes if n.cpus and not cluster.gpus]
+    # With no such node yet, this machine stands for those that an autoscaler will add.
+    vllm = all(node.vllm for node in workers) if workers else find_spec("vllm") is not None
     models: dict[Model, tuple[Pin, ModelInfo]] = {}
     for model, own in by_model.items():
         configs = [stage.recipe.config for stage in own]
         gpus = any(cluster.gpus if c.resources.gpus is None else c.resources.gpus for c in configs)
         try:
-            models[model] = settle(folder, configs, sweep.source.model_path(model.name), gpus)
+            models[model] = settle(folder, configs, sweep.source.model_path(model.name), gpus, vllm)
         except ModelError as error:
             unavailable[str(error)] = {id for stage in own for id in stage.trials}
     sizer = Sizer(cluster, len(sweep.trials))
@@ -39,4 +43,4 @@ def assign(
         return sizer.relieve(task.placement, config, models[config.model][1])
 
     tasks = [Task(stage, place(stage)) for stage in stages if stage.recipe.config.model in models]
-    return Scheduler(tasks, cluster, relieve), unavailable
+    return Scheduler(tasks, cluster, relieve, sweep.source.max_concurrent), unavailable

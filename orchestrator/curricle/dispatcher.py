@@ -1,5 +1,6 @@
 """The loop of a run: sends ready stages to Ray, and records what comes of them."""
 
+import time
 from collections.abc import Callable
 from itertools import count
 
@@ -13,8 +14,12 @@ from curricle.progress import Progress
 from curricle.scheduler import Scheduler, Task
 from curricle.stopping import Stop
 from curricle_trainers.eval_specs import Evaluation
+from curricle_trainers.files import relative
 from curricle_trainers.job import Job, Pulse
 from curricle_trainers.settings import seconds
+
+PATIENCE = 30.0
+"""Seconds without any job at work, after which the user is told what the run waits for."""
 
 
 class Dispatcher:
@@ -26,10 +31,12 @@ class Dispatcher:
         self._numbers = count(1)
         self._live: dict[int, Task] = {}
         self._checkpoints: dict[int, int] = {}
+        """For each job that Ray has placed."""
+        self._heard: float | None = None
 
     def dispatch(self, scheduler: Scheduler, executor: Executor, tend: Callable[[], None]) -> None:
         """Returns when nothing is left, or when a stop has drained the running jobs."""
-        self._scheduler, draining = scheduler, False
+        self._scheduler, self._heard, draining = scheduler, time.monotonic(), False
         while self._live or (self._scheduler.waiting and not self._stop.reason):
             try:
                 if not self._stop.reason:
@@ -40,13 +47,19 @@ class Dispatcher:
                     draining = True
                     self._progress.say("Stopping: saving the last whole step of each running job")
                     executor.send(STOP)
+                elif not self._checkpoints:  # the rest wait for room, and may wait for ever
+                    return self.abandon("stopped")
                 news = executor.receive(timeout=0.2)
                 if isinstance(news, tuple):
-                    number, event = news
+                    (number, event), self._heard = news, time.monotonic()
+                    self._placed(number)
                     if isinstance(event, Pulse):
                         self._beat(number, event)
                     else:
                         self._end(number, event)
+                elif self._heard and not self._checkpoints and self._live and time.monotonic() - self._heard > PATIENCE:
+                    size, self._heard = next(iter(self._live.values())).placement.size, None
+                    self._progress.say(f"Waiting for room on the cluster: the next job needs {size}")
                 tend()
             except OSError as error:
                 if not is_disk_full(error):
@@ -56,7 +69,10 @@ class Dispatcher:
     def abandon(self, reason: str) -> None:
         """Ray is gone, and its jobs with it."""
         for number in list(self._live):
-            self._end(number, Outcome("crash", reason))
+            if number in self._checkpoints:
+                self._end(number, Outcome("crash", reason))
+            else:
+                self._scheduler.finish(self._live.pop(number), Outcome("stopped"))
 
     def fail(self, trials: set[str], error: str, log: str | None = None) -> None:
         self.failed |= trials
@@ -69,27 +85,34 @@ class Dispatcher:
         for (step, _), (evaluation, _) in stage.evaluations.items():
             evaluations[step] = (*evaluations.get(step, ()), evaluation)
         job = Job(stage.recipe, stage.end, evaluations, self._folder.root, task.placement.runtime, self._plugins)
-        trials, size = sorted(stage.trials), task.placement.size
-        self._run.write("started", number, {"trials": trials, "steps": [stage.start, stage.end], "size": vars(size)})
-        stall = seconds(stage.recipe.config.resources.stall_timeout)
-        executor.send(
-            Order(number, job, size, self._run.path / "logs" / str(number), stall, task.placement.engine_share)
-        )
-        self._live[number], self._checkpoints[number] = task, 0
+        stall, log = seconds(stage.recipe.config.resources.stall_timeout), self._run.path / "logs" / str(number)
+        executor.send(Order(number, job, task.placement.size, log, stall, task.placement.engine_share))
+        self._live[number] = task
+        if task.placed:
+            self._placed(number)
+
+    def _placed(self, number: int) -> None:
+        if number in self._checkpoints:
+            return
+        task = self._live[number]
+        stage, trials, size = task.stage, sorted(task.stage.trials), vars(task.placement.size)
+        task.placed, self._checkpoints[number] = True, 0
         name = self._names[trials[0]] if len(trials) == 1 else f"shared by {len(trials)} trials"
         self._progress.start(number, name if stage.recipe.id in self._names else f"warm start of {name}", stage.end)
+        self._run.write("started", number, {"trials": trials, "steps": [stage.start, stage.end], "size": size})
 
     def _beat(self, number: int, pulse: Pulse) -> None:
         self._progress.update(number, pulse)
         if pulse.checkpoints > self._checkpoints[number]:
             self._checkpoints[number], self._live[number].crashes = pulse.checkpoints, 0
-            prune(self._folder.store, self._kept)
+            prune(self._folder.store, self._kept, along=self._live[number].stage.recipe.history)
 
     def _end(self, number: int, outcome: Outcome) -> None:
         task = self._live.pop(number)
         stage = task.stage
-        if outcome.kind == "disk_full":
-            self._stop.request("disk_full")
+        del self._checkpoints[number]
+        if outcome.kind in ("disk_full", "unfit_node"):
+            self._stop.request(outcome.kind)
         elif self._stop.reason and outcome.kind == "crash":  # a batch system signals the workers too
             outcome = Outcome("stopped")
         failed, cause = self._scheduler.finish(task, outcome)
@@ -97,10 +120,12 @@ class Dispatcher:
             news = f"trained to step {stage.end}" if stage.start < stage.end else f"evaluated step {stage.end}"
         elif outcome.kind in ("stopped", "disk_full"):
             news = "stopped"
+        elif outcome.kind == "unfit_node":
+            news = f"not run on {cause}"
         else:
             news = f"failed: {cause}" if failed or not stage.trials else f"trying again after: {cause}"
         self._progress.end(number, news, outcome.kind == "done")
-        prune(self._folder.store, self._kept)
+        prune(self._folder.store, self._kept, along=stage.recipe.history)
         log = self._run.path / "logs" / str(number) / f"{outcome.process}.log"
-        self.fail(failed, cause, log.relative_to(self._folder.root).as_posix())
+        self.fail(failed, cause, relative(log, self._folder.root))
         self._run.write("ended", number, {"outcome": outcome.kind, "message": outcome.message})

@@ -35,7 +35,7 @@ def forecast(sweep: Sweep, stages: Sequence[Stage], gpus: str) -> dict[str, Any]
         precision = "float32" if config.train.precision == "float32" else "bfloat16"
         tasks.append(Task(stage, sizer.place(config, models[config.model], engine, precision)))
 
-    spans = _simulate(Scheduler(tasks, cluster, lambda _: None), models)
+    spans = _simulate(Scheduler(tasks, cluster, lambda _: None, sweep.source.max_concurrent), models)
     length = max((end for _, end in spans.values()), default=1.0)
     saved = {
         task: checkpoint_bytes(models[task.stage.recipe.config.model].shape, task.stage.recipe.config)

@@ -17,6 +17,7 @@ from curricle_datasets.errors import InputError
 from curricle_datasets.plugins import load_plugins
 from curricle_trainers.effective import ignores
 from curricle_trainers.eval_specs import Evaluation
+from curricle_trainers.files import local_input
 from curricle_trainers.recipe import Recipe, Recipes
 from curricle_trainers.settings import Config
 
@@ -35,6 +36,8 @@ class Sweep:
     """By trial id, for those that halving compares."""
     extended: dict[tuple[str, int, float], str]
     """The id of the trial that each extension (trial, steps, lr) makes."""
+    attachments: dict[str, tuple[str, ...]]
+    """The images that each of `files` names, relative to it."""
 
     @property
     def plugins(self) -> tuple[str, ...]:
@@ -67,7 +70,7 @@ def _make(source: Source, share: bool, settled: Mapping[str, bool]) -> Sweep:
         files[written] = source.locate(written)
         return str(files[written])
 
-    load_plugins([locate(path) for path in source.plugins])
+    load_plugins([local_input(locate(path)) for path in source.plugins])
     grid, recipes = expand(source.document, source.overridden), Recipes(locate)
     for key in source.interpolated:
         if any(f"{axis}.".startswith(f"{key}.") for axis in grid.axes):
@@ -103,9 +106,9 @@ def _make(source: Source, share: bool, settled: Mapping[str, bool]) -> Sweep:
             own = validations[id] = halving.evaluation(recipe, recipes.sources)
             steps = sorted({*recipe.eval_steps, *(rung for rung in halving.rungs if rung < recipe.schedule.steps)})
             trials[-1] = replace(trials[-1], eval_steps=tuple(steps), eval_sets=(*trials[-1].eval_sets, _eval_set(own)))
-    return Sweep(
-        source, _named(trials), chosen, files, _warnings(grid, source.overridden), halving, validations, extended
-    )
+    attachments = {written: recipes.sources.attachments(str(path)) for written, path in files.items()}
+    warnings = _warnings(grid, source.overridden)
+    return Sweep(source, _named(trials), chosen, files, warnings, halving, validations, extended, attachments)
 
 
 def _halving(section: object, grid: Grid) -> Halving | None:

@@ -1,6 +1,7 @@
 """Live progress on standard error: a table on a terminal, and plain lines in a log."""
 
 import time
+from collections.abc import Callable
 from typing import Self
 
 from rich.console import Console
@@ -19,7 +20,9 @@ def say(message: str) -> None:
 
 
 class Progress:
-    def __init__(self) -> None:
+    def __init__(self, record: Callable[[str], None]) -> None:
+        """`record` gets the plain lines, also while a terminal shows the table."""
+        self._record = record
         self._stages, self._done, self._began = 0, 0, time.monotonic()
         self._console = Console(stderr=True, soft_wrap=True)
         self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
@@ -34,9 +37,11 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self._live.stop()
 
-    def say(self, message: str) -> None:
+    def say(self, message: str, shown: bool = True) -> None:
         minutes, seconds = divmod(int(time.monotonic() - self._began), 60)
-        self._console.print(Text(f"[{minutes:02}:{seconds:02}] {message}"))
+        self._record(line := f"[{minutes:02}:{seconds:02}] {message}")
+        if shown:
+            self._console.print(Text(line))
 
     def expect(self, stages: int) -> None:
         self._stages += stages
@@ -52,9 +57,9 @@ class Progress:
         text = f"step {pulse.step}/{end}, {pulse.activity}{figures}"
         self._rows[number] = name, end, text
         when, last = self._printed[number]
-        if not self._console.is_terminal and text != last and time.monotonic() - when > LINE_SECONDS:
+        if text != last and time.monotonic() - when > LINE_SECONDS:
             self._printed[number] = time.monotonic(), text
-            self.say(f"{name}: {text}")
+            self.say(f"{name}: {text}", shown=not self._console.is_terminal)
         self._draw()
 
     def end(self, number: int, news: str, done: bool) -> None:

@@ -2,14 +2,17 @@
 
 from dataclasses import replace
 
+from curricle.folder.actions import asked, gold_in
 from curricle.folder.records import Folder
 from curricle.planning import Sweep
 from curricle.trial import EvalSet, Trial
 from curricle_datasets.errors import InputError
+from curricle_datasets.grader import GRADERS
 from curricle_datasets.judge import Judge
 from curricle_datasets.problem import Problem
 from curricle_trainers.completions import read_completions, verdict, write_evaluation
 from curricle_trainers.eval_specs import Evaluation
+from curricle_trainers.files import Record
 from curricle_trainers.recipe import Recipes
 from curricle_trainers.settings import Config
 from curricle_trainers.sources import read_problems
@@ -20,7 +23,7 @@ class Regrader:
         """`today` is the folder's sweep, planned again from its files as they are now."""
         self._store, self._judge = folder.store, judge
         self._halving, self._recipes = today.halving, Recipes(lambda path: str(today.source.locate(path)))
-        self._problems: dict[str, tuple[str, dict[str, Problem]]] = {}
+        self._problems: dict[str, tuple[str, list[Problem]]] = {}
         self.completions = self.changed = 0
 
     def regrade(self, trial: Trial) -> Trial:
@@ -43,12 +46,10 @@ class Regrader:
             if not summary or self._store.evaluation(state, new.key):
                 continue
             (grader, problems), rows = self._load(new), read_completions(self._store, state, old.key)
-            stored = {row["problem"] for row in rows}
-            if not (stored <= problems.keys() if summary["dropped"] else stored == problems.keys()):
+            stored, by_text = set(map(asked, rows)), {problem.asked: problem for problem in problems}
+            if not (stored <= by_text.keys() if summary["dropped"] else stored == by_text.keys()):
                 raise InputError(refusal.format("problems"))
-            rows = [
-                row | {"answer": (p := problems[row["problem"]]).answer, "difficulty": p.difficulty} for row in rows
-            ]
+            rows = [_with_gold(row, problems, by_text[asked(row)], grader) for row in rows]
             grades = [self._judge.submit(grader, row["completion"], row["answer"], row["truncated"]) for row in rows]
             graded = [row | verdict(grade.result()) for row, grade in zip(rows, grades, strict=True)]
             write_evaluation(self._store, state, new.key, graded, summary | {"generated": 0})
@@ -56,8 +57,16 @@ class Regrader:
             self.changed += sum(a != b for a, b in zip(rows, graded, strict=True))
         return replace(old, key=new.key)
 
-    def _load(self, evaluation: Evaluation) -> tuple[str, dict[str, Problem]]:
+    def _load(self, evaluation: Evaluation) -> tuple[str, list[Problem]]:
         if evaluation.key not in self._problems:
-            grader, problems = read_problems(evaluation.source, evaluation.split)
-            self._problems[evaluation.key] = grader, {problem.problem: problem for problem in problems}
+            self._problems[evaluation.key] = read_problems(evaluation.source, evaluation.split)
         return self._problems[evaluation.key]
+
+
+def _with_gold(row: Record, problems: list[Problem], namesake: Problem, grader: str) -> Record:
+    """Copies of a problem may differ in their answers, so the one in the row's own place comes first."""
+    problem = next((own for own in problems[row["index"] : row["index"] + 1] if own.asked == namesake.asked), namesake)
+    reframe, gold = GRADERS[grader].reframe, gold_in(row["answer"])
+    if reframe and gold and gold.frame:
+        problem = reframe(problem, gold.frame)
+    return row | {"answer": problem.answer, "difficulty": problem.difficulty}

@@ -1,15 +1,20 @@
 """One run of a sweep in a folder, from taking its lease to the last update of MLflow."""
 
 import shlex
+import sys
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from curricle.assignment import assign
 from curricle.cluster.executor import Executor, RayDied
-from curricle.cluster.messages import Cluster
+from curricle.cluster.health import build, hub_token, witness
+from curricle.cluster.messages import Needs, Setup
 from curricle.dispatcher import Dispatcher
 from curricle.folder.lease import Lease
+from curricle.folder.logs import PROGRESS, Log
 from curricle.folder.records import Folder, Run
 from curricle.folder.retention import prune, sweep_up
 from curricle.folder.sharing import adopt
@@ -20,15 +25,22 @@ from curricle.progress import Progress, say
 from curricle.scheduler import Scheduler
 from curricle.stages import cut_stages
 from curricle.stopping import Stop
+from curricle.sweep.source import redact
 from curricle.tracking.process import Tracking
 from curricle.trial import Trial
+from curricle_datasets.errors import InputError
 from curricle_trainers.files import write_json
 
 RAY_RESTARTS = 2
+TEND_SECONDS = 1.0
+UNDER_WAY = "steps to run, in"
+"""In the line that a run prints once every check has passed."""
 EXPLANATIONS = {
     "time_limit": "The time limit is near.",
     "disk_full": "The disk is full. Make room, perhaps with `curricle clean`.",
     "lease_lost": "Another process has taken over the folder, or it was moved.",
+    "stop": "Stopped by `curricle stop`.",
+    "unfit_node": "A node that joined is not fit for the sweep: mend it or take it away.",
 }
 
 Round = tuple[Scheduler, dict[str, set[str]]]
@@ -42,6 +54,7 @@ class Options:
     seconds: float | None = None
     halving: bool = True
     reuse: tuple[Folder, ...] = ()
+    address: str | None = None
 
 
 class Runner:
@@ -59,22 +72,31 @@ class Runner:
         say(f"{self._sweep.source.name}: {len(self._selected)} trials, in {folder.root}")
         with Lease(folder.root, "run", number) as self._lease, self._stop, ExitStack() as self._ray:
             sweep_up(folder.store)
+            if self._options.address:
+                self._start_ray()
             for other in self._options.reuse:
                 adopt(folder, other, self._sweep, self._selected)
             everything = len(self._selected) == len(self._sweep.trials)
             run = folder.begin(number, self._sweep, None if everything else [trial.id for trial in self._selected])
             with (
-                Progress() as progress,
+                closing(Log(run.path / PROGRESS)) as log,
+                Progress(log.write) as progress,
                 Tracking(folder.root, self._sweep.source.tracking_uri, progress.say) as tracking,
             ):
-                reason = self._work(run, progress, tracking)
+                try:
+                    reason = self._work(run, progress, tracking)
+                except Exception as error:
+                    log.write(redact(f"error: {error}"))
+                    raise
                 self._ray.close()
                 if not self._lease.lost:
                     self._tidy(run, reason)
                     if cause := tracking.finish(timeout=10 if reason else 120):
                         progress.say(f"MLflow is behind ({cause}). To catch up: curricle sync {quoted}")
-        if reason:
-            say(f"{EXPLANATIONS.get(reason, 'Interrupted.')} To go on: curricle resume {quoted}")
+                ending = reason and f"{EXPLANATIONS.get(reason, 'Interrupted.')} To go on: curricle resume {quoted}"
+                log.write(ending or "The run has ended.")
+        if ending:
+            say(ending)
         return reason
 
     def _scheduled(self) -> Iterator[Round]:
@@ -92,28 +114,49 @@ class Runner:
         dispatcher = Dispatcher(self._folder, run, self._sweep, progress, self._stop)
         for scheduler, unavailable in self._scheduled():
             steps = sum(task.stage.end - task.stage.start for task in scheduler.waiting)
-            progress.say(f"{steps:,} steps to run, in {len(scheduler.waiting)} stages")
+            progress.say(f"{steps:,} {UNDER_WAY} {len(scheduler.waiting)} stages")
             progress.expect(len(scheduler.waiting))
             for error, trials in unavailable.items():
                 progress.say(f"{len(trials)} trials failed: {error}")
                 dispatcher.fail(trials, error)
-            self._dispatch(dispatcher, scheduler, tracking)
+            self._dispatch(dispatcher, scheduler, tracking, run)
             if scheduler.waiting:
                 return self._stop.reason
             self._rounds.failed |= dispatcher.failed
         return None
 
     def _start_ray(self) -> None:
-        self._executor = self._ray.enter_context(Executor(self._options.cpus, self._options.gpus))
-        while not isinstance(cluster := self._executor.receive(timeout=0.2), Cluster):
-            pass
-        self._cluster = replace(cluster, gpu_memory=self._options.gpu_memory or cluster.gpu_memory)
+        options, source = self._options, self._sweep.source
+        setup = Setup(Needs(build()), None, options.cpus, options.gpus)
+        if options.address:
+            paths = {source.model_path(trial.config["model"]["name"]) for trial in self._selected}
+            folders = tuple((path, None) for path in sorted(paths) if Path(path).is_absolute() and Path(path).is_dir())
+            needs = Needs(build(), self._ray.enter_context(witness(self._folder.root)), folders)
+            setup = Setup(needs, options.address, secrets=hub_token())
+        self._executor = self._ray.enter_context(Executor(setup))
+        found = self._executor.cluster()
+        faults = [f.about(node.name) for node in found.nodes for f in node.findings if f.remedy]
+        if options.address and faults:
+            raise InputError("\n".join(faults[:5]) + f"\nand {len(faults) - 5} more" * (len(faults) > 5))
+        # On a cluster, the limits say what it can grow to.
+        cpus, gpus = options.cpus or found.cpus, found.gpus if options.gpus is None else options.gpus
+        memory = found.memory * cpus // found.cpus if found.cpus else sys.maxsize
+        self._cluster = replace(
+            found, cpus=cpus, memory=memory, gpus=gpus, gpu_memory=options.gpu_memory or found.gpu_memory
+        )
 
-    def _dispatch(self, dispatcher: Dispatcher, scheduler: Scheduler, tracking: Tracking) -> None:
+    def _dispatch(self, dispatcher: Dispatcher, scheduler: Scheduler, tracking: Tracking, run: Run) -> None:
+        tended = 0.0
+
         def tend() -> None:
-            tracking.tend()
-            if self._lease.lost:
-                self._stop.request("lease_lost")
+            nonlocal tended
+            if time.monotonic() - tended > TEND_SECONDS:
+                tended = time.monotonic()
+                tracking.tend()
+                if self._lease.lost:
+                    self._stop.request("lease_lost")
+                if run.asked_to_stop:
+                    self._stop.request("stop")
 
         for restarts_left in reversed(range(RAY_RESTARTS + 1)):
             try:

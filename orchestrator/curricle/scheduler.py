@@ -3,9 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from curricle.cluster.messages import Cluster, Outcome
+from curricle.cluster.messages import Cluster, Outcome, Size
 from curricle.sizing import GB, Placement
 from curricle.stages import Stage
+
+QUEUE = 8
+"""Jobs that may wait for room on an attached cluster, or as many as are running if that is more."""
 
 
 @dataclass(eq=False)
@@ -16,11 +19,20 @@ class Task:
     placement: Placement
     crashes: int = 0
     """Since it last saved a checkpoint."""
+    placed: bool = False
+    """Ray has found it room."""
 
 
 class Scheduler:
-    def __init__(self, tasks: Sequence[Task], cluster: Cluster, relieve: Callable[[Task], Placement | None]) -> None:
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        cluster: Cluster,
+        relieve: Callable[[Task], Placement | None],
+        max_concurrent: int | None = None,
+    ) -> None:
         """`tasks` are in order of priority."""
+        self._attached, self._most = cluster.attached, max_concurrent
         self.waiting, self._relieve = list(tasks), relieve
         self.running: set[Task] = set()
         self._done: set[Stage] = set()
@@ -32,14 +44,23 @@ class Scheduler:
         for task in self.waiting:
             if task.stage.after <= self._done:
                 size = task.placement.size
-                if size.cpus > self._cpus or size.gpus > self._gpus:
+                if len(self.running) == self._most or not self._has_room(size):
                     break
+                task.placed = not self._attached
+                self.running.add(task)
                 self._cpus, self._gpus = self._cpus - size.cpus, self._gpus - size.gpus
                 released.append(task)
         if released:
-            self.running.update(released)
             self.waiting = [task for task in self.waiting if task not in self.running]
         return released
+
+    def _has_room(self, size: Size) -> bool:
+        if not self._attached:
+            return size.cpus <= self._cpus and size.gpus <= self._gpus
+        # Only Ray knows what is free there, and an autoscaler acts on what waits in Ray. That queue has no order,
+        # so it holds jobs of one size.
+        queue = [task.placement.size for task in self.running if not task.placed]
+        return set(queue) <= {size} and len(queue) < max(QUEUE, len(self.running) - len(queue))
 
     def finish(self, task: Task, outcome: Outcome) -> tuple[set[str], str]:
         """Gives the trials that have now failed, and why. With none, a failed task is tried again."""

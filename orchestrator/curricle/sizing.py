@@ -1,6 +1,7 @@
 """Chooses each job's cores, GPU share and ranks from its estimated memory."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from curricle.cluster.messages import Cluster, Size
@@ -41,17 +42,30 @@ def parse_gpus(text: str) -> tuple[int, int]:
 
 
 class Sizer:
-    def __init__(self, cluster: Cluster, trials: int) -> None:
+    def __init__(self, cluster: Cluster, trials: int, card: str | None = None) -> None:
         """`trials` is how many the whole sweep has, so that a resumed run chooses as the first did."""
-        self._cluster, self._trials = cluster, trials
+        self._cluster, self._trials, self._card = cluster, trials, card
+        cards = {node.card: node.gpu_memory for node in cluster.nodes if node.card and node.gpus}
+        self._larger = {
+            name: Sizer(Cluster.of([node for node in cluster.nodes if node.card == name], True), trials, name)
+            for name in sorted(cards, key=cards.__getitem__)
+            if cards[name] > cluster.gpu_memory > 0 and len(cards) > 1
+        }
 
     def place(self, config: Config, model: ModelInfo, engine: str, precision: str) -> Placement:
-        """The smallest size in which the job should fit. Failing that, the largest, with what economies it needs."""
+        """The smallest size in which the job should fit. Failing that, the largest, with what economies it needs.
+
+        Where cards differ, it is sized for the smallest so that it runs on any, unless only a larger kind holds it.
+        """
         options = [self._option(config, model, engine, precision, *shape) for shape in self._shapes(config)]
         # A share only helps if other trials can use the rest of the card.
         fair = min(1.0, self._cluster.gpus / self._trials)
         worthwhile = [p for p in options if 2 * p.size.gpus > fair] or options
         chosen = next((p for p in worthwhile if self.fits(p)), options[-1])
+        for sizer in self._larger.values() if chosen.size.gpus and not self.fits(chosen) else ():
+            with suppress(InputError):  # there are too few of them
+                if sizer.fits(roomier := sizer.place(config, model, engine, precision)):
+                    return roomier
         while chosen.size.gpus and self._cluster.gpu_memory and not self.fits(chosen):
             if not (leaner := self._economise(chosen, config, model)):
                 break
@@ -60,6 +74,8 @@ class Sizer:
 
     def relieve(self, old: Placement, config: Config, model: ModelInfo) -> Placement | None:
         """What to try after running out of memory: smaller micro-batches, then a larger share."""
+        if old.size.card in self._larger:
+            return self._larger[old.size.card].relieve(old, config, model)
         if leaner := self._economise(old, config, model):
             return leaner
         shapes = [(1, 2 * old.size.gpus)] if 0 < old.size.gpus < 1 else self._shapes(config)
@@ -89,11 +105,13 @@ class Sizer:
             part = 0.5 if asked.rollout_workers else 0.25
             runtime = replace(runtime, cache_bytes=int(part * min(1.0, gpus) * cluster.gpu_memory))
         memory, engine_share = self._memory(config, model, runtime, workers)
-        size = Size(workers, asked.rollout_workers, asked.cpus or self._cpus(workers, gpus, memory), gpus)
+        size = Size(workers, asked.rollout_workers, asked.cpus or self._cpus(workers, gpus, memory), gpus, self._card)
         if size.cpus > cluster.cpus or size.gpus > cluster.gpus:
             raise InputError(
                 f"resources: a job of {config.model.name} needs {size}, "
                 f"and the cluster has {cluster.cpus} CPUs and {cluster.gpus} GPUs"
+                + ". If it autoscales, say what it grows to with --cpus and --gpus"
+                * cluster.attached
             )
         return Placement(size, runtime, memory, engine_share)
 
@@ -123,6 +141,8 @@ class Sizer:
     def _cpus(self, workers: int, gpus: float, memory: int) -> int:
         cluster = self._cluster
         if gpus:
-            return max(workers, int(cluster.cpus * min(1.0, gpus / max(1, cluster.gpus))))
+            each = [node.cpus / node.gpus for node in cluster.nodes if node.gpus and node.cpus]
+            return max(workers, min(cluster.cpus, int(gpus * min(each, default=cluster.cpus / max(1, cluster.gpus)))))
+        smallest = min((node.cpus for node in cluster.nodes if node.cpus), default=cluster.cpus)
         together = min(self._trials, cluster.cpus // workers, cluster.memory // (memory * workers))
-        return max(workers, cluster.cpus // max(1, together))
+        return max(workers, min(workers * smallest, cluster.cpus // max(1, together)))

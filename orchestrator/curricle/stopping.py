@@ -1,4 +1,4 @@
-"""Why a run should end early: a signal, its time limit or a full disk."""
+"""Why a run should end early: a signal, `curricle stop`, its time limit or a fault of the machines."""
 
 import signal
 import threading
@@ -12,6 +12,8 @@ EXIT_STATUS = {
     "time_limit": 75,
     "disk_full": 74,
     "lease_lost": 1,
+    "stop": 143,
+    "unfit_node": 2,
 }
 LONGEST_DRAIN = 300.0
 

@@ -24,3 +24,9 @@ def plugin(tmp_path):
 
     yield load
     plugins.load_plugins([])
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache"

@@ -22,6 +22,7 @@ SMALL = ["base.eval.max_tokens=4", "base.rollout.max_tokens=4", "base.algorithm.
         ("capo_switch_points", 11),
         ("capo_vs_curricula", 5),
         ("capo_x_curriculum", 60),
+        ("capo_gui", 3),
     ],
 )
 def test_a_papers_sweep_plans_without_its_models(name, trials):
@@ -42,6 +43,12 @@ def test_the_curriculum_papers_settings_are_its_own(dataset, algorithm, steps, l
     assert {(t.steps, t.config["train"]["lr"], t.config["eval"]["max_tokens"]) for t in trials} == {
         (steps, lr, max_tokens)
     }
+
+
+def test_the_gui_sweep_makes_three_passes_over_gui_r1():
+    trials = curricle.plan("capo_gui").trials
+    assert [(t.config["label"], t.steps) for t in trials] == [("Zero-shot", 0), ("GRPO", 84), ("GRPO + CAPO", 84)]
+    assert curricle.plan("capo_gui").steps_to_run == 2 * 84
 
 
 def run(tmp_path, sweep, overrides):

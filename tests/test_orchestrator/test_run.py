@@ -58,7 +58,7 @@ def test_common_work_ran_once_in_warm_workers_on_their_own_cores(finished):
     # SFT is also the warm start, and two switch points share their first two steps.
     assert finished.steps_trained() == curricle.plan(finished.file).steps_to_run == 6 + 6 + 2 + 4 + 4
     assert finished.evaluations_made() == 1 + 3 + 3 + 1 + 2 + 2
-    started = [re.search(r"Process (\d+) on cpu, threads (\d+)", log).groups() for log in finished.logs()]
+    started = [re.search(r"Process (\d+) on cpu of \S+, threads (\d+)", log).groups() for log in finished.logs()]
     assert len(set(started)) <= len(started) - 3 and {threads for _, threads in started} == {"1"}
 
 

@@ -17,7 +17,7 @@ CASES = {
     "lora": {"algorithm": {"group_size": 4, "kl_coef": 0.1}, "lora.rank": 4, "train.gradient_checkpointing": True},
     "ppo": {"algorithm": {"name": "ppo", "group_size": 4, "kl_coef": 0.1, "kl_in": "reward"}},
 }
-VISION_CASES = CASES | {"frozen": CASES["grpo"] | {"train.freeze_vision": True}}
+VISION_CASES = CASES | {f"frozen_{case}": CASES[case] | {"train.freeze_vision": True} for case in ("sft", "lora")}
 
 if __name__ == "__main__":
     model, out, ranks, rank = sys.argv[1:]

@@ -7,7 +7,7 @@ from curricle_trainers.memory import estimate
 from curricle_trainers.model import load_model
 from curricle_trainers.shape import Shape
 
-from tests.lab import toy_recipe, train
+from tests.lab import picture_recipe, toy_recipe, train
 from tests.peak import Peak
 from tests.tiny import build_model
 
@@ -43,3 +43,31 @@ def test_the_estimate_is_not_below_the_measured_peak_nor_40_percent_above(tmp_pa
     ratio = estimate(shape, recipe.config, runtime, 1, PROMPT_TOKENS).peak / peak.bytes
     print(f"estimate / peak = {ratio:.2f}, at {peak.bytes / 2**20:.1f} MiB")
     assert 1 <= ratio <= 1.4
+
+
+@pytest.mark.parametrize(
+    ("family", "job"),
+    [
+        ("qwen2_5_vl", {}),
+        ("qwen2_5_vl", {"train.freeze_vision": True}),
+        ("qwen2_5_vl", {"lora.rank": 8, "train.gradient_checkpointing": True}),
+        ("idefics3", {}),
+    ],
+)
+def test_the_estimate_counts_the_tower_and_the_images(tmp_path, family, job):
+    model = build_model(tmp_path / "model", family, tower={"hidden_size": 128, "intermediate_size": 384})
+    side = 336 if family == "qwen2_5_vl" else 96
+    images = {"dataset.options.side": side, "prompt.max_pixels": side**2, "algorithm.entropy_coef": 0.01}
+    common = {"train.max_steps": 2, "rollout": {"max_tokens": 4, "cache_gb": 0.002}}
+    recipe = picture_recipe(str(model), common | images | job)
+    runtime = Runtime.of(recipe.config, str(model), "cpu")
+    parameters = load_model(runtime, "float32").num_parameters()
+    with Peak() as peak:
+        train(tmp_path, recipe)
+    shape = Shape.of(json.loads((model / "config.json").read_text()))
+    assert shape.parameters == pytest.approx(parameters, rel=0.02)
+    ratio = (
+        estimate(shape, recipe.config, runtime, 1, PROMPT_TOKENS if side > 96 else 2 * PROMPT_TOKENS).peak / peak.bytes
+    )
+    print(f"estimate / peak = {ratio:.2f}, at {peak.bytes / 2**20:.1f} MiB")
+    assert 1 <= ratio <= 1.5

@@ -1,5 +1,7 @@
 """Images in the trainer and the torch engine, against transformers' own processor and forward pass."""
 
+import json
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -9,6 +11,7 @@ import torch
 import transformers
 from transformers import AutoModelForImageTextToText
 
+from curricle.hub import describe
 from curricle_datasets.errors import InputError
 from curricle_trainers.job import Runtime
 from curricle_trainers.model import load_model
@@ -166,6 +169,20 @@ def test_an_image_is_encoded_once_for_its_group_though_the_group_overflows_a_bat
     config = config_of({"model": model, "algorithm.group_size": 4, "train.micro_batch_tokens": budget})
     gradients(config, samples, scores)
     assert len(encoded) == len(set(encoded)) == 3
+
+
+def test_qwen_in_the_hubs_older_layout_is_the_same_model(models, tmp_path):
+    new, old = models("qwen2_5_vl"), shutil.copytree(models("qwen2_5_vl"), tmp_path / "old")
+    config = json.loads((old / "config.json").read_text())
+    config = config.pop("text_config") | config
+    rope = config.pop("rope_parameters")
+    config |= {"rope_theta": rope["rope_theta"], "rope_scaling": {"type": "mrope", "mrope_section": [4, 6, 6]}}
+    (old / "config.json").write_text(json.dumps(config))
+    (old / "preprocessor_config.json").write_text('{"min_pixels": 3136, "max_pixels": 12845056}')
+    (old / "processor_config.json").unlink()
+    found = [gradients(config_of({"model": m, "algorithm": "sft"}), *picture_batch(m)) for m in (new, str(old))]
+    assert torch.equal(*found) and describe(new, None).shape == describe(str(old), None).shape
+    assert load_vision(str(old), None).sizes((5000, 3000), None) == [(4620, 2772)]
 
 
 def test_a_model_whose_image_positions_differ_from_ours_is_refused(tmp_path, monkeypatch):

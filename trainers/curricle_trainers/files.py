@@ -1,6 +1,6 @@
 """Reads and writes the files of a sweep folder, on a file system or under an s3:// URI.
 
-An S3 path is a `UPath`, which has pathlib's methods. So it is typed as a `Path`, but must not be given to `os` or `open`.
+An S3 path is a `UPath`. It has the methods of a `Path` and is typed as one, but must not be given to `os` or `open`.
 """
 
 import json

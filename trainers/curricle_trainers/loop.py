@@ -72,8 +72,8 @@ class _Run:
 
     def _resume_point(self) -> int:
         """The latest step with a sound checkpoint. Only its weights matter if no training is left."""
-        end = self.job.end
-        steps = ranks.gather([step for step in self.history.among(self.store.checkpointed()) if step <= end])[0]
+        end, saved = self.job.end, self.store.checkpointed({name for name, _ in self.history.segments})
+        steps = ranks.gather([step for step in self.history.among(saved) if step <= end])[0]
         for step in reversed(steps):
             state = self.history.state(step)
             if _usable(self.store, state, WEIGHTS) and (step == end or _usable(self.store, state, TRAINING)):

@@ -56,17 +56,18 @@ def estimate(shape: Shape, config: Config, runtime: Runtime, ranks: int, prompt_
     reference = shape.parameters * size if config.algorithm.kl_coef and not lora else 0
 
     length = prompt_tokens + (config.rollout.max_tokens if rl else text)
-    samples = config.train.batch_size * (config.algorithm.group_size if rl else 1)
-    tokens = min(max(runtime.micro_batch_tokens, length), samples * length)
-    if tower:  # an image's samples stay together, even if their prompt takes them past the budget
-        responses = samples // config.train.batch_size * (length - prompt_tokens)
-        tokens = max(tokens, prompt_tokens + min(responses, runtime.micro_batch_tokens))
+    group, budget = config.algorithm.group_size if rl else 1, runtime.micro_batch_tokens
     # Each response's attention holds its own copy of its prompt's keys and values.
-    activations = _activations(shape, config, runtime, tokens, copies=length / (length - prompt_tokens))
-    images = max(1, tokens // prompt_tokens)
+    tokens = min(max(budget, length), config.train.batch_size * group * length)
+    copies = length / (length - prompt_tokens)
+    if tower:  # an image's samples stay together, even if their prompt takes them past the budget
+        responses = group * (length - prompt_tokens)
+        whole = config.train.batch_size * (prompt_tokens + responses)
+        tokens, copies = min(max(budget, length, prompt_tokens + min(responses, budget)), whole), group + 1
+    activations = _activations(shape, config, runtime, tokens, copies)
+    images = min(tokens // prompt_tokens, config.train.batch_size) if tower else 0
     if tower:
-        learns = not config.train.freeze_vision
-        activations += _seeing(tower, config, runtime, min(images, config.train.batch_size) * image, learns)
+        activations += _seeing(tower, config, runtime, images * image, learns=not config.train.freeze_vision)
     if ranks > 1:  # the embeddings and two layers are gathered at a time, with their gradients
         activations += (shape.embeddings + 2 * shape.layer) * (size if lora else size + 8)
     elif size == 2 and not lora:  # autocast's copies
@@ -82,7 +83,7 @@ def estimate(shape: Shape, config: Config, runtime: Runtime, ranks: int, prompt_
     if vllm:
         cache += VLLM_BATCH_TOKENS * size * (3 * shape.inner + 4 * shape.width)
     if tower:
-        encoded = max(image, VLLM_BATCH_TOKENS) if vllm else images * image
+        encoded = max(image, VLLM_BATCH_TOKENS if vllm else min(rows, budget // prompt_tokens) * image)
         cache += _seeing(tower, config, runtime, encoded, learns=False)
     apart = config.resources.rollout_workers > 0
     return Memory(
@@ -98,14 +99,15 @@ def estimate(shape: Shape, config: Config, runtime: Runtime, ranks: int, prompt_
 def _seeing(tower: Tower, config: Config, runtime: Runtime, tokens: int, learns: bool) -> int:
     """Of a pass through the tower that makes `tokens` tokens."""
     size, patches = 2 if runtime.precision == "bfloat16" else 4, tokens * tower.merged
-    pixels = patches * tower.patch_values * (4 + size)
-    layer = patches * (4 * 8 * tower.width + size * ((2 * tower.matrices - 2) * tower.inner + 5 * tower.width))
-    layer += patches * size * 6 * config.lora.rank
+    pixels = patches * tower.patch_values * size  # held twice while they are joined
+    passing = 2 * pixels + patches * (4 * 6 * tower.width + size * tower.matrices * tower.inner)
     if not learns:
-        return pixels + layer
+        return passing
+    saved = (2 * tower.matrices - 2) * tower.inner + 5 * tower.width + 6 * config.lora.rank
+    layer = patches * (4 * 8 * tower.width + size * saved)
     if runtime.gradient_checkpointing:
-        return int(pixels + patches * 4 * tower.width * (tower.layers + 2) + 1.25 * layer)
-    return pixels + layer * tower.layers
+        return patches * 4 * tower.width * tower.layers + max(passing, pixels + layer)
+    return 2 * pixels + layer * tower.layers
 
 
 def _activations(shape: Shape, config: Config, runtime: Runtime, tokens: int, copies: float) -> int:

@@ -63,7 +63,7 @@ class Prompter:
         self.stops = stops | {self._end, self._tokenizer.eos_token_id}
 
     def image(self, problem: Problem) -> ImageToken | None:
-        return problem.image and self._eyes().see(problem.image, self._settings.max_pixels)
+        return self._eyes().see(problem.image, self._settings.max_pixels) if problem.image else None
 
     def framed(self, problem: Problem) -> Problem:
         """With its points in the coordinates in which the model answers."""

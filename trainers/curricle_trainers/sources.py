@@ -56,6 +56,11 @@ class Sources:
         self._locate = locate
         self._datasets: dict[str, OpenDataset] = {}
         self._benchmarks: dict[BenchmarkSettings, OpenBenchmark] = {}
+        self._attachments: dict[str, tuple[str, ...]] = {}
+
+    def attachments(self, path: str) -> tuple[str, ...]:
+        """The images that an opened file names, relative to it."""
+        return self._attachments.get(path, ())
 
     def dataset(self, settings: DatasetSettings) -> OpenDataset:
         key = settings.model_dump_json()
@@ -63,6 +68,7 @@ class Sources:
             paths = {name: self._locate(path) for name in ("path", "eval_path") if (path := getattr(settings, name))}
             located = settings.model_copy(update=paths)
             dataset = open_dataset(_local(located))
+            self._attachments |= dataset.attachments
             rows = digest(dataset.train_identity()), digest(dataset.eval_identity())
             self._datasets[key] = OpenDataset(located, dataset, *rows)
         return self._datasets[key]
@@ -71,5 +77,6 @@ class Sources:
         if settings not in self._benchmarks:
             located = settings.model_copy(update={"path": settings.path and self._locate(settings.path)})
             benchmark = open_benchmark(_local(located))
+            self._attachments |= benchmark.attachments
             self._benchmarks[settings] = OpenBenchmark(located, benchmark.grader, digest(benchmark.identity()))
         return self._benchmarks[settings]

@@ -6,7 +6,7 @@ cut short, and counts as absent. docs/folder.md has the format.
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 from curricle_trainers.files import Record, names_in, read_json, remove_tree
@@ -68,9 +68,10 @@ class Store:
         """The steps that have metrics, by segment."""
         return _by_segment(name.removesuffix(".json") for name in names_in(self.root / "steps"))
 
-    def checkpointed(self) -> dict[str, list[int]]:
-        """The steps that have a finished checkpoint, by segment."""
-        return _by_segment(state for state in names_in(self.root / "checkpoints") if self.checkpoint(state))
+    def checkpointed(self, segments: Container[str] | None = None) -> dict[str, list[int]]:
+        """The steps that have a finished checkpoint, by segment. Naming the segments saves reading the others."""
+        states = (s for s in names_in(self.root / "checkpoints") if segments is None or s.partition("-")[0] in segments)
+        return _by_segment(filter(self.checkpoint, states))
 
     def part_path(self, state: str, part: str) -> Path | None:
         """Where a part of a finished checkpoint is, if it is still kept."""

@@ -23,7 +23,7 @@ from curricle.tracking.process import DATABASE, QUIET, Tracking, TrackingError
 from curricle.trial import select
 from curricle_datasets.errors import InputError
 from curricle_datasets.judge import Judge
-from curricle_trainers.files import names_in
+from curricle_trainers.files import is_remote, locate, names_in
 from curricle_trainers.job import Runtime
 from curricle_trainers.settings import Lora, Model
 from curricle_trainers.store import WEIGHTS
@@ -37,6 +37,10 @@ def status(folder: str | Path, *, where: Sequence[str] = ()) -> list[TrialStatus
 def sync(folder: str | Path, *, uri: str | None = None) -> None:
     """Brings MLflow up to date with the folder, from nothing if need be. `uri` stands for the sweep's own."""
     opened = Folder(folder)
+    if is_remote(opened.root) and not (uri or opened.source().tracking_uri):
+        raise InputError(
+            f"{folder}: a folder on S3 has no MLflow database of its own. Give --uri, or use `curricle ui`"
+        )
     with (
         Lease(opened.root, "sync"),
         Tracking(opened.root, uri or opened.source().tracking_uri, say) as tracking,
@@ -93,7 +97,7 @@ def regrade(folder: str | Path) -> tuple[int, int]:
 
 def pack(folder: str | Path, out: str | Path) -> None:
     """Copies a study without its weights."""
-    sharing.pack(Folder(folder), Path(out))
+    sharing.pack(Folder(folder), locate(out))
 
 
 def save_model(folder: str | Path, out: str | Path, *, where: Sequence[str] = (), adapter: bool = False) -> int:
@@ -128,7 +132,7 @@ def ui(folder: str | Path, *, port: int = 5000) -> int:
     if (uri := opened.source().tracking_uri) and uri.startswith("http"):
         say(f"This sweep's runs are at {uri}")
         return 0
-    if not uri and not os.access(opened.root, os.W_OK):  # MLflow writes even to show
+    if not uri and (is_remote(opened.root) or not os.access(opened.root, os.W_OK)):  # MLflow writes even to show
         with TemporaryDirectory() as copy:
             pack(folder, copy)
             return ui(copy, port=port)

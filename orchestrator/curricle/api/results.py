@@ -42,7 +42,10 @@ def export(
     superseded: bool = False,
     out: str | Path | None = None,
 ) -> "pa.Table":
-    """`levels`, `summary`, `benchmarks`, `training` or `samples`. `out` also gets it, in the format of its suffix."""
+    """`levels`, `summary`, `benchmarks`, `gui`, `screenspot`, `training` or `samples`.
+
+    `out` also gets it, in the format of its suffix.
+    """
     from curricle_dashboards import formats, tables
 
     path = out and _target(out, formats.SUFFIXES)
@@ -70,13 +73,15 @@ def compare(
 ) -> "pa.Table":
     """Paired differences from a `baseline` such as "curriculum=standard", `on` splits, levels or benchmarks."""
     from curricle_dashboards import comparison, formats
+    from curricle_dashboards.gui import GuiScorer
     from curricle_dashboards.scores import Scorer
 
     path = out and _target(out, formats.SUFFIXES)
     if not baseline:
         raise InputError("--baseline is needed, such as curriculum=standard")
     with _study(folder, where, superseded, averages) as study:
-        scorer = Scorer(study, measure, _step(step))
+        # `on` may name any column of the GUI tables.
+        scorer = GuiScorer(study, _step(step)) if on and measure == "accuracy" else Scorer(study, measure, _step(step))
         found = comparison.compare(scorer, [_baseline(baseline)], _axes(by) or None, _words(on))
         if path:
             formats.write(found, path)

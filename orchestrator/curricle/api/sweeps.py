@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from curricle.folder.pins import check_pins
-from curricle.folder.records import HEADER, Folder
+from curricle.folder.records import Folder, header_of
 from curricle.folder.status import TrialStatus, statuses
 from curricle.forecast import forecast
 from curricle.halving import Rounds
 from curricle.planning import Sweep, make_sweep
 from curricle.preview import classify_trials, superseded
 from curricle.progress import say
+from curricle.remote.addresses import forget
 from curricle.runner import Options, Runner
 from curricle.sizing import parse_gpus
 from curricle.stages import Goal, cut_stages
@@ -23,7 +24,7 @@ from curricle.sweep.source import Source
 from curricle.trial import Trial, select
 from curricle_datasets.errors import InputError
 from curricle_datasets.hashing import digest
-from curricle_trainers.files import read_json
+from curricle_trainers.files import locate
 from curricle_trainers.settings import seconds
 
 
@@ -58,7 +59,7 @@ class Result:
     folder: Path
     trials: list[TrialStatus]
     stopped: str | None
-    """Why the run ended early: a signal's name, `time_limit`, `disk_full` or `lease_lost`."""
+    """Why it ended early: a signal's name, `stop`, `time_limit`, `disk_full`, `lease_lost` or `unfit_node`."""
 
     @property
     def exit_status(self) -> int:
@@ -75,7 +76,7 @@ def plan(
     gpus: str | None = None,
 ) -> Plan:
     """Checks a sweep and says what running it would do: in the folder `out`, and on `gpus` such as 8x80GB."""
-    folder = _existing(out)
+    folder = existing(out)
     if out and not folder:
         say(f"warning: {out} is not a sweep folder yet, so every trial is new")
     made = _make(Source.read(sweep, overrides), share, folder)
@@ -120,11 +121,20 @@ def run(
     time_limit: str | None = None,
     cpus: int | None = None,
     gpus: str | None = None,
+    address: str | None = None,
 ) -> Result:
-    """Runs what the folder `out` lacks. By default that is runs/<the sweep file's name>."""
-    source, options = Source.read(sweep, overrides), _options(cpus, gpus, time_limit, halving, reuse)
-    root = Path(out) if out else Path("runs") / Path(sweep).stem
-    made = _make(source, share, _existing(root))
+    """Runs what the folder `out` lacks. By default that is runs/<the sweep file's name>.
+
+    `address` attaches to a running Ray cluster from one of its nodes: the head's HOST:PORT, or auto.
+    """
+    options = {"halving": halving, "time_limit": time_limit, "cpus": cpus, "gpus": gpus, "address": address}
+    source, root = Source.read(sweep, overrides), out or Path("runs") / Path(sweep).stem
+    return run_source(source, root, where, share, reuse=reuse, **options)
+
+
+def run_source(source: Source, out: str | Path, where: Sequence[str], share: bool, **limits: Any) -> Result:
+    root, options = locate(out), options_of(**limits)
+    made = _make(source, share, existing(root))
     select(made.trials, where)
     folder = Folder.create(root)
     if made.files:
@@ -144,9 +154,10 @@ def resume(
     time_limit: str | None = None,
     cpus: int | None = None,
     gpus: str | None = None,
+    address: str | None = None,
 ) -> Result:
     """Continues a folder's sweep. Overrides may add trials or change how they run, but not replace any."""
-    opened, options = Folder(folder), _options(cpus, gpus, time_limit, halving)
+    opened, options = Folder(folder), options_of(cpus, gpus, time_limit, halving, address)
     made = _continued(opened, opened.source().overriding(overrides))
     return _run(opened, made, select(made.trials, where), options)
 
@@ -160,9 +171,10 @@ def extend(
     time_limit: str | None = None,
     cpus: int | None = None,
     gpus: str | None = None,
+    address: str | None = None,
 ) -> Result:
     """Trains trials on to `steps` in all, at the constant rate `lr`. Each becomes a new trial beside its original."""
-    opened, options = Folder(folder), _options(cpus, gpus, time_limit, halving=False)
+    opened, options = Folder(folder), options_of(cpus, gpus, time_limit, False, address)
     added = _extensions(select(opened.trials(), where), steps, lr)
     source = opened.source()
     source = replace(source, extensions=(*source.extensions, *(e for e in added if e not in source.extensions)))
@@ -188,8 +200,8 @@ def _extensions(trials: list[Trial], steps: int, lr: float | None) -> list[dict[
     return found
 
 
-def _existing(out: str | Path | None) -> Folder | None:
-    return Folder(out) if out and read_json(Path(out) / HEADER) else None
+def existing(out: str | Path | None) -> Folder | None:
+    return Folder(out) if out and header_of(locate(out)) else None
 
 
 def _make(source: Source, share: bool, folder: Folder | None) -> Sweep:
@@ -213,8 +225,13 @@ def _continued(folder: Folder, source: Source) -> Sweep:
     return folder.from_copies(made, share) if made.files.keys() - source.copies.keys() else made
 
 
-def _options(
-    cpus: int | None, gpus: str | None, time_limit: str | None, halving: bool, reuse: Sequence[str | Path] = ()
+def options_of(
+    cpus: int | None,
+    gpus: str | None,
+    time_limit: str | None,
+    halving: bool,
+    address: str | None = None,
+    reuse: Sequence[str | Path] = (),
 ) -> Options:
     if cpus is not None and cpus < 1:
         raise InputError("--cpus: expected 1 or more")
@@ -223,9 +240,11 @@ def _options(
     except ValueError as error:
         raise InputError(f"--time-limit {time_limit}: {error}") from None
     count, memory = parse_gpus(gpus) if gpus else (None, 0)
-    return Options(cpus, count, memory, limit, halving, tuple(Folder(other) for other in reuse))
+    return Options(cpus, count, memory, limit, halving, tuple(Folder(other) for other in reuse), address)
 
 
 def _run(folder: Folder, sweep: Sweep, trials: list[Trial], options: Options) -> Result:
+    if not options.address:
+        forget(folder.root)
     stopped = Runner(folder, sweep, trials, options).run()
     return Result(folder.root, statuses(folder, trials), stopped)

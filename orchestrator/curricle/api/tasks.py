@@ -37,7 +37,7 @@ def score(task: str, file: str | Path, *, plugins: Sequence[str] = ()) -> list[G
     load_plugins(plugins)
     grader, rows = grader_of(task), read_rows(file, ("completion", "answer"))
     with Judge() as judge:
-        pending = [judge.submit(grader, _completion(row), row.text("answer"), _truncated(row)) for row in rows]
+        pending = [judge.submit(grader, _completion(row), row.text_or_json("answer"), _truncated(row)) for row in rows]
         grades = []
         for row, grade in zip(rows, pending, strict=True):
             try:

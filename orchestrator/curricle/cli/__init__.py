@@ -2,8 +2,10 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from curricle.cli import folders, results, sweeps, tasks
+from curricle.cli import clusters, folders, results, sweeps, tasks
 from curricle.cli.app import app
 from curricle.cluster.executor import RayDied
 from curricle.cluster.failures import is_disk_full
@@ -13,16 +15,28 @@ from curricle.tracking.process import TrackingError
 from curricle_datasets.errors import InputError
 from curricle_datasets.judge import GraderError
 
-__all__ = ["folders", "main", "results", "sweeps", "tasks"]
+__all__ = ["clusters", "folders", "guarded", "main", "results", "sweeps", "tasks"]
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
+    with guarded():
+        app(arguments, prog_name="curricle")
+
+
+@contextmanager
+def guarded() -> Iterator[None]:
+    """Turns the errors that are not bugs into a message and an exit status."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
-        app(prog_name="curricle")
+        yield
     except (InputError, OSError, RayDied, TrackingError, GraderError) as error:
         if is_disk_full(error):
             say("error: the disk is full. Make room, and run the command again.")
             sys.exit(EXIT_STATUS["disk_full"])
         say(f"error: {error}")
         sys.exit(2 if isinstance(error, InputError | OSError) else 1)
+    except Exception as error:
+        if not type(error).__module__.startswith("botocore"):  # which may not be installed
+            raise
+        say(f"error: S3 failed: {error}")
+        sys.exit(1)

@@ -9,12 +9,14 @@ import typer
 
 import curricle
 from curricle.cli.app import AsJson, Directory, Where, app, print_json, print_table
+from curricle.cli.relay import Address, relay
 from curricle.progress import say
 
 
 @app.command()
-def status(folder: Directory, where: Where = None, as_json: AsJson = False) -> None:
+def status(folder: Directory, where: Where = None, as_json: AsJson = False, address: Address = None) -> None:
     """Show where each trial stands."""
+    relay([folder], address)
     trials = curricle.status(folder, where=where or ())
     if as_json:
         print_json({"trials": [vars(trial) for trial in trials]})

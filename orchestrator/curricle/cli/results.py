@@ -8,6 +8,7 @@ import typer
 
 from curricle.api import results
 from curricle.cli.app import Where, app
+from curricle.cli.relay import Address, relay
 from curricle.cli.summary import print_columns, print_summary
 from curricle.progress import say
 from curricle_datasets.errors import InputError
@@ -31,7 +32,9 @@ Superseded = Annotated[bool, typer.Option("--superseded", help="With the trials 
 @app.command()
 def export(
     folders: Folders,
-    table: Annotated[str, typer.Option(help="levels, summary, benchmarks, training or samples.")] = "levels",
+    table: Annotated[
+        str, typer.Option(help="levels, summary, benchmarks, gui, screenspot, training or samples.")
+    ] = "levels",
     out: TableFile = None,
     where: Where = None,
     step: Annotated[
@@ -45,10 +48,12 @@ def export(
     baseline: Baseline = None,
     average: Average = None,
     superseded: Superseded = False,
+    address: Address = None,
 ) -> None:
     """Print a table as CSV, or write it in the format of a file's suffix."""
     from curricle_dashboards.formats import write_csv
 
+    relay(folders, address, out)
     found = results.export(
         folders,
         table,
@@ -72,7 +77,9 @@ def export(
 def compare(
     folders: Folders,
     baseline: Baseline = None,
-    on: Annotated[list[str] | None, typer.Option(help="Only in_dist, ood, gap, a level (d7) or a benchmark.")] = None,
+    on: Annotated[
+        list[str] | None, typer.Option(help="Only in_dist, ood, gap, a level (d7), a benchmark or a GUI figure.")
+    ] = None,
     out: TableFile = None,
     where: Where = None,
     step: OneStep = "final",
@@ -80,11 +87,13 @@ def compare(
     by: By = None,
     average: Average = None,
     superseded: Superseded = False,
+    address: Address = None,
 ) -> None:
     """Say whether trials differ from a baseline by more than noise."""
     from curricle_dashboards.display import display
     from curricle_dashboards.findings import overview
 
+    relay(folders, address, out)
     found = results.compare(
         folders,
         baseline or (),
@@ -123,8 +132,10 @@ def figure(
     by: By = None,
     average: Average = None,
     superseded: Superseded = False,
+    address: Address = None,
 ) -> None:
     """Draw a figure."""
+    relay(folders, address, out)
     results.figure(
         folders,
         kind,
@@ -147,8 +158,10 @@ def report(
     baseline: Baseline = None,
     average: Average = None,
     superseded: Superseded = False,
+    address: Address = None,
 ) -> None:
     """Write findings, tables, figures and settings as one HTML file."""
+    relay(folders, address, out)
     averages = _groups(average)
     results.report(folders, out, where=where or (), baseline=baseline or (), averages=averages, superseded=superseded)
     say(f"Wrote {out}")

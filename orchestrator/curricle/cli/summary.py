@@ -8,6 +8,7 @@ from pathlib import Path
 from curricle.folder.records import Folder
 from curricle.folder.results import evaluations, overall, result_sets, split_means
 from curricle.trial import Trial
+from curricle_datasets.published.sources import TEST_SETS
 from curricle_datasets.section import spell_levels
 from curricle_trainers.store import Store
 
@@ -40,7 +41,13 @@ def print_summary(folder: Path, trial_ids: Sequence[str]) -> None:
         _print_rows(rows)
     if latest[SHOWN:]:
         print(f"{len(latest) - SHOWN:,} more trials have results.")
+    if any(_is_gui(eval_set.name) for trial, _ in latest[:SHOWN] for eval_set in result_sets(trial)):
+        print(f"That is strict success. Type, GR and SR: curricle export {shlex.quote(str(folder))} --table gui")
     print(f"Intervals and figures: curricle report {shlex.quote(str(folder))} -o report.html")
+
+
+def _is_gui(name: str) -> bool:
+    return name in TEST_SETS and TEST_SETS[name].grader == "gui"
 
 
 def _latest(store: Store, trial: Trial) -> int | None:

@@ -7,11 +7,14 @@ from typing import Annotated, Any
 import typer
 
 import curricle
+from curricle.api.clusters import detach
 from curricle.cli.app import AsJson, Directory, Where, app, print_json, print_table
 from curricle.cli.folders import print_failures
 from curricle.cli.results import print_summary
 from curricle.examples import show_prompt
 from curricle.planning import make_sweep
+from curricle.progress import say
+from curricle.remote.addresses import recall
 from curricle.sweep.source import Source
 from curricle.trial import select
 
@@ -20,8 +23,9 @@ Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...",
 Share = Annotated[bool, typer.Option("--share/--no-share", help="Run the steps that trials have in common once.")]
 Halving = Annotated[bool, typer.Option("--halving/--no-halving", help="Follow the sweep's successive halving.")]
 TimeLimit = Annotated[str | None, typer.Option(help="Such as 4h. Stops before then, with exit status 75.")]
-Cpus = Annotated[int | None, typer.Option(help="Cores to use. Default: all.")]
-Gpus = Annotated[str | None, typer.Option(help="GPUs to use, such as 2 or 8x80GB. Default: all.")]
+Cpus = Annotated[int | None, typer.Option(help="Cores to use, or that a cluster grows to. Default: all.")]
+Gpus = Annotated[str | None, typer.Option(help="GPUs to use, or that a cluster grows to, such as 2 or 8x80GB.")]
+Head = Annotated[str | None, typer.Option(help="Attach to a running Ray cluster: its head's HOST:PORT, or auto.")]
 
 
 @app.command()
@@ -95,12 +99,12 @@ def run(
     time_limit: TimeLimit = None,
     cpus: Cpus = None,
     gpus: Gpus = None,
+    address: Head = None,
 ) -> None:
     """Run what the folder lacks, then print the summary."""
     options: dict[str, Any] = {"halving": halving, "time_limit": time_limit, "cpus": cpus, "gpus": gpus}
-    conclude(
-        curricle.run(sweep, overrides or (), out=out, where=where or (), share=share, reuse=reuse or (), **options)
-    )
+    options |= {"where": where or (), "share": share, "reuse": reuse or (), "address": address}
+    conclude(curricle.run(sweep, overrides or (), out=out, **options))
 
 
 @app.command()
@@ -112,10 +116,20 @@ def resume(
     time_limit: TimeLimit = None,
     cpus: Cpus = None,
     gpus: Gpus = None,
+    address: Annotated[
+        str | None,
+        typer.Option(help="A dashboard's URL, a head's HOST:PORT, auto or local. Default: where it was submitted."),
+    ] = None,
 ) -> None:
     """Continue failed, stopped and interrupted trials."""
     options: dict[str, Any] = {"halving": halving, "time_limit": time_limit, "cpus": cpus, "gpus": gpus}
-    conclude(curricle.resume(folder, overrides or (), where=where or (), **options))
+    options |= {"overrides": overrides or (), "where": where or ()}
+    address = address or recall(folder)
+    if address and address.startswith("http"):
+        say(f"Submitting it to {address}. `--address local` would run it here.")
+        print(detach(address, folder, {"verb": "resume", "options": options}, {}))
+    else:
+        conclude(curricle.resume(folder, address=None if address == "local" else address, **options))
 
 
 @app.command()
@@ -127,9 +141,11 @@ def extend(
     time_limit: TimeLimit = None,
     cpus: Cpus = None,
     gpus: Gpus = None,
+    address: Head = None,
 ) -> None:
     """Train trials longer, from their final checkpoints."""
-    conclude(curricle.extend(folder, steps, lr=lr, where=where or (), time_limit=time_limit, cpus=cpus, gpus=gpus))
+    options: dict[str, Any] = {"time_limit": time_limit, "cpus": cpus, "gpus": gpus, "address": address}
+    conclude(curricle.extend(folder, steps, lr=lr, where=where or (), **options))
 
 
 def conclude(result: curricle.Result) -> None:

@@ -8,6 +8,8 @@ import typer
 import curricle
 from curricle.cli.app import app, print_json
 from curricle.sweep.document import parse_yaml
+from curricle_datasets.errors import InputError
+from curricle_datasets.picture import Picture
 
 Task = Annotated[str, typer.Argument(metavar="TASK")]
 Plugins = Annotated[list[str] | None, typer.Option("--plugin", help="A Python file that defines the task.")]
@@ -20,12 +22,26 @@ def data(
     n: Annotated[int, typer.Option("-n", help="How many problems.")] = 10,
     seed: int = 0,
     option: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="One of dataset.options.")] = None,
+    images: Annotated[Path | None, typer.Option(metavar="DIR", help="Save each problem's image there.")] = None,
     plugins: Plugins = None,
 ) -> None:
     """Print generated problems as JSON Lines."""
     options = {key: parse_yaml(value) for key, _, value in (text.partition("=") for text in option or ())}
     for problem in curricle.data(task, level, n, seed=seed, options=options, plugins=plugins or ()):
-        print_json({key: getattr(problem, key) for key in ("problem", "trace", "answer", "difficulty")})
+        row = {key: getattr(problem, key) for key in ("problem", "trace", "answer", "difficulty")}
+        if images and not problem.image:
+            raise InputError(f"--images: the task {task} has none")
+        print_json(row | ({"image": _save(problem.image, images)} if images and problem.image else {}))
+
+
+def _save(picture: Picture, folder: Path) -> str:
+    path = folder / f"{picture.key}.png"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        picture.open().save(path)
+    except OSError as error:
+        raise InputError(f"--images {folder}: {error.strerror or error}") from None
+    return str(path)
 
 
 @app.command()

@@ -2,7 +2,6 @@
 
 import os
 import queue
-import subprocess
 import sys
 import threading
 from multiprocessing.connection import Connection
@@ -15,8 +14,9 @@ from ray.experimental import internal_kv
 from ray.tune.search import Searcher
 
 from curricle.cluster.coordinator import Coordinator, stop_key
-from curricle.cluster.executor import STOP, demolish
-from curricle.cluster.messages import Cluster, Order, Outcome
+from curricle.cluster.executor import CONNECTED, STOP, demolish
+from curricle.cluster.messages import Order, Outcome, Setup
+from curricle.cluster.survey import survey
 
 
 class Orders(Searcher):
@@ -26,6 +26,7 @@ class Orders(Searcher):
         super().__init__(metric="order", mode="max")
         self._line, self._inbox = line, inbox
         self._live: dict[str, int] = {}
+        self._outcomes: dict[str, Outcome | None] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its searcher for Tuner.restore, which is never used
@@ -40,23 +41,19 @@ class Orders(Searcher):
         return {"order": order}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        self._outcomes[trial_id] = result["outcome"]
         self._line.send((self._live[trial_id], result["pulse"]))
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        outcome = result and result.get("outcome")
-        self._line.send((self._live.pop(trial_id), outcome or Outcome("crash", "the job's coordinator died")))
-
-
-def _gpu_memory() -> int:
-    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
-    try:
-        return min(map(int, subprocess.run(query, capture_output=True, check=True).stdout.split())) * 2**20
-    except (OSError, ValueError, subprocess.CalledProcessError):
-        return 0
+        last = self._outcomes.pop(trial_id, None)
+        outcome = (result and result.get("outcome")) or last
+        self._line.send(
+            (self._live.pop(trial_id), outcome or Outcome("crash", "the job's coordinator or its node died"))
+        )
 
 
 def main() -> None:
-    line, home = Connection(int(sys.argv[1])), Path(os.environ["HOME"])
+    line, home = Connection(int(sys.argv[1])), Path(sys.argv[2])
     inbox: queue.Queue[Order] = queue.Queue()
 
     def listen() -> None:
@@ -71,15 +68,21 @@ def main() -> None:
             demolish(os.getpid(), home)
             os._exit(0)
 
-    limits = line.recv()
+    setup: Setup = line.recv()
     threading.Thread(target=listen, daemon=True).start()
-    ray.init("local", **limits, include_dashboard=False, log_to_driver=False, _temp_dir=str(home))
-    found = ray.cluster_resources()
-    gpus = int(found.get("GPU", 0))
-    memory = int(found["memory"] + found["object_store_memory"])
-    line.send(Cluster(int(found["CPU"]), memory, gpus, _gpu_memory() if gpus else 0))
+    try:
+        if setup.address:
+            ray.init(setup.address, log_to_driver=False)
+        else:
+            limits = {"num_cpus": setup.cpus, "num_gpus": setup.gpus}
+            ray.init("local", **limits, include_dashboard=False, log_to_driver=False, _temp_dir=str(home))
+    except Exception as error:
+        line.send(f"{type(error).__name__}: {error}")
+        raise
+    line.send(CONNECTED)
+    line.send(survey(setup.needs, setup.secrets, attached=bool(setup.address)))
     tune.Tuner(
-        Coordinator,
+        tune.with_parameters(Coordinator, site=setup),
         tune_config=tune.TuneConfig(search_alg=Orders(line, inbox), num_samples=-1, reuse_actors=True),
         run_config=tune.RunConfig(
             name="tune",

@@ -9,7 +9,7 @@ from ray.experimental import internal_kv
 
 from curricle.cluster.crew import Crew
 from curricle.cluster.failures import classify
-from curricle.cluster.messages import Order, Outcome
+from curricle.cluster.messages import Order, Outcome, Setup
 from curricle_trainers.job import Pulse
 
 POLL_SECONDS = 1.0
@@ -30,7 +30,8 @@ class Coordinator(tune.Trainable):
     def default_resource_request(cls, config: dict[str, Any]) -> Any:
         return tune.PlacementGroupFactory([{}, *config["order"].size.bundles()])
 
-    def setup(self, config: dict[str, Any]) -> None:
+    def setup(self, config: dict[str, Any], site: Setup) -> None:
+        self._site, self._retiring = site, False
         self._crew: Crew | None = None
         self.reset_config(config)
 
@@ -44,16 +45,20 @@ class Coordinator(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
+        if self._retiring:
+            raise RuntimeError("this placement group may have lost a node, so Tune must not use it again")
         try:
             outcome = self._watch()
         except ray.exceptions.RayError as error:
             outcome = classify(error, self._order.job.folder, "rank0")
             if outcome.kind != "out_of_memory":
-                outcome = Outcome("crash", "a rank's process died")
+                outcome = Outcome("crash", "a rank's process or its node died")
         if outcome and outcome.kind != "done":
             self.cleanup()
+            spread = self._site.address and len(self._order.size.bundles()) > 1
+            self._retiring = bool(spread and outcome.kind == "crash")
         return {
-            "done": outcome is not None,
+            "done": outcome is not None and not self._retiring,
             "order": self._order.number,
             "pulse": self._pulse,
             "outcome": outcome,
@@ -73,7 +78,7 @@ class Coordinator(tune.Trainable):
                 return Outcome("stopped")
             if self._crew and self._crew.size != self._order.size:
                 self.cleanup()
-            self._crew = self._crew or Crew(self._order.size)
+            self._crew = self._crew or Crew(self._order.size, self._site)
             self._running = self._crew.start(self._order)
         assert self._crew
         self._polls = self._polls or [rank.poll.remote(stop) for rank in self._crew.ranks]

@@ -8,7 +8,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from curricle.cluster.messages import Order, Size
+from curricle.cluster.messages import Order, Setup, Size
 from curricle.cluster.rank import Rank
 from curricle.cluster.rollout_worker import RolloutWorker
 from curricle_trainers.job import Runtime
@@ -21,10 +21,13 @@ def _spawn(kind: type, bundle: int, resources: dict[str, float], *arguments: obj
 
 
 class Crew:
-    def __init__(self, size: Size) -> None:
-        self.size, bundles = size, size.bundles()
-        self.ranks = [_spawn(Rank, i, bundles[i], i, size, max_concurrency=2) for i in range(size.workers)]
-        self._meeting = str(Path.home() / f"meeting-{uuid.uuid4().hex}")  # in Ray's private home
+    def __init__(self, size: Size, site: Setup) -> None:
+        self.size, self._site, bundles = size, site, size.bundles()
+        self.ranks = [_spawn(Rank, i, bundles[i], i, size, site, max_concurrency=2) for i in range(size.workers)]
+        # torch's TCP store asks DNS about every peer, so ranks on a private Ray meet in a file of its home.
+        self._meeting = f"file://{Path.home()}/meeting-{uuid.uuid4().hex}"
+        if site.address and size.workers > 1:
+            self._meeting = self.ranks[0].meeting_place.remote()
         self._engines: list[Any] = []
         self._engine_runtime: Runtime | None = None
 
@@ -47,15 +50,13 @@ class Crew:
             ray.kill(actor)
 
     def _replace_engines(self, runtime: Runtime) -> None:
-        size = self.size
+        size, common = self.size, (self.size, self._site, runtime)
         for engine in self._engines:
             ray.kill(engine)
         self._engines, self._engine_runtime = [], runtime
         if size.rollout_workers and size.gpus:
             bundles = range(size.workers, size.workers + size.rollout_workers)
-            self._engines = [_spawn(RolloutWorker, i, {"GPU": 1}, size, runtime, None) for i in bundles]
+            self._engines = [_spawn(RolloutWorker, i, {"GPU": 1}, *common, None) for i in bundles]
         elif size.rollout_workers or runtime.engine == "vllm":
             beside = [i % size.workers for i in range(size.rollout_workers or size.workers)]
-            self._engines = [
-                _spawn(RolloutWorker, i, {}, size, runtime, self.ranks[i].visible_gpus.remote()) for i in beside
-            ]
+            self._engines = [_spawn(RolloutWorker, i, {}, *common, self.ranks[i].visible_gpus.remote()) for i in beside]

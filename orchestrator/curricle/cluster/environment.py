@@ -7,16 +7,32 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
+from curricle.folder.logs import Log
+
 USER_HOME = "CURRICLE_USER_HOME"
 """Our Ray runs under a private HOME, and workers need the user's for the hub's cache and token."""
 
 
-def prepare(threads: int) -> None:
+_log: Log | None = None
+
+
+def prepare(threads: int, secrets: dict[str, str]) -> None:
+    os.environ.update(secrets, HF_HUB_DISABLE_TELEMETRY="1")
+    os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")  # an engine is one process
     os.environ["HOME"] = os.environ.get(USER_HOME, os.environ.get("HOME", ""))
     for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"):
         os.environ[name] = str(threads)
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages: torch's large CPU tensors fault far less
     os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", TQDM_DISABLE="1")
+
+
+def use_interface_of(address: str) -> None:
+    """gloo goes by the host's name, which often resolves to loopback."""
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(own.address == address for own in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
 
 
 @contextmanager
@@ -55,10 +71,18 @@ def release_memory() -> None:
 
 def log_to(path: Path) -> None:
     """Sends all of this process's output there, that of native code too."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w") as file:
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(OSError):
-                stream.flush()
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
+    global _log
+    close_log()
+    _log = Log(path)
+    os.dup2(_log.file.fileno(), 1)
+    os.dup2(_log.file.fileno(), 2)
+
+
+def close_log() -> None:
+    global _log
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    if _log:
+        _log.close()
+        _log = None

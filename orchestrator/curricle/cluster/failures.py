@@ -8,6 +8,7 @@ from pathlib import Path
 from curricle.cluster.messages import Outcome
 from curricle.sweep.source import redact
 from curricle_datasets.errors import InputError
+from curricle_trainers.files import is_remote
 from curricle_trainers.job import Interrupted, TrainingError
 
 OUT_OF_MEMORY = re.compile(
@@ -34,7 +35,7 @@ def classify(error: BaseException, folder: Path, process: str, evaluation: str |
     if isinstance(error, Interrupted):
         return Outcome("stopped")
     # torch reports a failed write as a RuntimeError that does not say why.
-    if is_disk_full(error) or (not ours and shutil.disk_usage(folder).free < 2**16):
+    if is_disk_full(error) or (not ours and not is_remote(folder) and shutil.disk_usage(folder).free < 2**16):
         return Outcome("disk_full", message, process)
     if not ours and OUT_OF_MEMORY.search(signature):
         return Outcome("out_of_memory", message, process)

@@ -1,10 +1,60 @@
 """What passes between the planner and Ray. Importing this loads no Ray."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from curricle_trainers.job import Job
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What is checked on every node."""
+
+    build: str
+    witness: str | None = None
+    models: tuple[tuple[str, str | None], ...] = ()
+    """Each a folder or hub id, and its revision."""
+    tracking_uri: str | None = None
+    thorough: bool = False
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The first message to Ray's process."""
+
+    needs: Needs
+    address: str | None = None
+    """None starts a private Ray, with these limits."""
+    cpus: int | None = None
+    gpus: int | None = None
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    """Variables for the workers. They travel as an argument, since Ray shows and logs a runtime environment."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    detail: str
+    remedy: str | None = None
+    """Only a failure has one."""
+
+    def about(self, node: str) -> str:
+        return f"node {node}: {self.detail}. {self.remedy}"
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    cpus: int
+    memory: int
+    gpus: int = 0
+    gpu_memory: int = 0
+    card: str | None = None
+    """The Ray resource that names its kind of GPU."""
+    vllm: bool = False
+    findings: tuple[Finding, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -14,6 +64,16 @@ class Cluster:
     gpus: int = 0
     gpu_memory: int = 0
     """Bytes of the smallest card."""
+    nodes: tuple[Node, ...] = ()
+    attached: bool = False
+    """It is not ours alone, and nodes may come and go."""
+
+    @classmethod
+    def of(cls, nodes: Sequence[Node], attached: bool) -> Self:
+        working = [node for node in nodes if node.cpus]
+        cpus, memory, gpus = (sum(getattr(node, name) for node in working) for name in ("cpus", "memory", "gpus"))
+        smallest = min((node.gpu_memory for node in working if node.gpus), default=0)
+        return cls(cpus, memory, gpus, smallest, tuple(nodes), attached)
 
 
 @dataclass(frozen=True)
@@ -24,6 +84,8 @@ class Size:
     rollout_workers: int
     cpus: int
     gpus: float
+    card: str | None = None
+    """The kind of GPU that it needs, if not any will do."""
 
     @property
     def threads(self) -> int:
@@ -33,7 +95,7 @@ class Size:
     def bundles(self) -> list[dict[str, float]]:
         """One for each rank, then one for each engine that has a GPU of its own."""
         share = min(1.0, self.gpus)
-        gpu = {"GPU": share} if share else {}
+        gpu = {"GPU": share} | ({self.card: 0.001} if self.card else {}) if share else {}
         cpus = [(self.cpus + i) // self.workers for i in range(self.workers)]
         return [{"CPU": float(count)} | gpu for count in cpus] + [gpu] * (self.rollout_workers if gpu else 0)
 
@@ -57,7 +119,7 @@ class Order:
 
 @dataclass(frozen=True)
 class Outcome:
-    kind: Literal["done", "stopped", "error", "crash", "out_of_memory", "disk_full"]
+    kind: Literal["done", "stopped", "error", "crash", "out_of_memory", "disk_full", "unfit_node"]
     """An `error` would happen again. A `crash`, which covers hangs, might not."""
     message: str = ""
     process: str = "rank0"

@@ -2,16 +2,27 @@
 
 import logging
 import os
+import socket
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 import ray
 
-from curricle.cluster.environment import first_imports, limit_torch, log_to, prepare, release_memory
+from curricle.cluster.environment import (
+    close_log,
+    first_imports,
+    limit_torch,
+    log_to,
+    prepare,
+    release_memory,
+    use_interface_of,
+)
 from curricle.cluster.failures import classify
-from curricle.cluster.messages import Order, Outcome, Size
+from curricle.cluster.health import examine
+from curricle.cluster.messages import Order, Outcome, Setup, Size
 from curricle_datasets import plugins
+from curricle_trainers.files import local_input
 from curricle_trainers.job import Pulse, Runtime
 from curricle_trainers.rollout.engine import Engine, start_engine
 
@@ -21,8 +32,12 @@ log = logging.getLogger("curricle_trainers")
 class Rank:
     """`run` occupies one thread, and `poll` answers on another."""
 
-    def __init__(self, index: int, size: Size) -> None:
-        prepare(size.threads)
+    def __init__(self, index: int, size: Size, site: Setup) -> None:
+        prepare(size.threads, site.secrets)
+        self._address = ray.util.get_node_ip_address()
+        use_interface_of(self._address)
+        # A node may have joined since the run began.
+        self._faults = [f for f in examine(site.needs, 0).findings if f.remedy] if site.address else []
         self._index, self._size, self._pulse = index, size, Pulse()
         self._engine: tuple[Runtime, Engine] | None = None
         log.addHandler(handler := logging.StreamHandler())
@@ -32,6 +47,11 @@ class Rank:
 
     def visible_gpus(self) -> str:
         return os.environ.get("CUDA_VISIBLE_DEVICES", "")
+
+    def meeting_place(self) -> str:
+        six = ":" in self._address
+        with socket.create_server((self._address, 0), family=socket.AF_INET6 if six else socket.AF_INET) as free:
+            return f"tcp://{f'[{self._address}]' if six else self._address}:{free.getsockname()[1]}"
 
     def reset(self) -> None:
         self._pulse = Pulse()
@@ -46,6 +66,8 @@ class Rank:
         `begun` are their futures of being ready for this order.
         """
         process = f"rank{self._index}"
+        if self._faults:
+            return Outcome("unfit_node", self._faults[0].about(f"{socket.gethostname()} ({self._address})"))
         try:
             log_to(order.log / f"{process}.log")
             self._run(order, meeting, engines, begun)
@@ -54,6 +76,8 @@ class Rank:
             if outcome.kind != "stopped":
                 log.exception("The job failed")
             return outcome
+        finally:
+            close_log()
         release_memory()
         return Outcome("done")
 
@@ -67,15 +91,16 @@ class Rank:
 
         job = replace(order.job, runtime=replace(order.job.runtime, device=device))
         log.info(
-            "Process %d on %s, threads %d, GPU %r",
+            "Process %d on %s of %s, threads %d, GPU %r",
             os.getpid(),
             device,
+            socket.gethostname(),
             self._size.threads,
             self.visible_gpus(),
         )
         log.info("%s", job.runtime)
-        if tuple(plugins.loaded) != job.plugins:
-            plugins.load_plugins(job.plugins)
+        if plugins.loaded != (wanted := [local_input(path) for path in job.plugins]):
+            plugins.load_plugins(wanted)
             forget_problems()
         if self._size.workers > 1:
             self._join(meeting, device)
@@ -90,11 +115,10 @@ class Rank:
         run_job(job, self._engine[1], self._pulse)
 
     def _join(self, meeting: str, device: str) -> None:
-        """The ranks meet in a file, since torch's TCP store asks DNS about every peer."""
         import torch.distributed as dist
 
         from curricle_trainers.ranks import backend
 
         if not dist.is_initialized():
             forever = timedelta(days=7)  # hangs are the coordinator's to judge
-            dist.init_process_group(backend(device), f"file://{meeting}", forever, self._size.workers, self._index)
+            dist.init_process_group(backend(device), meeting, forever, self._size.workers, self._index)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from curricle.cluster.environment import limit_torch, log_to, prepare
-from curricle.cluster.messages import Size
+from curricle.cluster.messages import Setup, Size
 from curricle_trainers.job import Runtime
 from curricle_trainers.rollout.engine import Completion, Engine, Request, Sampling, start_engine
 
@@ -16,9 +16,9 @@ REPORT_SECONDS = 0.5
 
 
 class RolloutWorker:
-    def __init__(self, size: Size, runtime: Runtime, visible_gpus: str | None) -> None:
+    def __init__(self, size: Size, site: Setup, runtime: Runtime, visible_gpus: str | None) -> None:
         """`visible_gpus` is that of the rank whose card it shares, if it has none of its own."""
-        prepare(size.threads)
+        prepare(size.threads, site.secrets)
         if visible_gpus is not None:
             os.environ["CUDA_VISIBLE_DEVICES"] = visible_gpus
         self._size, self._runtime = size, runtime

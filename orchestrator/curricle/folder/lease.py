@@ -14,8 +14,9 @@ from typing import Self
 
 import psutil
 
+from curricle.progress import say
 from curricle_datasets.errors import InputError
-from curricle_trainers.files import Record, names_in, read_json
+from curricle_trainers.files import Record, is_remote, names_in, read_json, write_json
 
 HEARTBEAT = 5.0
 EXPIRY = 60.0
@@ -43,7 +44,7 @@ def _alive(path: Path) -> Record | None:
         if record is None:  # being written this instant, or cut short
             return {"pid": "?", "host": "?", "purpose": "starting", "run": None} if silence < 2 else None
         if record["space"] != _process_space():
-            return record if silence < EXPIRY else None
+            return record | {"silent": silence > 2 * HEARTBEAT} if silence < EXPIRY else None
         process = psutil.Process(record["pid"])
         same = abs(process.create_time() - record["created"]) < 5 and process.status() != psutil.STATUS_ZOMBIE
         return record if same else None
@@ -57,7 +58,7 @@ def holder(root: Path) -> Record | None:
 
 class Lease:
     def __init__(self, root: Path, purpose: str, run: int | None = None) -> None:
-        self._root, self._released = root, threading.Event()
+        self._root, self._released, self._touching = root, threading.Event(), threading.Lock()
         self._record = {
             "purpose": purpose,
             "run": run,
@@ -68,18 +69,26 @@ class Lease:
         }
 
     def __enter__(self) -> Self:
-        (self._root / "lease").mkdir(exist_ok=True)
+        if not is_remote(self._root):
+            (self._root / "lease").mkdir(exist_ok=True)
+        waited = False
         while True:
             newest = _newest(self._root)
             if other := _alive(_path(self._root, newest)):
+                if other.get("silent"):
+                    if not waited:
+                        say(f"The run on {other['host']} has gone silent. Waiting up to {EXPIRY:g} s for its lease")
+                    waited = True
+                    time.sleep(1)
+                    continue
                 raise InputError(
                     f"{self._root} is in use by `curricle {other['purpose']}`, "
                     f"process {other['pid']} on {other['host']}"
                 )
             self._number = newest + 1
             try:
-                with _path(self._root, self._number).open("x") as file:
-                    json.dump(self._record, file)
+                with _path(self._root, self._number).open("xb") as file:
+                    file.write(json.dumps(self._record).encode())
                 break
             except FileExistsError:
                 continue
@@ -92,14 +101,19 @@ class Lease:
 
     def __exit__(self, *_: object) -> None:
         self._released.set()
-        _path(self._root, self._number).unlink(missing_ok=True)
+        with self._touching:
+            _path(self._root, self._number).unlink(missing_ok=True)
 
     @property
     def lost(self) -> bool:
         """Another process took over, having taken this one for dead, or the folder is gone."""
-        return not _path(self._root, self._number).exists()
+        return _newest(self._root) != self._number
 
     def _beat(self) -> None:
         while not self._released.wait(HEARTBEAT):
-            with suppress(OSError):
-                os.utime(_path(self._root, self._number))
+            with self._touching, suppress(Exception):  # the next beat may get through
+                path = _path(self._root, self._number)
+                if not is_remote(path):
+                    os.utime(path)
+                elif not (self._released.is_set() or self.lost):
+                    write_json(path, self._record)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import lru_cache
-from importlib.util import find_spec
 from pathlib import Path
 
 from curricle.folder.records import Folder
@@ -67,12 +66,11 @@ def locate_model(model: Model, path: str, pin: Pin | None) -> tuple[ModelInfo, s
     return info, revision
 
 
-def settle(folder: Folder, configs: Sequence[Config], path: str, gpus: bool) -> tuple[Pin, ModelInfo]:
+def settle(folder: Folder, configs: Sequence[Config], path: str, gpus: bool, vllm: bool) -> tuple[Pin, ModelInfo]:
     """The pin for trials of one model."""
     model = configs[0].model
     old = binding_pin(folder, model)
     info, revision = locate_model(model, path, old)
-    vllm = find_spec("vllm") is not None
     engine = _one("rollout.engine", {c.rollout.engine for c in configs}, old.engine if old else None, model)
     precision = _one("train.precision", {c.train.precision for c in configs}, old.precision if old else None, model)
     pin = Pin(
@@ -82,7 +80,9 @@ def settle(folder: Folder, configs: Sequence[Config], path: str, gpus: bool) -> 
         precision or ("bfloat16" if gpus else "float32"),
     )
     if pin.engine == "vllm" and not vllm:
-        raise InputError("rollout.engine: vllm is not installed here; install Curricle with its `vllm` extra")
+        raise InputError(
+            "rollout.engine: vllm is not installed where the jobs run; install Curricle with its `vllm` extra"
+        )
     if pin != old:
         write_pin(folder, model, pin)
     return pin, info

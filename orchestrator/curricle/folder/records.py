@@ -1,6 +1,5 @@
 """What the orchestrator writes in a sweep folder: sweeps, runs and their events. See docs/folder.md."""
 
-import hashlib
 import os
 import subprocess
 import time
@@ -11,17 +10,28 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Self
 
+from curricle.folder.inputs import keep
 from curricle.planning import Sweep, make_sweep
 from curricle.sweep.source import Source, redact
 from curricle.trial import Trial
 from curricle_datasets.errors import InputError
 from curricle_datasets.hashing import digest
-from curricle_trainers.files import Record, locate, names_in, read_json, write_bytes, write_json
+from curricle_trainers.files import Record, is_remote, locate, names_in, read_json, write_json
 from curricle_trainers.store import Store
 
 FORMAT = 1
 HEADER = "curricle.json"
 PACKAGES = ("curricle", "torch", "transformers", "peft", "vllm", "ray", "mlflow", "math-verify")
+
+
+def header_of(root: Path) -> Record | None:
+    """Every command reads this first, so it is where a store that cannot be reached is named."""
+    try:
+        return read_json(root / HEADER)
+    except Exception as error:
+        if not is_remote(root):
+            raise
+        raise InputError(f"{root}: {error}. Check AWS_ENDPOINT_URL and the AWS credentials") from None
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,13 @@ class Run:
     def ended(self) -> bool:
         return (self.path / "end.json").exists()
 
+    @property
+    def asked_to_stop(self) -> bool:
+        return (self.path / "stop.json").exists()
+
+    def ask_to_stop(self) -> None:
+        write_json(self.path / "stop.json", {"time": time.time()})
+
     def write(self, kind: str, name: object, record: Record) -> None:
         write_json(self.path / kind / f"{name}.json", {"time": time.time()} | record)
 
@@ -53,7 +70,7 @@ class Run:
 class Folder:
     def __init__(self, root: str | Path) -> None:
         self.root = locate(root)
-        self.store, header = Store(self.root), read_json(self.root / HEADER)
+        self.store, header = Store(self.root), header_of(self.root)
         if header is None:
             raise InputError(f"{root} is not a sweep folder: it has no readable {HEADER}")
         if header["format"] > FORMAT:
@@ -65,9 +82,11 @@ class Folder:
     @classmethod
     def create(cls, root: Path) -> Self:
         """Opens `root`, or starts a sweep folder there if it is new or empty."""
-        if read_json(root / HEADER) is None:
+        if header_of(root) is None:
             if root.is_file() or set(names_in(root)) - {HEADER, "lost+found"}:
                 raise InputError(f"{root} holds other files; give --out a new or empty folder")
+            if is_remote(root) and not locate(f"s3://{root.drive}").exists():
+                raise InputError(f"{root}: there is no bucket {root.drive}")
             write_json(root / HEADER, {"format": FORMAT, "id": uuid.uuid4().hex})
         return cls(root)
 
@@ -128,9 +147,10 @@ class Folder:
         record = self.sweep_of(run)
         # Only local models are read from there. It may have moved along with this folder, or stayed.
         directory = Path(run.record["directory"])
-        moved = (self.root / run.record["relative_directory"]).resolve()
-        if (moved / record["file"]).is_file() or not directory.is_dir():
-            directory = moved
+        if run.record["relative_directory"] and not is_remote(self.root):
+            moved = (self.root / run.record["relative_directory"]).resolve()
+            if (moved / record["file"]).is_file() or not directory.is_dir():
+                directory = moved
         copies = {written: self.root / path for written, path in record["files"].items()}
         return Source(
             record["file"],
@@ -151,7 +171,7 @@ class Folder:
 
     def from_copies(self, sweep: Sweep, share: bool) -> Sweep:
         """The sweep planned from copies of its files here, so that editing the originals cannot reach a run."""
-        copies = {written: self.root / self._keep(path) for written, path in sweep.files.items() if path.is_file()}
+        copies = {written: self.root / path for written, path in self._keep(sweep).items()}
         return self.plan(replace(sweep.source, copies=copies), share)
 
     def begin(self, number: int, sweep: Sweep, selected: list[str] | None) -> Run:
@@ -161,7 +181,7 @@ class Folder:
             "document": source.document | {"tracking": {"uri": redact(uri)} if uri else {}},
             "overridden": source.overridden,
             "extensions": source.extensions,
-            "files": {written: self._keep(path) for written, path in sweep.files.items() if path.is_file()},
+            "files": self._keep(sweep),
             "trials": [trial.to_json() for trial in sweep.trials],
         }
         name = digest(record)
@@ -174,23 +194,22 @@ class Folder:
                 "sweep": name,
                 "selected": selected,
                 "directory": str(source.directory),
-                "relative_directory": os.path.relpath(source.directory, self.root.resolve()),
+                "relative_directory": None
+                if is_remote(self.root)
+                else os.path.relpath(source.directory, self.root.resolve()),
                 "versions": _versions(),
-                "git_commit": _git_commit(source.directory),
+                "git_commit": source.commit or git_commit(source.directory),
             },
         )
         write_json(run.path / "run.json", run.record)
         return run
 
-    def _keep(self, file: Path) -> str:
-        content = file.read_bytes()
-        copy = self.root / "inputs" / hashlib.sha256(content).hexdigest()[:16] / file.name
-        if not copy.is_file() or copy.stat().st_size != len(content):
-            write_bytes(copy, content)
-        return copy.relative_to(self.root).as_posix()
+    def _keep(self, sweep: Sweep) -> dict[str, str]:
+        files = {written: path for written, path in sweep.files.items() if path.is_file()}
+        return {written: keep(self.root, path, sweep.attachments[written]) for written, path in files.items()}
 
 
-def _git_commit(directory: Path) -> str | None:
+def git_commit(directory: Path) -> str | None:
     with suppress(OSError):
         found = subprocess.run(["git", "rev-parse", "--verify", "-q", "HEAD"], cwd=directory, capture_output=True)
         return found.stdout.decode().strip() or None

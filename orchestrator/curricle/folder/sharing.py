@@ -1,9 +1,9 @@
 """Moves results between folders: adopting another sweep's, and packing a study without its weights."""
 
 import os
-import shutil
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from curricle.folder.pins import Pin, binding_pin, fingerprint, read_pin, write_pin
@@ -13,12 +13,12 @@ from curricle.progress import say
 from curricle.stages import resume_points
 from curricle.trial import Trial
 from curricle_datasets.errors import InputError
-from curricle_trainers.files import names_in, write_bytes, write_json
+from curricle_trainers.files import copy_file, files_in, is_remote, names_in, relative, write_bytes, write_json
 from curricle_trainers.history import History
 from curricle_trainers.settings import Model
 from curricle_trainers.store import MARKER, WEIGHTS, Store
 
-PACKED = ("sweeps", "runs", "inputs", "pins", "decisions", "steps", "evals")
+PACKED = ("sweeps", "runs", "inputs", "pins", "decisions", "steps", "evals", "images")
 
 
 def adopt(folder: Folder, other: Folder, sweep: Sweep, trials: Sequence[Trial]) -> None:
@@ -41,6 +41,8 @@ def adopt(folder: Folder, other: Folder, sweep: Sweep, trials: Sequence[Trial]) 
                 adopted += _copy_results(other.store, folder.store, state, evaluated.get(state, ()))
             for step in resume_points(other.store, history, checkpointed)[-1:]:
                 _link_checkpoint(other.store, folder.store, history.state(step))
+    for name in set(names_in(other.root / "images")) - set(names_in(folder.root / "images")) if adopted else ():
+        copy_file(other.root / "images" / name, folder.root / "images" / name)
     say(f"Adopted {adopted:,} steps and evaluations from {other.root}")
 
 
@@ -77,27 +79,28 @@ def _link_checkpoint(source: Store, target: Store, state: str) -> None:
     if not marker or target.part_path(state, WEIGHTS):
         return
     if weights:
-        shutil.copytree(weights.parent, target.checkpoint_path(state) / marker["attempt"], copy_function=_link)
+        for path in files_in(weights.parent):
+            _link(path, target.checkpoint_path(state) / marker["attempt"] / relative(path, weights.parent))
     write_json(target.checkpoint_path(state) / MARKER, marker)
 
 
-def _link(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)
+def _link(source: Path, target: Path) -> None:
+    if not (is_remote(source) or is_remote(target)):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(OSError):
+            return os.link(source, target)
+    copy_file(source, target)
 
 
 def pack(folder: Folder, out: Path) -> None:
     """A final checkpoint leaves only its marker, which says that the trial was trained."""
-    if out.is_file() or names_in(out) or out.resolve().is_relative_to(folder.root.resolve()):
+    if out.is_file() or names_in(out) or f"{out.resolve()}/".startswith(f"{folder.root.resolve()}/"):
         raise InputError(f"{out}: give a new or empty folder, outside the sweep's")
     histories = (h for trial in folder.all_trials().values() for h in (trial.history, trial.warm_history) if h)
     markers = {history.final: folder.store.checkpoint(history.final) for history in histories}
     for part in PACKED:
-        for path in (folder.root / part).rglob("*"):
-            if path.is_file():
-                write_bytes(out / path.relative_to(folder.root), path.read_bytes())
+        for path in files_in(folder.root / part):
+            copy_file(path, out / relative(path, folder.root))
     for state, marker in markers.items():
         if marker:
             write_json(Store(out).checkpoint_path(state) / MARKER, marker)

@@ -1,5 +1,6 @@
 """One or more sweep folders, as the study that dashboards take. It only reads."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
+from curricle.folder import actions
 from curricle.folder.records import Folder
 from curricle.folder.results import FIXED, MEASURES, column, evaluations, labels, result_sets, scalar, settings, split
 from curricle.folder.standing import Standing, standings
@@ -19,7 +21,7 @@ from curricle_datasets.catalog import grader_of, open_dataset
 from curricle_datasets.errors import InputError
 from curricle_datasets.hashing import digest
 from curricle_datasets.settings import DatasetSettings
-from curricle_trainers.files import readable
+from curricle_trainers.files import read_bytes, readable
 
 LEVELS = pa.schema(
     {"trial": pa.string(), "step": pa.int64(), "epoch": pa.float64(), "eval_set": pa.string()}
@@ -27,6 +29,7 @@ LEVELS = pa.schema(
     | dict.fromkeys(MEASURES, pa.float64())
     | {"samples": pa.int64(), "pass_at_k": pa.float64(), "grader_timeouts": pa.int64()}
 )
+KEPT_IMAGES = 4
 
 
 class FolderStudy(study.Study):
@@ -35,6 +38,7 @@ class FolderStudy(study.Study):
         self.folders, self._entries = folders, _gather(folders, superseded)
         self._stepped: dict[Folder, dict[str, list[int]]] = {}
         self._problems: dict[tuple[str, str], dict[int, str]] = {}
+        self._gui: dict[str, bool] = {}
         described = _describe(list(self._entries.values()), superseded)
         chosen = {trial.id for trial in select((entry.trial for entry in self._entries.values()), where)}
         self.trials = [trial for trial in described if trial.id in chosen]
@@ -62,7 +66,7 @@ class FolderStudy(study.Study):
         path = entry.folder.store.evaluation_path(entry.trial.history.state(step), key, "parquet")
         try:
             with pq.ParquetFile(readable(path)) as file:
-                return file.read(columns, use_threads=False)
+                return file.read(columns and [name for name in columns if name in file.schema.names], use_threads=False)
         except (OSError, pa.ArrowException):
             raise InputError(
                 f"{path} is missing or damaged. The `levels` table does without it; "
@@ -73,11 +77,35 @@ class FolderStudy(study.Study):
         # The key has the prompt in it too, so different keys may well ask the same problems.
         place = self._key(trial, eval_set), self._entries[trial].trial.config["model"]["name"]
         if place not in self._problems:
-            answers, texts = self.answers(trial, step, eval_set, ["index", "difficulty", "problem"]), defaultdict(list)
+            columns = ["index", "difficulty", "problem", "answer", "image"]
+            answers, texts = self.answers(trial, step, eval_set, columns), defaultdict(list)
             for row in {row["index"]: row for row in (answers.to_pylist() if answers else ())}.values():
-                texts[row["difficulty"]].append(row["problem"])
+                texts[row["difficulty"]].append(actions.asked(row))
             self._problems[place] = {level: digest(asked) for level, asked in texts.items()}
         return self._problems[place]
+
+    def actions(self, trial: str, step: int, eval_set: str) -> pa.Table | None:
+        key = self._key(trial, eval_set)
+        answers = self.answers(trial, step, eval_set, actions.READ) if self._gui.get(key, True) else None
+        if not answers:
+            return None
+        self._gui[key] = all(actions.gold_in(answer.as_py()) for answer in answers["answer"])
+        return actions.metrics(answers) if self._gui[key] else None
+
+    def scenes(self, trial: str, step: int, eval_set: str) -> list[study.Scene]:
+        answers = self.answers(trial, step, eval_set)
+        levels: dict[int, list[dict[str, Any]]] = defaultdict(list)
+        for row in answers.to_pylist() if answers else ():
+            if not row["sample"] and len(levels[row["difficulty"]]) < KEPT_IMAGES:
+                levels[row["difficulty"]].append(row)
+        rows = [row for members in levels.values() for row in members]
+        return [study.Scene(key, row, actions.marks(row)) for row in rows if (key := actions.image_of(row))]
+
+    def image(self, trial: str, key: str) -> bytes | None:
+        with suppress(OSError):
+            if re.fullmatch("[0-9a-f]+", key):
+                return read_bytes(self._entries[trial].folder.root / "images" / f"{key}.jpg")
+        return None
 
     def training(self, trial: str) -> pa.Table:
         folder, history = self._entries[trial].folder, self._entries[trial].trial.history

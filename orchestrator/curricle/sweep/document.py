@@ -19,7 +19,19 @@ MAX_BYTES = 2**20
 MAX_DEPTH = 20
 MAX_NODES = 30_000
 """With aliases expanded."""
-TOP_LEVEL = ("name", "base", "grid", "rules", "exclude", "search", "halving", "plugins", "tracking", "vars")
+TOP_LEVEL = (
+    "name",
+    "base",
+    "grid",
+    "rules",
+    "exclude",
+    "search",
+    "halving",
+    "plugins",
+    "tracking",
+    "max_concurrent",
+    "vars",
+)
 
 
 def ready_sweeps() -> dict[str, Path]:

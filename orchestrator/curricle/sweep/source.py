@@ -13,7 +13,10 @@ SECRET = re.compile(r"pass|pwd|token|key|secret|sig|auth|credential", re.IGNOREC
 
 
 def redact(text: str) -> str:
-    """Takes the credentials out of any URIs in `text`. A database keeps its user and options, and still opens."""
+    """Takes hub tokens, and the credentials of URIs, out of `text`.
+
+    A database keeps its user and options, and still opens.
+    """
 
     def without_password(match: re.Match[str]) -> str:
         return match[1] if match[1].startswith("http") or not match[2] else f"{match[1]}{match[2]}@"
@@ -22,6 +25,7 @@ def redact(text: str) -> str:
         options = [option for option in match[2].split("&") if not SECRET.search(option.partition("=")[0])]
         return f"{match[1]}?{'&'.join(options)}" if options and not match[1].startswith("http") else match[1]
 
+    text = re.sub(r"\bhf_[A-Za-z0-9]{30,}", "hf_...", text)
     text = re.sub(r"\b([a-z][\w+]*://)([^\s/:@]*)(?::\S*)?@", without_password, text)
     return re.sub(r"\b([a-z][\w+]*://[^\s?]*)\?(\S*)", without_secrets, text)
 
@@ -39,6 +43,8 @@ class Source:
     """What `curricle extend` has added in the folder: each a `trial`, its new `steps` and their `lr`."""
     interpolated: tuple[str, ...] = ()
     """The settings that the file reads through ${base...}."""
+    commit: str | None = None
+    """That of the directory, if it is on another machine."""
 
     @classmethod
     def read(cls, sweep: str | Path, overrides: Sequence[str] = ()) -> Self:
@@ -69,6 +75,10 @@ class Source:
         return self.document["tracking"].get("uri")
 
     @property
+    def max_concurrent(self) -> int | None:
+        return self.document.get("max_concurrent")
+
+    @property
     def plugins(self) -> list[str]:
         return self.document["plugins"]
 
@@ -91,6 +101,8 @@ def _checked(document: Document) -> Document:
     plugins = [plugins] if isinstance(plugins, str) else plugins
     if not isinstance(plugins, list) or not all(isinstance(path, str) for path in plugins):
         raise InputError("plugins: expected a list of Python files")
+    if (most := document.get("max_concurrent")) is not None and (type(most) is not int or most < 1):
+        raise InputError("max_concurrent: expected a number of jobs, 1 or more")
     if not isinstance(tracking, dict) or set(tracking) - {"uri"}:
         raise InputError("tracking: its only key is `uri`")
     if tracking.get("uri") and not re.match(

@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from curricle_trainers.files import is_remote
+
 DATABASE = "mlflow.db"
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 """Without these MLflow contacts outside hosts."""
@@ -25,16 +27,22 @@ class Tracking:
         self._root, self._uri, self._warn = root, uri, warn
         self._failed_at: float | None = None
         self._error = ""
+        self._off = is_remote(root) and not uri
+        """SQLite cannot live on S3. `curricle ui` builds it on the user's machine."""
 
     def __enter__(self) -> Self:
-        self._start()
+        if not self._off:
+            self._start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._end()
+        if not self._off:
+            self._end()
 
     def tend(self) -> None:
         """Starts the publisher again a while after it has failed."""
+        if self._off:
+            return
         if self._failed_at is None and self._process.poll() is not None:
             self._failed_at, known = time.monotonic(), self._error
             self._end()
@@ -45,6 +53,8 @@ class Tracking:
 
     def finish(self, timeout: float | None) -> str | None:
         """Publishes what is left. Gives the reason if that fails."""
+        if self._off:
+            return None
         deadline = timeout and time.monotonic() + timeout
         for fresh in (self._process.poll() is not None, True):
             if fresh:

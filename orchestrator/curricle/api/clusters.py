@@ -1,0 +1,153 @@
+"""Sweeps that run elsewhere: submitting, watching and stopping them, and preparing their machines."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from curricle.api.sweeps import existing, options_of
+from curricle.cluster.executor import Executor
+from curricle.cluster.health import build, examine, witness
+from curricle.cluster.messages import Finding, Needs, Setup
+from curricle.fetching import fetch_all
+from curricle.folder.lease import holder
+from curricle.folder.logs import read_logs
+from curricle.folder.records import Folder
+from curricle.planning import make_sweep
+from curricle.progress import say
+from curricle.runner import UNDER_WAY
+from curricle.sweep.source import Source
+from curricle.trial import select
+from curricle_datasets.errors import InputError
+from curricle_trainers.files import Record, is_remote, locate
+
+START_SECONDS = 120.0
+
+
+@dataclass(frozen=True)
+class Check:
+    node: str
+    check: str
+    detail: str
+    remedy: str | None
+    """None if it passed."""
+
+
+def submit(
+    sweep: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    address: str,
+    out: str | Path,
+    where: Sequence[str] = (),
+    share: bool = True,
+    halving: bool = True,
+    time_limit: str | None = None,
+    cpus: int | None = None,
+    gpus: str | None = None,
+) -> str:
+    """Starts `run` as a Ray job at a dashboard's URL. Gives the job's id, once the cluster has passed its checks."""
+    from curricle.remote.parcel import wrap
+
+    made = make_sweep(Source.read(sweep, overrides), share)
+    select(made.trials, where)
+    source, files = wrap(made)
+    options = {"where": where, "share": share, "halving": halving, "time_limit": time_limit, "cpus": cpus, "gpus": gpus}
+    return detach(address, out, {"verb": "run", "source": source, "options": options}, files)
+
+
+def detach(address: str, out: str | Path, request: Record, files: dict[str, Path]) -> str:
+    from curricle.remote.addresses import remember
+    from curricle.remote.errand import Errand, credentials
+
+    options_of(*(request["options"][name] for name in ("cpus", "gpus", "time_limit", "halving")))
+    errand = Errand(address, request | {"out": str(locate(out)), "credentials": credentials()}, files)
+    began, said = time.monotonic(), ""
+    for reply in errand.replies():
+        said += reply.get("err", "")
+        if reply.get("status") and "error: " in said:
+            raise InputError(said.partition("error: ")[2].strip())
+        if UNDER_WAY in said or time.monotonic() - began > START_SECONDS:
+            break
+    remember(out, address)
+    say(said.strip() or f"The job has not started yet. `ray job logs {errand.job}` will show why.")
+    return errand.job
+
+
+def stop(folder: str | Path) -> bool:
+    """Asks the folder's run to save and end, wherever it is, and waits for that. False if none was running."""
+    opened, asked = Folder(folder), None
+    while (lease := holder(opened.root)) and lease["purpose"] == "run" and asked in (None, lease["run"]):
+        if asked is None and (runs := opened.runs()) and runs[-1].number == lease["run"]:
+            runs[-1].ask_to_stop()
+            asked = lease["run"]
+        time.sleep(0.5)
+    return asked is not None
+
+
+def logs(folder: str | Path, *, where: Sequence[str] = (), follow: bool = False) -> Iterator[str]:
+    """The lines of the latest run's progress, or with `where` those of one trial's trainer."""
+    opened = Folder(folder)
+    trial, *others = select(opened.trials(), where)
+    if where and others:
+        raise InputError(f"{len(others) + 1} trials match; pick one, as with --where trial={trial.id}")
+    return read_logs(opened, trial if where else None, follow)
+
+
+def fetch(sweep: str | Path, overrides: Sequence[str] = (), *, out: str | Path | None = None) -> list[str]:
+    """Fills the hub's cache with a sweep's models and data, and names them. `out` adds its pinned revisions."""
+    return list(fetch_all(make_sweep(Source.read(sweep, overrides)), existing(out)))
+
+
+def doctor(
+    sweep: str | Path | None = None,
+    overrides: Sequence[str] = (),
+    *,
+    out: str | Path | None = None,
+    address: str | None = None,
+) -> list[Check]:
+    """Checks this machine, or every node at `address`: also for a sweep's models and MLflow, and the folder `out`."""
+    needs = Needs(build(), thorough=True)
+    if sweep:
+        made = make_sweep(source := Source.read(sweep, overrides))
+        models = {(source.model_path(r.config.model.name), r.config.model.revision) for r in made.recipes.values()}
+        needs = replace(needs, models=tuple(sorted(models, key=str)), tracking_uri=source.tracking_uri)
+    if not (address and address.startswith("http")):
+        return examine_nodes(needs, out, address)
+    from curricle.remote.errand import Errand, credentials
+
+    request = {"verb": "doctor", "needs": vars(needs), "out": out and str(locate(out)), "credentials": credentials()}
+    replies = list(Errand(address, request).replies())
+    if replies[-1]["status"]:
+        raise InputError("".join(reply.get("err", "") for reply in replies).removeprefix("error: ").strip())
+    return [Check(**check) for reply in replies for check in reply.get("checks", ())]
+
+
+def examine_nodes(needs: Needs, out: str | Path | None, address: str | None) -> list[Check]:
+    found: list[tuple[str, Finding]] = []
+    with ExitStack() as stack:
+        if root := out and locate(out):
+            if not (is_remote(root) or root.exists()):
+                stack.callback(_remove_if_empty, root)
+            try:
+                needs = replace(needs, witness=stack.enter_context(witness(root)))
+            except Exception as error:  # botocore's share no base with the file system's
+                remedy = "Choose a folder that can be written, or check AWS_ENDPOINT_URL and the AWS credentials."
+                found.append(("driver", Finding("storage", f"{root} cannot be written: {error}", remedy)))
+        if address:
+            from curricle.remote.errand import credentials
+
+            # Nodes are held to the machine that would drive the sweep.
+            setup = Setup(replace(needs, build=build()), address, secrets=credentials())
+            nodes = stack.enter_context(Executor(setup)).cluster().nodes
+            found += [(node.name, finding) for node in nodes for finding in node.findings]
+        else:
+            report = examine(needs, 0)
+            found += [(report.host, finding) for finding in report.findings]
+    return [Check(node, **vars(finding)) for node, finding in found]
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()

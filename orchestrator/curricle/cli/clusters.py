@@ -1,0 +1,86 @@
+"""submit, logs, stop, doctor and fetch."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import curricle
+from curricle.cli.app import AsJson, Directory, Where, app, print_json, print_table
+from curricle.cli.relay import Address, relay
+from curricle.cli.sweeps import Cpus, Gpus, Halving, Overrides, Share, SweepFile, TimeLimit
+from curricle.progress import say
+from curricle_trainers.files import locate
+
+Out = Annotated[Path | None, typer.Option(help="The sweep folder.")]
+
+
+@app.command()
+def submit(
+    sweep: SweepFile,
+    address: Annotated[str, typer.Option(metavar="URL", help="Ray's dashboard, such as http://head:8265.")],
+    out: Annotated[Path, typer.Option(help="The sweep folder: a path that every node mounts, or an s3:// URI.")],
+    overrides: Overrides = None,
+    where: Where = None,
+    share: Share = True,
+    halving: Halving = True,
+    time_limit: TimeLimit = None,
+    cpus: Cpus = None,
+    gpus: Gpus = None,
+) -> None:
+    """Run a sweep on a cluster, detached from this terminal. Prints the Ray job's id."""
+    options: dict[str, Any] = {"halving": halving, "time_limit": time_limit, "cpus": cpus, "gpus": gpus}
+    print(curricle.submit(sweep, overrides or (), address=address, out=out, where=where or (), share=share, **options))
+    say(f"To watch it: curricle logs {shlex.quote(str(locate(out)))} --follow")
+
+
+@app.command()
+def logs(
+    folder: Directory,
+    trial: Annotated[str | None, typer.Argument(metavar="[TRIAL]", help="An id, unless --where picks one.")] = None,
+    where: Where = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
+    address: Address = None,
+) -> None:
+    """Print the latest run's progress, or one trial's log."""
+    relay([folder], address)
+    for line in curricle.logs(folder, where=[*(where or ()), *([f"trial={trial}"] if trial else [])], follow=follow):
+        print(line, flush=True)
+
+
+@app.command()
+def stop(folder: Directory, address: Address = None) -> None:
+    """Have the folder's run save its last whole steps and end, wherever it is."""
+    relay([folder], address)
+    say("Stopped. `curricle resume` goes on." if curricle.stop(folder) else "Nothing is running in that folder.")
+
+
+@app.command()
+def doctor(
+    sweep: Annotated[str | None, typer.Argument(metavar="[SWEEP]", help="Also check its models and MLflow.")] = None,
+    overrides: Overrides = None,
+    out: Out = None,
+    address: Annotated[str | None, typer.Option(help="A dashboard's URL, a head's HOST:PORT, or auto.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check versions, GPUs, storage, MLflow and models, here or on every node of a cluster."""
+    checks = curricle.doctor(sweep, overrides or (), out=out, address=address)
+    if as_json:
+        print_json({"checks": [vars(check) for check in checks]})
+    else:
+        rows = [(c.node, c.check, "FAILED" if c.remedy else "ok", c.detail) for c in checks]
+        print_table(("node", "check", "result", "found"), rows)
+        for name, remedy in dict.fromkeys((check.check, check.remedy) for check in checks if check.remedy):
+            print(f"\n{name}: {remedy}")
+    raise typer.Exit(int(any(check.remedy for check in checks)))
+
+
+@app.command()
+def fetch(sweep: SweepFile, overrides: Overrides = None, out: Out = None) -> None:
+    """Download a sweep's models and data, for nodes with no internet."""
+    from huggingface_hub.constants import HF_HOME
+
+    for name in curricle.fetch(sweep, overrides or (), out=out):
+        print(name)
+    say(f"They are in {HF_HOME}. Give the nodes that folder as HF_HOME, and set HF_HUB_OFFLINE=1 there.")

@@ -1,0 +1,52 @@
+"""Runs the current command on a cluster's head, when only the cluster sees its folder."""
+
+import base64
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from curricle.folder.records import HEADER
+from curricle.progress import say
+from curricle.remote.addresses import recall
+from curricle_datasets.errors import InputError
+from curricle_trainers.files import is_remote, locate
+
+Address = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="Read DIR on this cluster. Default: where it was submitted, if need be."),
+]
+
+
+def relay(folders: Sequence[Path], address: str | None, out: Path | None = None) -> None:
+    """Returns if the command should run here, and otherwise ends it. `out` is the file that it writes."""
+    roots = [locate(folder) for folder in folders]
+    unseen = [root for root in roots if not is_remote(root) and not (root / HEADER).is_file()]
+    address = address or next(filter(None, map(recall, unseen)), None)
+    if not address:
+        return
+    from curricle.remote.errand import Errand
+
+    if out and not out.absolute().parent.is_dir():
+        raise InputError(f"{out}: there is no folder {out.parent}")
+    names = dict(zip(folders, map(str, roots), strict=True))
+    arguments = [names.get(Path(word), word) for word in _without("--address", sys.argv[1:])]
+    errand = Errand(address, {"verb": "command", "arguments": arguments, "file": out and out.name})
+    try:
+        for reply in errand.replies():
+            print(reply.get("out", ""), end="", flush=True)
+            print(reply.get("err", ""), end="", file=sys.stderr)
+            if out and "file" in reply:
+                out.write_bytes(base64.b64decode(reply["file"]))
+                say(f"Fetched it to {out}")
+    except (KeyboardInterrupt, BrokenPipeError):
+        errand.cancel()
+        raise
+    raise typer.Exit(reply["status"])
+
+
+def _without(option: str, words: list[str]) -> list[str]:
+    pairs = zip(["", *words], words, strict=False)
+    return [word for before, word in pairs if option not in (before, word.partition("=")[0])]

@@ -1,0 +1,150 @@
+"""Checks that a node can take part in a sweep. Importing this loads no Ray."""
+
+import hashlib
+import shutil
+import socket
+import subprocess
+import sys
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import curricle_datasets
+import curricle_trainers
+from curricle.cluster.messages import Finding, Needs
+from curricle.hub import describe
+from curricle.sweep.source import redact
+from curricle_trainers.files import is_remote, locate, read_json, remove_tree, write_json
+
+PATIENCE = 10.0
+PORTS = {"postgresql": 5432, "mysql": 3306, "mssql": 1433}
+SAME_VERSIONS = "Install the same Curricle on every node, with constraints.txt."
+
+
+class Unfit(Exception):
+    """What is wrong with this node."""
+
+
+@dataclass(frozen=True)
+class Report:
+    host: str
+    gpu_memory: int
+    vllm: bool
+    findings: tuple[Finding, ...]
+
+
+@cache
+def build() -> str:
+    """The versions that decide results. Two commits of one version differ, so the code is hashed too."""
+    code = hashlib.sha256()
+    for package in (Path(__file__).parents[1], *map(Path, (*curricle_trainers.__path__, *curricle_datasets.__path__))):
+        for path in sorted(package.rglob("*.py")):
+            code.update(path.read_bytes())
+    libraries = ", ".join(f"{name} {version(name).partition('+')[0]}" for name in ("torch", "transformers", "peft"))
+    return f"curricle {version('curricle')} ({code.hexdigest()[:8]}), {libraries}"
+
+
+def hub_token() -> dict[str, str]:
+    """The user's, as a variable for another machine."""
+    from huggingface_hub import get_token
+
+    return {"HF_TOKEN": token} if (token := get_token()) else {}
+
+
+@contextmanager
+def witness(folder: Path) -> Iterator[str]:
+    """A new file in the folder, which a node sees only if it shares the folder."""
+    place = folder / f"probe-{uuid.uuid4().hex[:8]}"
+    write_json(place / "witness.json", {"host": socket.gethostname()})
+    try:
+        yield str(place)
+    finally:
+        remove_tree(place)
+
+
+def examine(needs: Needs, gpus: int) -> Report:
+    """`gpus` is how many Ray offers here."""
+    cards = _cards()
+    checks: list[tuple[str, Callable[[], str], str]] = [("versions", partial(_versions, needs.build), SAME_VERSIONS)]
+    if needs.thorough:
+        remedy = "Install NVIDIA's driver and a CUDA build of torch, or start Ray here with --num-gpus=0."
+        checks.append(("GPUs", partial(_gpus, cards, gpus), remedy))
+    if needs.witness:
+        remedy = "Use a folder that every node mounts at the same path, or an s3:// URI with credentials on every node."
+        checks.append(("storage", partial(_storage, needs.witness), remedy))
+    if needs.tracking_uri:
+        checks.append(("MLflow", partial(_mlflow, needs.tracking_uri), "Start the server, or correct tracking.uri."))
+    for path, revision in needs.models:
+        local = "Put the model's folder on storage that every node mounts at the same path."
+        hub = "Give the node the hub or a token, or fill its HF_HOME with `curricle fetch`."
+        checks.append(("model", partial(_model, path, revision), local if Path(path).is_absolute() else hub))
+    findings = tuple(_finding(*check) for check in checks)
+    return Report(socket.gethostname(), min((size for _, size in cards), default=0), bool(find_spec("vllm")), findings)
+
+
+def _finding(name: str, check: Callable[[], str], remedy: str) -> Finding:
+    try:
+        return Finding(name, redact(check()))
+    except Exception as error:  # whatever stops a check would stop a trial
+        return Finding(name, redact(str(error) or type(error).__name__).splitlines()[0][:300], remedy)
+
+
+def _cards() -> list[tuple[str, int]]:
+    query = ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader,nounits"]
+    try:
+        rows = subprocess.run(query, capture_output=True, check=True, text=True).stdout.splitlines()
+        return [(name, int(mebibytes) * 2**20) for name, _, mebibytes in (row.rpartition(",") for row in rows)]
+    except (OSError, ValueError, subprocess.CalledProcessError):
+        return []
+
+
+def _versions(expected: str) -> str:
+    if build() != expected:
+        raise Unfit(f"it has {build()}, and the sweep is run by {expected}")
+    return build() + (f", vllm {version('vllm')}" if find_spec("vllm") else "")
+
+
+def _gpus(cards: list[tuple[str, int]], offered: int) -> str:
+    if len(cards) < offered:
+        raise Unfit(f"Ray offers {offered} GPUs, and nvidia-smi finds {len(cards)}")
+    if not cards:
+        return "none"
+    test = "import os; os.environ.pop('CUDA_VISIBLE_DEVICES', None); import torch; torch.cuda.init()"
+    tried = subprocess.run([sys.executable, "-P", "-c", test], capture_output=True, text=True)
+    if tried.returncode:
+        raise Unfit(f"torch cannot use them: {tried.stderr.strip().rpartition(chr(10))[2]}")
+    return ", ".join(f"{cards.count(card)} x {card[0]} ({card[1] / 2**30:.0f} GB)" for card in dict.fromkeys(cards))
+
+
+def _storage(witness: str) -> str:
+    place = locate(witness)
+    if read_json(place / "witness.json") is None:
+        raise Unfit(f"it cannot see the folder {place.parent}")
+    write_json(place / f"{uuid.uuid4().hex}.json", {})
+    return "shared" + ("" if is_remote(place) else f", {shutil.disk_usage(place).free / 2**30:,.0f} GB free")
+
+
+def _mlflow(uri: str) -> str:
+    parts = urlsplit(uri)
+    if port := PORTS.get(parts.scheme.partition("+")[0]):
+        socket.create_connection((parts.hostname, parts.port or port), PATIENCE).close()
+        return "its database answers"
+    if not uri.startswith("http"):
+        return "not checked"
+    from mlflow import MlflowClient
+
+    MlflowClient(uri).search_experiments(max_results=1)
+    return f"{uri} answers"
+
+
+def _model(path: str, revision: str | None) -> str:
+    if Path(path).is_absolute() and not Path(path).is_dir():
+        raise Unfit(f"it cannot see the folder {path}")
+    describe(path, revision)
+    return path

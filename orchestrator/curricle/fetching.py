@@ -1,0 +1,52 @@
+"""Downloads what a sweep needs of the Hugging Face hub into the local cache."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from curricle.folder.pins import binding_pin
+from curricle.folder.records import Folder
+from curricle.hub import describe
+from curricle.planning import Sweep
+from curricle_datasets.dataset import TASKS
+from curricle_datasets.errors import InputError
+from curricle_datasets.generated import GeneratedTask
+from curricle_trainers.sources import read_problems
+
+TOKENIZER = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
+
+
+def fetch_all(sweep: Sweep, folder: Folder | None) -> Iterator[str]:
+    """Names each thing once it is there."""
+    recipes = [own for recipe in sweep.recipes.values() for own in (recipe, recipe.warm) if own]
+    for model in dict.fromkeys(recipe.config.model for recipe in recipes):
+        if not Path(sweep.source.model_path(model.name)).is_dir():
+            pin = folder and binding_pin(folder, model)
+            # Asking for a branch by its name records its commit, which an offline node looks up.
+            for revision in dict.fromkeys([model.revision, pin.revision if pin else model.revision]):
+                describe(model.name, revision)
+                if not any(_download(model.name, revision, [*TOKENIZER, "*.safetensors"]).glob("*.safetensors")):
+                    _download(model.name, revision, ["pytorch_model*.bin"])
+            yield f"model {model.name}"
+    for name in dict.fromkeys(recipe.dataset.filter.tokenizer for recipe in recipes):
+        if name and not Path(name).is_dir():
+            _download(name, None, TOKENIZER)
+            yield f"tokenizer {name}"
+    sets = {recipe.dataset.name: recipe.dataset for recipe in recipes if not recipe.dataset.path}
+    for name, dataset in sets.items():
+        if not isinstance(TASKS[name], GeneratedTask):
+            read_problems(dataset, "train")
+            yield f"data set {name}"
+    published = (own for recipe in recipes for own in recipe.evaluations if own.kind == "benchmark")
+    for name, evaluation in {own.name: own for own in published if not own.source.path}.items():
+        read_problems(evaluation.source, evaluation.split)
+        yield f"benchmark {name}"
+
+
+def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
+    from huggingface_hub import errors, snapshot_download
+
+    try:
+        elsewhere = ["onnx/*", "original/*"]
+        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=elsewhere))
+    except (errors.HfHubHTTPError, errors.HFValidationError, errors.LocalEntryNotFoundError) as error:
+        raise InputError(f"{name}: {str(error).strip().splitlines()[0]}") from None

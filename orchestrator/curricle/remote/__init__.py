@@ -1,0 +1,1 @@
+"""Work that is sent to a cluster through the Ray Jobs API."""
