@@ -127,7 +127,8 @@ def trial(config):
     trainer = grpo_trainer(config["micro_batch"], config["switch"], save=True)
     began, before = time.time(), accuracy(trainer)
     trainer.train()
-    tune.report({"before": before, "after": accuracy(trainer), "working_seconds": time.time() - began})
+    row = {"switch": config["switch"], "before": before, "after": accuracy(trainer)}
+    tune.report({"row": row | {"working_seconds": time.time() - began}})
 
 
 def sweep(micro_batch, cpus):
@@ -141,10 +142,7 @@ def sweep(micro_batch, cpus):
         run_config=tune.RunConfig(storage_path=str(WORK / "trl" / "tune"), verbose=0),
     ).fit()
     assert not results.errors, results.errors
-    print(
-        "TABLE",
-        json.dumps(results.get_dataframe()[["config/switch", "before", "after", "working_seconds"]].to_dict("records")),
-    )
+    print("TABLE", json.dumps([result.metrics["row"] for result in results]))
 
 
 if __name__ == "__main__":
