@@ -1,12 +1,13 @@
 PYTHON ?= python3
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/curricle
 KILLS ?= 50
+TRIALS ?= 1000
 BIN := .venv/bin
 
 # Without cached bytecode, every worker would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo lint test test-quick test-papers test-vllm test-install chaos bench
+.PHONY: install demo lint test test-quick test-papers test-vllm test-install test-cluster chaos bench
 
 install: .venv/installed
 
@@ -19,6 +20,10 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv-vllm
 	.venv-vllm/bin/pip install -q -c constraints.txt -e . pytest hypothesis
 	.venv-vllm/bin/python tests/tools/cpu_vllm.py $(CACHE)/vllm-0.32.0-torch-2.13.0
+	touch $@
+
+.venv-servers/installed:
+	micromamba create -q -y -p $(CURDIR)/.venv-servers -c conda-forge postgresql seaweedfs docker-compose shellcheck
 	touch $@
 
 demo: install
@@ -35,7 +40,7 @@ test: install
 	$(BIN)/pytest
 
 test-quick: install
-	$(BIN)/pytest -m 'not (slow or reference or chaos or papers or vllm or install)'
+	$(BIN)/pytest -m 'not (slow or reference or chaos or cluster or papers or vllm or install)'
 
 test-papers: install
 	$(BIN)/pytest -m papers tests/test_orchestrator/test_ready_sweeps.py
@@ -45,6 +50,10 @@ test-vllm: .venv-vllm/installed
 
 test-install: install
 	$(BIN)/pytest -m install tests/test_install.py
+
+test-cluster: install .venv-servers/installed
+	unshare --map-root-user --net --mount --pid --fork --kill-child --mount-proc $(BIN)/pytest -s -m cluster tests/test_cluster
+	$(BIN)/python -m benchmarks.many_trials $(TRIALS)
 
 chaos: install
 	CURRICLE_CHAOS_KILLS=$(KILLS) $(BIN)/pytest -s -m chaos tests/test_orchestrator/test_chaos.py

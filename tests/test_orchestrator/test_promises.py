@@ -25,7 +25,8 @@ def test_defaults_are_frozen():
 
 def test_the_public_names_remain():
     verbs = (
-        "plan run resume extend status export compare figure report sync ui clean pack regrade save_model data score"
+        "plan run resume extend status export compare figure report sync ui clean pack regrade save_model data score "
+        "submit logs stop doctor fetch Check"
     )
     others = (
         "task reward curriculum estimator Problem Grade Trajectories Plan PlannedTrial Result TrialStatus InputError"

@@ -1,8 +1,8 @@
 import pytest
 
-from curricle.cluster.messages import Cluster, Outcome, Size
+from curricle.cluster.messages import Cluster, Node, Outcome, Size
 from curricle.hub import ModelInfo
-from curricle.scheduler import Scheduler, Task
+from curricle.scheduler import QUEUE, Scheduler, Task
 from curricle.sizing import GB, Placement, Sizer
 from curricle_datasets.errors import InputError
 from curricle_trainers.job import Runtime
@@ -80,6 +80,27 @@ def test_small_jobs_do_not_pass_a_large_one_that_waits():
     assert scheduler.release() == [large]
     scheduler.finish(large, Outcome("done"))
     assert scheduler.release() == [small]
+
+
+def test_among_different_cards_a_job_takes_any_unless_only_the_larger_holds_it():
+    nodes = [Node("a", 16, 500 * GB, 2, 24 * GB, "L4"), Node("b", 64, 500 * GB, 8, 80 * GB, "H100")]
+    small, large = (place(model, cluster=Cluster.of(nodes, attached=True)) for model in (SMALL, LARGE))
+    assert small.size.card is None and small.memory < small.size.gpus * 24 * GB
+    assert large.size.card == "H100" and all("H100" in bundle for bundle in large.size.bundles())
+
+
+def test_on_a_cluster_jobs_queue_beyond_its_present_size_up_to_any_cap():
+    stages = training(*({"seed": seed} for seed in range(30)))
+
+    def attached(cap):
+        tasks = [Task(stage, Placement(Size(1, 0, 1, 1), Runtime("m"), GB)) for stage in stages]
+        return Scheduler(tasks, Cluster(1, GB, 1, attached=True), lambda task: None, cap)
+
+    scheduler = attached(None)
+    queued = scheduler.release()
+    assert len(queued) == QUEUE and not scheduler.release()
+    queued[0].placed = True
+    assert len(scheduler.release()) == 1 and len(attached(3).release()) == 3
 
 
 def test_a_crash_is_retried_a_few_times_and_then_fails_all_that_wait_for_it():

@@ -1,0 +1,37 @@
+import pytest
+
+from tests.test_cluster.hosts import make_network
+from tests.test_cluster.servers import Hub, start_mlflow, start_s3
+from tests.test_cluster.site import Site
+
+# `make test-cluster` gives the tests a process namespace, so everything started here ends with them.
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory, tiny):
+    root = tmp_path_factory.mktemp("site")
+    make_network(root)
+    return Site(root, Hub(tiny))
+
+
+@pytest.fixture
+def cluster(site):
+    if set(site.hosts) != {"head", "a", "b"} or len(site.nodes()) != 3:
+        site.start()
+    return site
+
+
+@pytest.fixture(scope="session")
+def mlflow(site, tmp_path_factory):
+    from mlflow import MlflowClient
+
+    from tests.test_cluster.servers import MLFLOW
+
+    start_mlflow(tmp_path_factory.mktemp("mlflow"))
+    return MlflowClient(MLFLOW)
+
+
+@pytest.fixture(scope="session")
+def bucket(site, tmp_path_factory):
+    start_s3(tmp_path_factory.mktemp("s3"), "sweeps")
+    return "s3://sweeps"
