@@ -35,6 +35,20 @@ def describe(path: str, revision: str | None) -> ModelInfo:
     return ModelInfo(path, None if local else config.parent.name, shape)
 
 
+def find_weights(name: str, revision: str | None) -> str:
+    """Says where a hub model's weights would come from. A cached config.json shows nothing about them."""
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+
+    snapshot = _download(name, revision).parent
+    if any(snapshot.glob("*.safetensors")) or any(snapshot.glob("pytorch_model*.bin")):
+        return "in the cache"
+    try:
+        get_hf_file_metadata(hf_hub_url(name, "config.json", revision=revision))
+    except (OSError, errors.HfHubHTTPError):
+        raise ModelError(f"model {name}: its weights are not in the cache, and the hub is offline or refuses") from None
+    return "on the hub"
+
+
 def _download(name: str, revision: str | None) -> Path:
     from huggingface_hub import errors, hf_hub_download
 

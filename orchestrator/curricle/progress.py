@@ -19,6 +19,10 @@ def say(message: str) -> None:
     Console(stderr=True, soft_wrap=True).print(Text(message))
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 class Progress:
     def __init__(self, record: Callable[[str], None]) -> None:
         """`record` gets the plain lines, also while a terminal shows the table."""
@@ -65,12 +69,12 @@ class Progress:
     def end(self, number: int, news: str, done: bool) -> None:
         self._done += done
         del self._printed[number]
-        self.say(f"{self._rows.pop(number)[0]}: {news}" + f" ({self._done} of {self._stages} stages)" * done)
+        self.say(f"{self._rows.pop(number)[0]}: {news}" + f" ({self._done} of {self._stages})" * done)
         self._draw()
 
     def _draw(self) -> None:
         if self._console.is_terminal:
-            table = Table(f"{self._done} of {self._stages} stages done", "", box=None)
+            table = Table(f"{self._done} of {counted(self._stages, 'stage')} done", "", box=None)
             for name, _, text in self._rows.values():
                 table.add_row(Text(name), Text(text))
             self._live.update(table, refresh=True)

@@ -21,7 +21,7 @@ from curricle.folder.sharing import adopt
 from curricle.folder.status import statuses
 from curricle.halving import Rounds
 from curricle.planning import Sweep
-from curricle.progress import Progress, say
+from curricle.progress import Progress, counted, say
 from curricle.scheduler import Scheduler
 from curricle.stages import cut_stages
 from curricle.stopping import Stop
@@ -33,7 +33,7 @@ from curricle_trainers.files import write_json
 
 RAY_RESTARTS = 2
 TEND_SECONDS = 1.0
-UNDER_WAY = "steps to run, in"
+UNDER_WAY = "to run, in"
 """In the line that a run prints once every check has passed."""
 EXPLANATIONS = {
     "time_limit": "The time limit is near.",
@@ -69,7 +69,7 @@ class Runner:
     def run(self) -> str | None:
         """Gives the reason if it stopped before the end."""
         folder, number, quoted = self._folder, self._folder.next_run(), shlex.quote(str(self._folder.root))
-        say(f"{self._sweep.source.name}: {len(self._selected)} trials, in {folder.root}")
+        say(f"{self._sweep.source.name}: {counted(len(self._selected), 'trial')}, in {folder.root}")
         with Lease(folder.root, "run", number) as self._lease, self._stop, ExitStack() as self._ray:
             sweep_up(folder.store)
             if self._options.address:
@@ -114,10 +114,10 @@ class Runner:
         dispatcher = Dispatcher(self._folder, run, self._sweep, progress, self._stop)
         for scheduler, unavailable in self._scheduled():
             steps = sum(task.stage.end - task.stage.start for task in scheduler.waiting)
-            progress.say(f"{steps:,} {UNDER_WAY} {len(scheduler.waiting)} stages")
+            progress.say(f"{counted(steps, 'step')} {UNDER_WAY} {counted(len(scheduler.waiting), 'stage')}")
             progress.expect(len(scheduler.waiting))
             for error, trials in unavailable.items():
-                progress.say(f"{len(trials)} trials failed: {error}")
+                progress.say(f"{counted(len(trials), 'trial')} failed: {error}")
                 dispatcher.fail(trials, error)
             self._dispatch(dispatcher, scheduler, tracking, run)
             if scheduler.waiting:

@@ -55,6 +55,7 @@ class Host:
         self._power = subprocess.Popen(
             ["unshare", *namespaces, "--mount-proc", "--kill-child", "bash", "-c", "echo; sleep infinity & wait"],
             stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,  # unshare complains when its child is killed
         )
         with self._power.stdout as booted:
             booted.readline()

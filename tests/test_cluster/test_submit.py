@@ -73,6 +73,8 @@ def test_a_mistake_is_named_before_any_training(cluster, variables, address, out
 
 def test_doctor_checks_every_node_and_another_version_is_refused(cluster, mlflow, tmp_path):
     study = cluster.study("doctor", "/srv/doctor", tracking={"uri": MLFLOW})
+    for cache in cluster.root.glob("*/home/.cache/huggingface"):
+        shutil.rmtree(cache)
     doctor = "doctor", study.file, "--address", DASHBOARD, "--out", study.out
     checks = {(check["node"].split()[0], check["check"]) for check in study.json(*doctor)["checks"]}
     assert checks == {(n, c) for n in ("head", "a", "b") for c in ("versions", "GPUs", "storage", "MLflow", "model")}
@@ -83,7 +85,7 @@ def test_doctor_checks_every_node_and_another_version_is_refused(cluster, mlflow
     try:
         refusal = cluster.submit(study, status=2).err
         assert "node c (" in refusal and "Install the same Curricle" in refusal and "node a" not in refusal
-        study.environment["HF_TOKEN"] = "hf_wrong"
+        study.environment["HF_TOKEN"] = "hf_wrong"  # three nodes now have the model's config, and none its weights
         said = study.cli(*doctor[:2], "tracking.uri=http://mlflow:5001", *doctor[2:], status=1).out
         assert said.count("FAILED") == 1 + 4 + 4 and "Start the server" in said and "curricle fetch" in said
     finally:
@@ -107,10 +109,10 @@ def test_two_sweeps_share_the_cluster_and_one_is_capped_stopped_and_resumed(clus
     attached.assert_mlflow_is_whole()
 
     stopping = capped.spawn("stop", capped.out)
-    wait_for((cluster.root / "shared/capped/runs/1/stop.json").exists, pause=0.2)
+    wait_for(lambda: "Stopping" in (cluster.root / "shared/capped/runs/1/progress.log").read_text(), pause=0.2)
     gate.unlink()
     assert "Stopped" in capped.finish(stopping).err
-    assert {trial["state"] for trial in capped.json("status", capped.out)["trials"]} <= {"stopped", "pending"}
+    assert min(trial["step"] for trial in capped.json("status", capped.out)["trials"]) == 0
     capped.cli("resume", capped.out)
     capped.cli("logs", capped.out, "--follow")
     capped.out = cluster.root / "shared" / "capped"

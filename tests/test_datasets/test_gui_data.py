@@ -25,7 +25,8 @@ def benchmark(name, **settings):
 def test_shares_and_pixels_both_end_up_in_pixels(tmp_path, dataset):
     shares = write_parquet(tmp_path / "a.parquet", [record(bbox=[0.1, 0.2, 1.0, 0.7], task_type="low")])
     pixels = write_parquet(tmp_path / "b.parquet", [record(bbox=[20, 20, 200, 70]), record(bbox=[1, 1])])
-    for path in shares, pixels:
+    quoted = write_parquet(tmp_path / "c.parquet", [record(bbox=["20", "20", "200", "70"])])
+    for path in shares, pixels, quoted:
         assert (20, 20, 200, 70) in {Gold.read(p.answer).target for p in dataset("gui", path=path).train()}
         assert Gold.read(benchmark("guiact_web", path=path).problems()[0].answer).target == (20, 20, 200, 70)
     assert Gold.read(benchmark("guiact_web", path=pixels).problems()[1].answer).target == (1, 1)
@@ -80,10 +81,11 @@ def test_a_bad_record_is_named_when_the_file_is_opened(tmp_path, dataset, bad, m
 
 
 def test_a_step_that_no_reply_can_get_right_stays_and_is_warned_of_once(tmp_path, caplog):
-    rows = [record(), record("type"), record("type"), record(bbox=[90, 50, 20, 10])]
-    assert len(benchmark("guiact_web", path=write_parquet(tmp_path / "a.parquet", rows)).problems()) == 4
-    first, second = caplog.messages
+    rows = [record(), record("type"), record("type"), record(bbox=[90, 50, 20, 10]), record("scroll", text="")]
+    assert len(benchmark("guiact_web", path=write_parquet(tmp_path / "a.parquet", rows)).problems()) == 5
+    first, second, third = caplog.messages
     assert "row 2" in first and "'type' is not among" in first and "row 4" in second
+    assert "row 5" in third and "has no gt_input_text" in third
 
 
 def test_screenspot_pros_own_files_are_read_as_they_lie(tmp_path):

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from curricle_datasets.errors import InputError
-from curricle_datasets.gui.actions import CLICK, TRAINING, pose
+from curricle_datasets.gui.actions import CLICK, NO_TEXT, TRAINING, WRITING, pose
 from curricle_datasets.gui.gold import Gold
 from curricle_datasets.images import image_key, read_picture
 from curricle_datasets.picture import Size
@@ -41,6 +41,8 @@ def step(row: Row, actions: Sequence[str]) -> Problem:
     # Published scores count such steps as failures, so they stay.
     if gold.gt_action not in actions:
         _warn(row, f"the action {gold.gt_action!r} is not among those that the prompt allows")
+    elif gold.gt_action in (*WRITING, "scroll") and gold.text == NO_TEXT:
+        _warn(row, f"the action {gold.gt_action!r} has no gt_input_text")
     if gold.target and not _reachable(gold.target, picture.size):
         _warn(row, "gt_bbox is neither a point nor a box of x1, y1, x2, y2 on the image")
     return Problem(pose(instruction, row.optional("history") or "None", actions), gold.write(), image=picture)
@@ -50,6 +52,8 @@ def _in_pixels(row: Row, size: Size) -> list[float]:
     """Training records give shares of the width and height, and test records whole pixels."""
     key = "bbox" if "bbox" in row and "gt_bbox" not in row else "gt_bbox"
     values = row.get(key) or []
+    if isinstance(values, list) and any(isinstance(value, str) for value in values):
+        values = ",".join(str(value) or "?" for value in values)
     if isinstance(values, str) and not re.sub(rf"{_NUMBER}|[][(),\s]|None", "", values):
         values = list(map(float, re.findall(_NUMBER, values)))
     if not isinstance(values, list) or not all(type(value) in (int, float) and abs(value) < 1e9 for value in values):

@@ -13,7 +13,7 @@ from curricle.cli.folders import print_failures
 from curricle.cli.results import print_summary
 from curricle.examples import show_prompt
 from curricle.planning import make_sweep
-from curricle.progress import say
+from curricle.progress import counted, say
 from curricle.remote.addresses import recall
 from curricle.sweep.source import Source
 from curricle.trial import select
@@ -54,7 +54,7 @@ def plan(
     print_table(("trial", "name", "steps", "work")[:columns], (row[:columns] for row in rows))
     saving = 1 - found.steps_to_run / found.steps_total if found.steps_total else 0
     print(
-        f"\n{len(found.trials):,} trials, {found.steps_total:,} steps; "
+        f"\n{counted(len(found.trials), 'trial')}, {counted(found.steps_total, 'step')}; "
         f"{found.steps_to_run:,} to run ({saving:.0%} saved)"
     )
     if out:

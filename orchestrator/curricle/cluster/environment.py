@@ -1,5 +1,6 @@
 """Prepares an actor's process. Thread counts and devices must be set before torch is imported."""
 
+import ctypes
 import gc
 import os
 import sys
@@ -62,11 +63,13 @@ def limit_torch(threads: int, gpu_share: float) -> str:
 
 
 def release_memory() -> None:
-    """Gives a finished job's GPU memory back, since the next job's vLLM is another process."""
+    """Gives a finished job's memory back, for the node's other processes."""
     import torch
 
     gc.collect()  # models are in reference cycles
     torch.cuda.empty_cache()
+    # glibc keeps what is freed in an arena for each thread, which over a worker's jobs comes to several GB.
+    ctypes.CDLL(None).malloc_trim(0)
 
 
 def log_to(path: Path) -> None:

@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 import curricle_datasets
 import curricle_trainers
 from curricle.cluster.messages import Finding, Needs
-from curricle.hub import describe
+from curricle.hub import describe, find_weights
 from curricle.sweep.source import redact
 from curricle_trainers.files import is_remote, locate, read_json, remove_tree, write_json
 
@@ -146,5 +146,5 @@ def _mlflow(uri: str) -> str:
 def _model(path: str, revision: str | None) -> str:
     if Path(path).is_absolute() and not Path(path).is_dir():
         raise Unfit(f"it cannot see the folder {path}")
-    describe(path, revision)
-    return path
+    found = describe(path, revision)
+    return f"{path}, {find_weights(path, found.revision)}" if found.revision else path

@@ -59,10 +59,11 @@ class Errand:
             heard = max(heard, len(lines))
             if job["status"] in ENDED:
                 cause = "".join(lines[-1:] or str(job["message"]).strip().splitlines()[-1:])
-                raise InputError(
-                    f"the Ray job {self.job} ended: {cause}\n"
-                    "The `python3` on the head's PATH must have this Curricle, with its `cluster` extra."
-                )
+                if "No module named" in cause or "not found" in cause:
+                    cause += "\nThe `python3` on the head's PATH must have this Curricle, with its `cluster` extra."
+                elif str(job["message"]).strip():
+                    cause += f"\nRay says: {job['message'].strip().splitlines()[0][:500]}"
+                raise InputError(f"the Ray job {self.job} ended: {cause}")
             yield {}
             time.sleep(POLL_SECONDS)
 
