@@ -7,7 +7,7 @@ BIN := .venv/bin
 # Without cached bytecode, every worker would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo lint test test-quick test-papers test-vllm test-install test-cluster chaos bench
+.PHONY: install demo lint test test-quick test-papers test-vllm test-smolvlm test-install test-cluster chaos bench
 
 install: .venv/installed
 
@@ -46,7 +46,10 @@ test-papers: install
 	$(BIN)/pytest -m papers tests/test_orchestrator/test_ready_sweeps.py
 
 test-vllm: .venv-vllm/installed
-	.venv-vllm/bin/pytest -m vllm tests/test_vllm.py
+	.venv-vllm/bin/pytest -m vllm tests/test_vllm.py -k 'not smolvlm'
+
+test-smolvlm: .venv-vllm/installed
+	.venv-vllm/bin/pytest -s -m vllm tests/test_vllm.py -k smolvlm
 
 test-install: install
 	$(BIN)/pytest -m install tests/test_install.py
