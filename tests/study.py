@@ -38,7 +38,7 @@ class Study:
         self.root, self.out, self.file = root, root / "out", root / "sweep.yaml"
         self.mark = uuid.uuid4().hex
         self.environment = os.environ | {"CURRICLE_TEST_MARK": self.mark}
-        self.prefix = []
+        self.prefix, self.patience = [], PATIENCE
         root.mkdir(exist_ok=True)
         shutil.copy(TOY_PLUGIN, root)
         plugins = ["toy_plugin.py"]
@@ -60,7 +60,7 @@ class Study:
 
     def finish(self, process, status=0):
         try:
-            process.out, process.err = process.communicate(timeout=PATIENCE)
+            process.out, process.err = process.communicate(timeout=self.patience)
         finally:
             process.kill()
         assert process.returncode == status and "Traceback" not in process.err, process.err
