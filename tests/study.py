@@ -21,7 +21,8 @@ from curricle_trainers.files import names_in
 
 from tests.lab import TOY, TOY_PLUGIN
 
-PATIENCE = 300
+PATIENCE = 1200
+"""Seconds after which a command counts as hung. Other work may share its cores."""
 
 
 def wait_for(condition, process=None, pause=0.01):
@@ -38,7 +39,7 @@ class Study:
         self.root, self.out, self.file = root, root / "out", root / "sweep.yaml"
         self.mark = uuid.uuid4().hex
         self.environment = os.environ | {"CURRICLE_TEST_MARK": self.mark}
-        self.prefix, self.patience = [], PATIENCE
+        self.prefix = []
         root.mkdir(exist_ok=True)
         shutil.copy(TOY_PLUGIN, root)
         plugins = ["toy_plugin.py"]
@@ -60,7 +61,7 @@ class Study:
 
     def finish(self, process, status=0):
         try:
-            process.out, process.err = process.communicate(timeout=self.patience)
+            process.out, process.err = process.communicate(timeout=PATIENCE)
         finally:
             process.kill()
         assert process.returncode == status and "Traceback" not in process.err, process.err

@@ -117,7 +117,6 @@ def test_smolvlm_trains_on_screens_with_and_without_capo(tmp_path, name):
         "resources.cpus": 2,
     }
     study = Study(tmp_path, "HuggingFaceTB/SmolVLM-256M-Instruct", base, {"capo.switch": [0, 0.5]}, SHAPED)
-    study.patience = 1800
     study.run("--cpus", 2)
     study.assert_mlflow_is_whole()
     store, trials = study.folder.store, study.trials().values()

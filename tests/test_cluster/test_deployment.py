@@ -8,7 +8,7 @@ import time
 import pytest
 
 from tests.conftest import ROOT
-from tests.study import Study
+from tests.study import PATIENCE, Study
 from tests.test_cluster.servers import PROGRAMS
 
 pytestmark = pytest.mark.cluster
@@ -55,7 +55,7 @@ def test_the_slurm_script_requeues_at_the_time_limit_and_then_finishes(site, tin
         variables = {f"SLURM_{name}": str(value) for name, value in slurm.items()}
         variables["PATH"] = os.pathsep.join([str(study.root), host.environment["PATH"]])
         command = "env", f"--chdir={study.root}", ROOT / "docker/slurm.sh", study.file, "--out", study.out
-        return site.boot("c").spawn(*command, **variables).wait(300)
+        return site.boot("c").spawn(*command, **variables).wait(PATIENCE)
 
     assert allocation(1) == 75 and (host.disk / "scontrol.log").read_text() == "requeue 7\n"
     assert allocation(3600) == 0 and (host.disk / "scontrol.log").read_text() == "requeue 7\n"

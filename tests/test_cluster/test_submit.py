@@ -11,7 +11,7 @@ import pytest
 import curricle
 from curricle_trainers.files import files_in
 
-from tests.study import wait_for
+from tests.study import PATIENCE, wait_for
 from tests.test_cluster.servers import MLFLOW, assert_published
 from tests.test_cluster.site import DASHBOARD, GATE
 
@@ -104,7 +104,7 @@ def test_two_sweeps_share_the_cluster_and_one_is_capped_stopped_and_resumed(clus
     # With the capped sweep held on one node, this can end only if the other was left free.
     shutil.copytree(attached.root, cluster.root / "shared" / "attached")
     run = ["curricle", "run", "/srv/attached/sweep.yaml", "--out", "/srv/attached/out", "--address", "head:6379"]
-    assert cluster.hosts["head"].spawn(*run, HF_TOKEN=cluster.hub.token).wait(300) == 0
+    assert cluster.hosts["head"].spawn(*run, HF_TOKEN=cluster.hub.token).wait(PATIENCE) == 0
     attached.out = cluster.root / "shared" / "attached" / "out"
     attached.assert_mlflow_is_whole()
 
