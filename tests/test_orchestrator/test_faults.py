@@ -85,14 +85,15 @@ def test_ctrl_c_saves_the_last_whole_step_of_two_ranks_and_one_rank_goes_on_afte
 
 def test_sigterm_and_the_time_limit_stop_cleanly_and_a_hung_rank_cannot_hold_them_up(tmp_path, tiny):
     study = Study(tmp_path, tiny, ENDLESS)
-    process = study.start("--cpus", 1)
+    began, process = time.monotonic(), study.start("--cpus", 1)
     after_more_steps(study, process)
+    limit = 2.5 * (time.monotonic() - began)  # enough to start again, on a machine of any speed
     os.killpg(process.pid, signal.SIGTERM)
     study.finish(process, 143)
     saved = names_in(study.out / "checkpoints")
     assert saved == [study.folder.trials()[0].history.state(study.steps())]
 
-    process = study.spawn("resume", study.out, "--time-limit", "44s")
+    process = study.spawn("resume", study.out, "--time-limit", f"{limit:.0f}s")
     after_more_steps(study, process)
     os.kill(study.pid("rank0"), signal.SIGSTOP)
     assert "The time limit is near" in study.finish(process, 75).err
