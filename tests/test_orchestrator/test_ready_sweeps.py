@@ -9,6 +9,7 @@ import curricle
 from curricle.sweep.document import ready_sweeps
 
 from tests.conftest import ROOT
+from tests.screens import record, write_parquet
 from tests.study import Study
 
 SMALL = ["base.eval.max_tokens=4", "base.rollout.max_tokens=4", "base.algorithm.group_size=2"]
@@ -81,6 +82,23 @@ def test_a_sweep_on_generated_tasks_runs_when_made_small(tmp_path, models, name)
     ]
     study = run(tmp_path, name, overrides)
     assert {row["eval_set"] for row in curricle.export(study.out).to_pylist()} == {d["name"] for d in datasets}
+
+
+@pytest.mark.papers
+def test_the_gui_sweep_runs_when_made_small_and_gives_table_2(tmp_path, models):
+    rows = [record(instruction=f"Press {n}", group="Dev", ui_type="icon") for n in range(2)]
+    path = write_parquet(tmp_path / "steps.parquet", rows)
+    names = yaml.safe_load(ready_sweeps()["capo_gui"].read_text())["base"]["eval"]["benchmarks"]
+    overrides = [
+        f"base.model={models('qwen2_5_vl')}",
+        f"base.dataset={{name: gui, path: {path}}}",
+        "base.train.batch_size=2",
+        f"base.eval.benchmarks={json.dumps([{'name': name, 'path': path, 'size': 1} for name in names])}",
+        *SMALL,
+    ]
+    table = curricle.export(run(tmp_path, "capo_gui", overrides).out, "gui").to_pylist()
+    assert [(row["label"], row["step"]) for row in table] == [("Zero-shot", 0), ("GRPO", 3), ("GRPO + CAPO", 3)]
+    assert all(row[f"{name}_{metric}"] == 0 for row in table for name in names[:4] for metric in ("type", "gr", "sr"))
 
 
 @pytest.mark.papers
