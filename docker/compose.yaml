@@ -7,9 +7,10 @@ x-node: &node
   init: true
   shm_size: 2gb
   environment:
+    HF_HOME: /hub
     RAY_AUTH_MODE: token
     RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?choose a token, as with openssl rand -hex 32}
-  volumes: [sweeps:/sweeps, hub:/root/.cache/huggingface]
+  volumes: [sweeps:/sweeps, hub:/hub]
 
 services:
   head:
