@@ -34,8 +34,10 @@ def make_network(root):
     assert set(psutil.net_if_addrs()) == {"lo"}, "these tests need namespaces of their own: use `make test-cluster`"
     names = {"127.0.0.1": "localhost", HERE: " ".join(SERVICES)} | {at: name for name, at in ADDRESSES.items()}
     (root / "hosts").write_text("".join(f"{address} {name}\n" for address, name in names.items()))
+    # A bridge without a MAC address takes a port's. When that host dies, replies on their way go to the old one.
     shell(
-        """ip link set lo up; ip link add lan type bridge; ip address add "$1/24" dev lan; ip link set lan up
+        """ip link set lo up; ip link add lan address 02:00:00:00:00:01 type bridge
+        ip address add "$1/24" dev lan; ip link set lan up
         mount --bind "$2" /etc/hosts; mount --bind /dev/null /etc/resolv.conf""",
         HERE,
         root / "hosts",

@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 import shlex
+import shutil
 
 import requests
 
@@ -63,6 +64,11 @@ class Site:
         for name in names:
             if name in self.hosts:
                 self.hosts.pop(name).kill()
+
+    def forget_models(self):
+        for cache in self.root.glob("*/home/.cache/huggingface"):
+            shutil.rmtree(cache)
+        self.hub.downloads.clear()
 
     def ask(self, path):
         answer = requests.get(f"{DASHBOARD}/api/{path}", headers={"Authorization": f"Bearer {self.token}"}, timeout=60)

@@ -24,7 +24,7 @@ BASE = {"dataset": {"name": "file", "path": "data.csv", "grader": "letters"}, "t
 def test_a_submitted_sweep_outlives_its_client_and_equals_a_local_run(cluster, mlflow):
     study = cluster.study("first", "/srv/first", BASE, {"algorithm": ["sft", "grpo"]}, tracking={"uri": MLFLOW})
     (study.root / "data.csv").write_text(DATA)
-    cluster.hub.downloads.clear()
+    cluster.forget_models()
     job = cluster.submit(study).out.strip()
     assert not study.processes() and not Path(study.out).exists()
     assert cluster.ask(f"jobs/{job}")["status"] == "RUNNING"
@@ -73,8 +73,7 @@ def test_a_mistake_is_named_before_any_training(cluster, variables, address, out
 
 def test_doctor_checks_every_node_and_another_version_is_refused(cluster, mlflow, tmp_path):
     study = cluster.study("doctor", "/srv/doctor", tracking={"uri": MLFLOW})
-    for cache in cluster.root.glob("*/home/.cache/huggingface"):
-        shutil.rmtree(cache)
+    cluster.forget_models()
     doctor = "doctor", study.file, "--address", DASHBOARD, "--out", study.out
     checks = {(check["node"].split()[0], check["check"]) for check in study.json(*doctor)["checks"]}
     assert checks == {(n, c) for n in ("head", "a", "b") for c in ("versions", "GPUs", "storage", "MLflow", "model")}
