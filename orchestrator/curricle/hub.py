@@ -35,18 +35,25 @@ def describe(path: str, revision: str | None) -> ModelInfo:
     return ModelInfo(path, None if local else config.parent.name, shape)
 
 
-def find_weights(name: str, revision: str | None) -> str:
+def find_weights(name: str, commit: str) -> str:
     """Says where a hub model's weights would come from. A cached config.json shows nothing about them."""
     from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
 
-    snapshot = _download(name, revision).parent
-    if any(snapshot.glob("*.safetensors")) or any(snapshot.glob("pytorch_model*.bin")):
+    snapshot = _download(name, commit).parent
+    if any(_is_whole(snapshot / file) for file in ("model.safetensors", "pytorch_model.bin")):
         return "in the cache"
     try:
-        get_hf_file_metadata(hf_hub_url(name, "config.json", revision=revision))
+        get_hf_file_metadata(hf_hub_url(name, "config.json", revision=commit))
     except (OSError, errors.HfHubHTTPError):
-        raise ModelError(f"model {name}: its weights are not in the cache, and the hub is offline or refuses") from None
+        raise ModelError(f"model {name}: its weights are not all cached, and the hub is offline or refuses") from None
     return "on the hub"
+
+
+def _is_whole(weights: Path) -> bool:
+    """Whether the file is there, or every shard of it."""
+    index = weights.with_name(f"{weights.name}.index.json")
+    shards = set(json.loads(index.read_bytes())["weight_map"].values()) if index.is_file() else {weights.name}
+    return all(weights.with_name(shard).is_file() for shard in shards)
 
 
 def _download(name: str, revision: str | None) -> Path:

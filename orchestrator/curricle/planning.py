@@ -164,11 +164,15 @@ def _warnings(grid: Grid, overridden: Sequence[str]) -> list[str]:
     if not any(point.get("lora.rank") for point in grid.points):
         idle = {key for point in grid.points for key in ("lora.alpha", "lora.targets") if point.get(key)}
         warnings += [f"{key} has no effect without lora.rank, so every weight is trained" for key in sorted(idle)]
-    for condition in grid.unmatched:
-        message = f"{condition.place} matches no point of the grid: {condition.accepted}"
-        if not reshaped and not any(f"base.{key}" in overridden for key in condition.accepted):
-            raise InputError(message)
-        warnings.append(message)
+    for condition in grid.conditions:
+        as_written = not reshaped and not any(f"base.{key}" in overridden for key in condition.accepted)
+        if not condition.matched:
+            message = f"{condition.place} matches no point of the grid: {condition.accepted}"
+            if as_written:
+                raise InputError(message)
+            warnings.append(message)
+        elif as_written:
+            warnings += [f"{condition.place}: {key}={value} matches no point" for key, value in condition.idle()]
     return warnings
 
 

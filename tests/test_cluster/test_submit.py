@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import curricle
+from curricle.remote.errand import Errand
 from curricle_trainers.files import files_in
 
 from tests.study import PATIENCE, wait_for
@@ -69,6 +70,12 @@ def test_a_mistake_is_named_before_any_training(cluster, variables, address, out
     assert message in study.cli("submit", study.file, "--address", address, "--out", out, status=2).err
     print(f"{time.monotonic() - began:.1f} s: {message}")
     assert not list(cluster.root.glob(f"*/{Path(out).name}/runs"))
+
+
+def test_a_job_that_dies_without_replying_is_reported_with_its_last_words(cluster, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", cluster.token)
+    with pytest.raises(curricle.InputError, match=r"the Ray job curricle-\w+ ended: KeyError: 'verb'\nRay says: "):
+        list(Errand(DASHBOARD, {}).replies())
 
 
 def test_doctor_checks_every_node_and_another_version_is_refused(cluster, mlflow, tmp_path):

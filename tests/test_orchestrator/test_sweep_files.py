@@ -195,6 +195,15 @@ def test_a_rule_left_without_a_match_by_an_override_is_only_a_warning(plan, caps
     assert "warning" in (said := capsys.readouterr().err) and "rules.0" in said and "exclude.0" in said
 
 
+def test_a_misspelt_value_among_a_rules_alternatives_is_warned_of(plan, capsys):
+    text = CLEAN.replace("when: {algorithm: sft}", "when: {algorithm: [sft, grpo], model: [org/model, org/modle]}")
+    plan(text)
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert "rules.0: model.name=org/modle matches no point" in warning
+    plan(text, "grid.algorithm=[grpo, reinforce_pp]")
+    assert not capsys.readouterr().err
+
+
 def test_a_list_of_grids_is_their_union_and_an_override_reaches_each(plan):
     text = "base: {model: m}\ngrid:\n- {algorithm: [sft, grpo]}\n- {algorithm: [grpo], capo.switch: [0, 0.5]}"
     assert [trial.name for trial in plan(text).trials] == ["sft", "grpo capo.switch=0", "grpo capo.switch=0.5"]

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
@@ -22,12 +22,20 @@ Axis = list[Flat]
 class Condition:
     place: str
     accepted: dict[str, list[Any]]
-    matched: bool = False
+    matched: list[Flat] = field(default_factory=list)
+    """The combinations of accepted values that points have had."""
 
     def matches(self, point: Flat) -> bool:
-        found = all(point.get(key, default(key)) in values for key, values in self.accepted.items())
-        self.matched |= found
+        own = {key: point.get(key, default(key)) for key in self.accepted}
+        found = all(own[key] in values for key, values in self.accepted.items())
+        if found and own not in self.matched:
+            self.matched.append(own)
         return found
+
+    def idle(self) -> list[tuple[str, Any]]:
+        """The accepted values that have matched no point."""
+        pairs = ((key, value) for key, values in self.accepted.items() for value in values)
+        return [(key, value) for key, value in pairs if all(own[key] != value for own in self.matched)]
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,7 @@ class Grid:
     points: list[Flat]
     axes: list[str]
     """The keys that tell points apart."""
-    unmatched: list[Condition]
+    conditions: list[Condition]
 
 
 def expand(document: Document, overridden: Sequence[str]) -> Grid:
@@ -73,11 +81,7 @@ def expand(document: Document, overridden: Sequence[str]) -> Grid:
     if not points:
         raise InputError("exclude: it leaves no trial")
     conditions = [when for when, _ in rules] + excluded
-    return Grid(
-        points,
-        [*_telling_keys(grids), *(search[0] if search else ())],
-        [condition for condition in conditions if not condition.matched],
-    )
+    return Grid(points, [*_telling_keys(grids), *(search[0] if search else ())], conditions)
 
 
 def _refuse_overwrite(place: str, settings: Flat, chosen: Flat, overridden: Sequence[str]) -> None:
