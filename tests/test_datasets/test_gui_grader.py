@@ -84,6 +84,8 @@ def test_a_point_is_scaled_from_the_models_frame_on_each_axis():
         ("up", "down", False),
         ("", "a", False),
         ("[]", "[]", False),
+        ("no input text", "No", False),
+        ("no input text", "no input text", False),
     ],
 )
 def test_text_needs_an_f1_of_a_half(ours, theirs, matches):

@@ -85,10 +85,13 @@ def test_the_budget_sets_an_images_size_and_tokens_without_reading_it(models, fa
         ("idefics3", "resized", (96, 64)),
     ],
 )
-def test_the_grader_is_told_the_frame_in_which_the_model_answers(models, family, coordinates, frame):
+def test_the_model_and_the_grader_are_told_the_frame_in_which_the_model_answers(models, family, coordinates, frame):
     own = prompter(models(family), max_pixels=20_000, coordinates=coordinates)
     assert own.framed(Problem("?", "", image=unreadable((300, 200)))).answer == frame
     assert own.framed(Problem("?", "text")).answer == "text"
+    asked = Problem("?", "", image=unreadable((300, 200)))
+    usual = Prompter(models(family), None, Prompt(max_pixels=20_000, coordinates=coordinates), GRADERS["gui"])
+    assert f"to {list(frame)} at the bottom right" in usual.text(asked) and "bottom right" not in own.text(asked)
 
 
 def test_the_image_goes_first_in_the_last_user_turn_and_a_written_placeholder_is_dropped(models, tmp_path):

@@ -1,6 +1,7 @@
 """Text to tokens and back, for chat models and base models."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import cache
 from typing import Any
@@ -9,6 +10,7 @@ from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
 from curricle_datasets.errors import InputError
 from curricle_datasets.grader import Grader
+from curricle_datasets.picture import Size
 from curricle_datasets.problem import Problem
 from curricle_trainers.packing import Tokens
 from curricle_trainers.settings import Prompt
@@ -18,6 +20,7 @@ from curricle_trainers.vision.tokens import ImageToken
 
 TEMPLATE_DATE = datetime(2024, 7, 26)
 """Llama's chat template writes today's date, which would make a step depend on the day it runs."""
+FRAME = "\nA point is [x, y] in whole numbers, from [0, 0] at the top left to [{}, {}] at the bottom right."
 
 
 def turns(problem: Problem, grader: Grader, prompt: Prompt) -> tuple[list[dict[str, str]], str]:
@@ -67,13 +70,13 @@ class Prompter:
 
     def framed(self, problem: Problem) -> Problem:
         """With its points in the coordinates in which the model answers."""
-        if not (problem.image and self._grader.reframe and (seen := self.image(problem))):
-            return problem
-        frames = {"resized": seen.picture.size, "original": problem.image.size, "thousandths": (1000, 1000)}
-        return self._grader.reframe(problem, frames[self._settings.coordinates or self._eyes().coordinates])
+        frame = self._frame(problem)
+        return self._grader.reframe(problem, frame) if frame and self._grader.reframe else problem
 
     def text(self, problem: Problem) -> str:
         """An image is one placeholder."""
+        if not self._settings.template and (frame := self._frame(problem)):
+            problem = replace(problem, problem=problem.problem + FRAME.format(*frame))
         messages, prefill = turns(problem, self._grader, self._settings)
         rendered, shown_in, markup = problem.rendered and not self._settings.template, None, ""
         if problem.image and not rendered:
@@ -120,6 +123,13 @@ class Prompter:
             f"and the model's context is {self.context}. Leave that level out, or {remedy}. "
             f"It begins {problem.problem[:60]!r}"
         )
+
+    def _frame(self, problem: Problem) -> Size | None:
+        """None unless the answer has points on an image."""
+        if not (problem.image and self._grader.reframe and (seen := self.image(problem))):
+            return None
+        frames = {"resized": seen.picture.size, "original": problem.image.size, "thousandths": (1000, 1000)}
+        return frames[self._settings.coordinates or self._eyes().coordinates]
 
     def _eyes(self) -> Vision:
         if not self._vision:

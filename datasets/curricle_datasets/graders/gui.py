@@ -23,6 +23,8 @@ class StepGrade(Grade):
 
 def text_matches(given: str, gold: str) -> bool:
     """F1 over sets of words is at least a half, or one single word holds the other."""
+    if NO_TEXT in (given, gold):
+        return False
     ours, theirs = (set(text.replace("[", "").replace("]", "").lower().split()) for text in (given, gold))
     if len(ours) == len(theirs) == 1:
         return min(ours) in min(theirs) or min(theirs) in min(ours)

@@ -30,7 +30,7 @@ def spell(action: str, point: Sequence[int] = NO_POINT, text: str = NO_TEXT) -> 
 def pose(instruction: str, history: str, actions: Sequence[str]) -> str:
     """A problem's text: what to do, and an example of each kind of action that is allowed."""
     kinds = [
-        ("at a point in whole pixels", POINTING, (150, 80), NO_TEXT),
+        ("at a point", POINTING, (150, 80), NO_TEXT),
         ("with a text", WRITING, NO_POINT, "train times"),
         (f"with one of {', '.join(DIRECTIONS)}", ("scroll",), NO_POINT, "down"),
         ("with no argument", set(actions) - {*POINTING, *WRITING, "scroll"}, NO_POINT, NO_TEXT),

@@ -38,7 +38,7 @@ def step(row: Row, actions: Sequence[str]) -> Problem:
         gold = Gold.read(json.dumps(fields | {"image_size": picture.size, "image": picture.key}))
     except InputError as error:
         raise row.error(error) from None
-    # Published scores count such steps as failures, so they stay.
+    # Published scores count such steps, so they stay.
     if gold.gt_action not in actions:
         _warn(row, f"the action {gold.gt_action!r} is not among those that the prompt allows")
     elif gold.gt_action in (*WRITING, "scroll") and gold.text == NO_TEXT:
