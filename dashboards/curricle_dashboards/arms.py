@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
@@ -48,6 +48,16 @@ def arms_of(study: Study) -> list[Arm]:
     return sorted((Arm(tuple(trials)) for trials in seeds.values()), key=block)
 
 
+def set_apart(arms: Iterable[Arm], by: Sequence[str]) -> list[Arm]:
+    """With no value on an axis that has no effect on them, so that they are not averaged into its default."""
+
+    def blanked(arm: Arm) -> Arm:
+        blanks = {axis: None for axis in by if arm.ignores(axis)}
+        return Arm(tuple(replace(trial, labels=trial.labels | blanks) for trial in arm.trials)) if blanks else arm
+
+    return list(map(blanked, arms))
+
+
 def group(arms: Iterable[Arm], names: Sequence[str]) -> list[list[Arm]]:
     return list(bucket(arms, lambda arm: arm.values(names)).values())
 
@@ -66,20 +76,26 @@ def determined(arms: Sequence[Arm], names: Sequence[str], axes: Iterable[str]) -
     return [axis for axis in axes if all(len({arm.first.labels[axis] for arm in members}) == 1 for members in groups)]
 
 
-def pooled(arms: Sequence[Arm], axes: Iterable[str]) -> str | None:
-    """Says what a mean of these arms is over."""
-    counts = {axis: len({arm.first.labels[axis] for arm in arms}) for axis in axes}
-    return ", ".join(f"{axis} ({count})" for axis, count in counts.items() if count > 1) or None
+def pooled(arms: Sequence[Arm], axes: Iterable[str], counted: Sequence[Arm] = ()) -> str | None:
+    """Says what a mean of these arms is over. `counted` are those with results, if any has."""
+    said = []
+    for axis in axes:
+        planned, had = (len({arm.first.labels[axis] for arm in some}) for some in (arms, counted or arms))
+        if planned > 1:
+            said.append(f"{axis} ({planned})" if had == planned else f"{axis} ({had} of {planned})")
+    return ", ".join(said) or None
 
 
-def show(axis: str, value: Any) -> str:
-    """A value as it reads in a legend or a sentence."""
+def show(axis: str, value: Any, among: Iterable[Any]) -> str:
+    """A value as it reads in a legend or a sentence, told apart from the axis's others."""
     if axis == "model":
-        return PurePosixPath(value).name
+        short = PurePosixPath(value).name
+        return value if any(other != value and PurePosixPath(other).name == short for other in among) else short
     plain = axis in ("dataset", "curriculum", "algorithm", "label") and value is not None
     return spell(value) if plain else f"{axis}={spell(value)}"
 
 
-def title(arm: Arm, names: Iterable[str]) -> str:
+def title(study: Study, arm: Arm, names: Iterable[str]) -> str:
     shown = {name: value for name, value in arm.labels(names).items() if not arm.ignores(name)}
-    return ", ".join(show(name, value) for name, value in shown.items() if value is not None or name != "label")
+    named = {name: value for name, value in shown.items() if value is not None or name != "label"}
+    return ", ".join(show(name, value, study.values[name]) for name, value in named.items())

@@ -47,10 +47,10 @@ class Pair:
     def also_differs(self, baseline: Baseline) -> list[str]:
         """What else could explain a difference. A section's own settings come with its name."""
         own, base = self.arm.first, self.base.first
+        names = [name for name in own.settings | base.settings if own.settings.get(name) != base.settings.get(name)]
         if not own.steps or not base.steps:
-            return [name for name in ("model", "dataset") if own.labels[name] != base.labels[name]]
-        sections = {name.replace("capo_", "capo.").partition(".")[0] for name in baseline} - {"train", "dataset"}
-        names = [name for name in own.settings if own.settings[name] != base.settings.get(name)]
+            return [name for name in names if name in ("model", "dataset") or name.startswith("eval.")]
+        sections = {"capo" if name.startswith("capo") else name for name in baseline} - {"dataset"}
         return [n for n in names if n not in ("seed", *baseline) and n.partition(".")[0] not in sections]
 
 
@@ -134,13 +134,14 @@ def _rows(
     arm, base = pairs[0].arm, pairs[0].base
     differing = [name for name in names if name in baseline or arm.first.labels[name] != base.first.labels[name]]
     others = dict.fromkeys(name for pair in pairs for name in pair.also_differs(baseline) if name not in names)
+    counted = [pair.arm for pair in pairs if scorer.has_results(pair.arm) and scorer.has_results(pair.base)]
     common = arm.labels(names) | {
         "baseline": base.first.labels["label"] if "label" in differing else None,
         "missing": scorer.missing(side for pair in pairs for side in (pair.arm, pair.base)),
         "also_differs": ", ".join([*others, *_confounded(pairs[0], baseline, differing)]) or None,
-        "pooled": pooled([pair.arm for pair in pairs], scorer.study.axes),
+        "pooled": pooled([pair.arm for pair in pairs], scorer.study.axes, counted),
     }
-    common["baseline"] = common["baseline"] or title(base, differing) or " ".join(baseline.values())
+    common["baseline"] = common["baseline"] or title(scorer.study, base, differing) or " ".join(baseline.values())
     targets = [_targets(scorer, pair.arm, bool(on)) for pair in pairs]
     rows: list[tuple[Row, Estimate | None]] = []
     for name in dict.fromkeys(on or (name for own in targets for name in own)):

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from curricle_dashboards.columns import hints_of
+from curricle_dashboards.columns import bounds_in, hints_of
 from curricle_dashboards.study import spell
 
 BLOCKS = ("model", "dataset", "eval_set", "difficulty")
@@ -41,39 +41,40 @@ def number(value: Any, hints: dict[str, str]) -> str:
 
 
 def display(table: pa.Table, intervals: bool = True) -> Display:
-    data = table.to_pydict()
-    bounds = {f"{name}_{side}" for name in data for side in ("low", "high")}
+    data, bounds = table.to_pydict(), bounds_in(table)
     # An empty column says nothing, but an empty table still needs its header.
     shown = [f for f in table.schema if f.name not in bounds and table[f.name].null_count < (len(table) or 1)]
     blocks = [tuple(data[name][row] for name in BLOCKS if name in data) for row in range(len(table))]
-    columns = []
-    for field in shown:
-        hints, values = hints_of(field), data[field.name]
-        lows, highs = (data.get(f"{field.name}_{side}") if intervals else None for side in ("low", "high"))
-        texts = [number(value, hints) for value in values]
-        best = _best(texts, blocks, hints.get("best"))
-        columns.append(
-            [
-                Cell(
-                    text,
-                    f"[{number(lows[row], hints)}, {number(highs[row], hints)}]" if lows and highs and text else "",
-                    row in best,
-                )
-                for row, text in enumerate(texts)
-            ]
-        )
+    hints = {field.name: hints_of(field) for field in shown}
+    texts = {name: [number(value, hints[name]) for value in data[name]] for name in hints}
+    best = _best(texts, hints, blocks)
+
+    def cell(name: str, row: int) -> Cell:
+        text, interval = texts[name][row], ""
+        if intervals and text and f"{name}_low" in bounds:
+            low, high = (number(data[f"{name}_{side}"][row], hints[name]) for side in ("low", "high"))
+            interval = f"[{low}, {high}]"
+        return Cell(text, interval, (name, row) in best)
+
     numeric = [pa.types.is_integer(field.type) or pa.types.is_floating(field.type) for field in shown]
-    return Display([field.name for field in shown], numeric, [list(row) for row in zip(*columns, strict=True)], blocks)
+    return Display(list(hints), numeric, [[cell(name, row) for name in hints] for row in range(len(table))], blocks)
 
 
-def _best(texts: list[str], blocks: list[tuple[Any, ...]], direction: str | None) -> set[int]:
+def _best(
+    texts: dict[str, list[str]], hints: dict[str, dict[str, str]], blocks: list[tuple[Any, ...]]
+) -> set[tuple[str, int]]:
     """Judged as printed, so that equal figures look equal. Where all are equal, none is best."""
-    rivals: dict[tuple[Any, ...], dict[int, float]] = defaultdict(dict)
-    for row, text in enumerate(texts if direction else ()):
-        if text:
-            rivals[blocks[row]][row] = float(text) * (1 if direction == "max" else -1)
-    best: set[int] = set()
+    # A mean over settings that lacks some trials may lack the hardest.
+    notes = zip(texts.get("pooled", ()), texts.get("missing", ()), strict=False)
+    partial = {row for row, both in enumerate(notes) if all(both)}
+    rivals: dict[object, dict[tuple[str, int], float]] = defaultdict(dict)
+    for name, own in hints.items():
+        for row, text in enumerate(texts[name] if "best" in own else ()):
+            if text and row not in partial:
+                contest = (own["pivoted"], row) if "pivoted" in own else (name, blocks[row])
+                rivals[contest][name, row] = float(text) * (1 if own["best"] == "max" else -1)
+    best: set[tuple[str, int]] = set()
     for scores in rivals.values():
         if (top := max(scores.values())) > min(scores.values()):
-            best.update(row for row, score in scores.items() if score == top)
+            best.update(place for place, score in scores.items() if score == top)
     return best

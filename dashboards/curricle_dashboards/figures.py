@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from curricle_dashboards import marks
-from curricle_dashboards.arms import Arm, arms_of, bucket, determined, group, pooled, row_keys, show, title
+from curricle_dashboards.arms import Arm, arms_of, bucket, determined, group, pooled, row_keys, set_apart, show, title
 from curricle_dashboards.canvas import Drawing, Panel
 from curricle_dashboards.errors import RequestError
 from curricle_dashboards.palette import GREY, style
@@ -46,7 +46,8 @@ class _Layout:
         usable = [name for name in (*prefer, *reversed(varying)) if name in varying and (name != "label" or labelled)]
         self.hue = request.color or next(iter(usable), "algorithm")
         implied = determined(arms, ["label"], names) if self.hue == "label" else []
-        self.arms = [arm for arm in arms if arm.first.steps or not arm.ignores(self.hue)] or list(arms)
+        arms = set_apart(arms, [name for name in request.by if name in varying])
+        self.arms = [arm for arm in arms if arm.first.steps or not arm.ignores(self.hue)] or arms
         self.facets = [
             name
             for name in names
@@ -63,11 +64,16 @@ class _Layout:
         self.note = f"95% intervals over {basis}.{self.caveats}"
 
     def panels(self, draw: Callable[[list[Arm], Axes], None]) -> list[Panel]:
-        return [Panel(title(arms[0], self.facets), partial(draw, arms)) for arms in group(self.arms, self.facets)]
+        groups = group(self.arms, self.facets)
+        return [Panel(title(self.study, arms[0], self.facets), partial(draw, arms)) for arms in groups]
+
+    def heading(self, arm: Arm, facets: Sequence[str], split: str) -> str:
+        return ", ".join(filter(None, (title(self.study, arm, facets), SPLIT_TITLES.get(split, split))))
 
     def series(self, arms: Sequence[Arm]) -> list[tuple[marks.Look, list[Arm]]]:
         def look(value: Any) -> marks.Look:
-            return marks.Look(show(self.hue, value), *style(self.hue, value, self.study.values[self.hue]))
+            values = self.study.values[self.hue]
+            return marks.Look(show(self.hue, value, values), *style(self.hue, value, values))
 
         return [(look(members[0].first.labels[self.hue]), members) for members in group(arms, [self.hue])]
 
@@ -114,7 +120,7 @@ def bars(request: Request) -> Drawing:
 
     def draw(split: str, arms: list[Arm], axes: Axes) -> None:
         def place(arm: Arm) -> str:
-            return show(along, arm.first.labels[along]) if along else ""
+            return show(along, arm.first.labels[along], scorer.study.values[along]) if along else ""
 
         series = [
             (look, {name: layout.point(own, layout.split(split)) for name, own in bucket(members, place).items()})
@@ -124,7 +130,7 @@ def bars(request: Request) -> Drawing:
 
     rest = [name for name in layout.facets if name != along]
     panels = [
-        Panel(", ".join(filter(None, (title(arms[0], rest), SPLIT_TITLES[split]))), partial(draw, split, arms))
+        Panel(layout.heading(arms[0], rest, split), partial(draw, split, arms))
         for arms in group(layout.arms, rest)
         for split in splits
     ]
@@ -194,7 +200,7 @@ def switch(request: Request) -> Drawing:
 
     facets = [name for name in layout.facets if name in others]
     panels = [
-        Panel(", ".join(filter(None, (title(own[0], facets), SPLIT_TITLES.get(name, name)))), partial(draw, name, own))
+        Panel(layout.heading(own[0], facets, name), partial(draw, name, own))
         for own in group(layout.arms, facets)
         for name in names
     ]

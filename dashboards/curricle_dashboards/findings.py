@@ -69,10 +69,11 @@ def claims(comparisons: pa.Table) -> list[str]:
     """The largest differences that are beyond noise, and then the unconfirmed ones."""
     hints = hints_of(comparisons.schema.field("difference"))
     names = [f.name for f in comparisons.schema if hints_of(f) == KEY and f.name not in ("baseline", "on")]
+    values = {name: comparisons[name].drop_null().to_pylist() for name in names}
     notable = [row for row in _tested(comparisons) if row["p"] < ALPHA]
     said = []
     for row in sorted(notable, key=lambda row: (row["p_holm"] >= ALPHA, -abs(row["difference"])))[:LISTED]:
-        arm = ", ".join(show(name, row[name]) for name in names if row[name] is not None)
+        arm = ", ".join(show(name, row[name], values[name]) for name in names if row[name] is not None)
         size, low, high = (number(row[f"difference{side}"], hints) for side in ("", "_low", "_high"))
         notes = ["one seed only" if "one seed" in row["verdict"] else f"{row['seeds']} seeds"]
         notes += [f"averaged over {row['pooled']}"] if row.get("pooled") else []

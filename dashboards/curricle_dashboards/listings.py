@@ -3,15 +3,16 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curricle_dashboards.columns import KEY, MEASURES, NOTE, RATE, VALUE, Hints, array, assemble
+from curricle_dashboards.columns import KEY, MEASURES, NOTE, RATE, VALUE, Hints, array, assemble, with_bounds
 from curricle_dashboards.statistics import wilson
 from curricle_dashboards.study import Step, Study
 
 HINTS: dict[str, Hints] = {
     **dict.fromkeys(("step", "eval_set", "difficulty", "split", "index", "sample"), KEY),
     **dict.fromkeys(("epoch", "n", "samples", "grader_timeouts", "problem", "answer"), NOTE),
-    **dict.fromkeys(("pass_at_k", "accuracy_low", "accuracy_high"), RATE),
     **MEASURES,
+    **with_bounds("accuracy", RATE),
+    "pass_at_k": RATE,
 }
 
 

@@ -18,7 +18,7 @@ RESERVED = {
 
 
 def style(axis: str, value: Any, values: Sequence[Any]) -> tuple[str, str]:
-    if value is None and axis in RESERVED:
+    if value is None and (axis in RESERVED or None not in values):
         return GREY, "x"
     reserved = RESERVED.get(axis, ())
     order = [*reserved, *(other for other in values if other not in reserved and not (reserved and other is None))]

@@ -156,6 +156,9 @@ class Scorer:
         limit, half = max(1.0, abs(estimate.mean)), estimate.rate_half_width()
         return max(estimate.mean - half, -limit), min(estimate.mean + half, limit)
 
+    def has_results(self, arm: Arm) -> bool:
+        return any(self._parts(trial, name) for trial in arm.trials for name in trial.eval_sets)
+
     def missing(self, arms: Iterable[Arm]) -> str | None:
         """Counts the trials that lack a result at this step, by why."""
         trials = {trial.id: trial for arm in arms for trial in arm.trials}.values()

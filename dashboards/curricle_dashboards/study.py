@@ -21,7 +21,7 @@ class Trial:
     inert: frozenset[str]
     """The axes that have no effect on it."""
     settings: dict[str, Any]
-    """All that determines its weights, by column name."""
+    """All that determines its weights or how it answers in evaluation, by column name."""
     state: str
     error: str | None
     steps: int

@@ -6,12 +6,14 @@ from statistics import fmean
 
 import pyarrow as pa
 
-from curricle_dashboards.arms import Arm, arms_of, bucket, determined, group, pooled, row_keys
+from curricle_dashboards.arms import Arm, arms_of, bucket, determined, group, pooled, row_keys, set_apart
 from curricle_dashboards.columns import BEST, KEY, MEASURES, NOTE, VALUE, Hints, Row, from_rows, keys, with_bounds
 from curricle_dashboards.comparison import Baseline, Pair, pairs_of
 from curricle_dashboards.errors import RequestError
 from curricle_dashboards.scores import SPLITS, Scorer, Scores, Target, tidy
 from curricle_dashboards.study import Step, Study
+
+SUFFIXES = ("_low", "_high", "_gain")
 
 
 def summary(scorer: Scorer, by: Sequence[str] = ()) -> pa.Table:
@@ -19,7 +21,7 @@ def summary(scorer: Scorer, by: Sequence[str] = ()) -> pa.Table:
     if not any(trial.level_set for trial in study.trials):
         raise RequestError("these trials are not evaluated by difficulty. Use --table benchmarks")
     start = Scorer(study, scorer.measure, 0)
-    for arms in group(arms_of(study), names):
+    for arms in _rows_of(study, names, by):
         row, before, after = _head(scorer, arms, names), *([(a, s.splits(a)) for a in arms] for s in (start, scorer))
         # Where some arms have results, step 0 is of the same ones.
         before = [own for own, (_, targets) in zip(before, after, strict=True) if targets] or before
@@ -47,15 +49,17 @@ def benchmarks(
     if brief and not by and all(arm.first.labels.get("label") for arm in everyone):
         implied = set(determined(everyone, ["label"], study.axes)) - {"model", "dataset"}
         names = [name for name in names if name not in implied]
-    pairs = bucket(pairs_of(study, everyone, baseline) if baseline else (), lambda pair: pair.arm)
+    pairs = bucket(pairs_of(study, everyone, baseline) if baseline else (), lambda pair: pair.arm.first.id)
     gains = {f"{name}_gain": targets[name] for name in scorer.gains()} if baseline else {}
-    for arms in group(everyone, names):
-        row = _head(scorer, arms, names)
+    if clash := next((name for name in targets for end in SUFFIXES if name + end in targets), None):
+        raise RequestError(f"--average {clash}: its columns would have the names of others. Give it another name")
+    for arms in _rows_of(study, names, by):
+        row, own = _head(scorer, arms, names), [pairs.get(arm.first.id, []) for arm in arms]
         for name, target in targets.items():
             row |= scorer.cells(name, ((arm, target) for arm in arms))
         for name, target in gains.items():
             # An arm with several baselines has no one gain; `compare` shows each.
-            row |= _gain(scorer, name, [pairs[arm][0] for arm in arms if len(pairs.get(arm, ())) == 1], target)
+            row |= _gain(scorer, name, [found[0] for found in own if len(found) == 1], target)
         rows.append(row)
     columns = keys(names) | {"step": NOTE, "seeds": NOTE}
     for name in targets:
@@ -69,7 +73,7 @@ def level_means(scorer: Scorer, by: Sequence[str]) -> pa.Table:
     names = row_keys(scorer.study, by)
     rows = [
         _head(scorer, arms, names) | row
-        for arms in group(arms_of(scorer.study), names)
+        for arms in _rows_of(scorer.study, names, by)
         for row in by_level(scorer, arms) or [{}]
     ]
     columns = keys([*names, "difficulty"]) | {"step": NOTE, "seeds": NOTE}
@@ -87,7 +91,7 @@ def by_level(scorer: Scorer, arms: Sequence[Arm]) -> list[Row]:
 def training_means(study: Study, by: Sequence[str], step: Step = "all") -> pa.Table:
     names, rows = row_keys(study, by), []
     metrics: dict[str, Hints] = {}
-    for arms in group(arms_of(study), names):
+    for arms in _rows_of(study, names, by):
         head = arms[0].labels(names) | {"pooled": pooled(arms, study.axes)}
         for own, values in by_step(study, arms, step).items():
             metrics |= dict.fromkeys(values, VALUE)
@@ -108,6 +112,10 @@ def by_step(study: Study, arms: Sequence[Arm], step: Step = "all") -> dict[int, 
     return dict(sorted(found.items()))
 
 
+def _rows_of(study: Study, names: Sequence[str], by: Sequence[str]) -> list[list[Arm]]:
+    return group(set_apart(arms_of(study), names if by else ()), names)
+
+
 def _gain(scorer: Scorer, name: str, pairs: Sequence[Pair], target: Target) -> Row:
     terms = [found.scores for pair in pairs if (found := pair.difference(scorer, target))]
     if not terms:
@@ -119,7 +127,8 @@ def _gain(scorer: Scorer, name: str, pairs: Sequence[Pair], target: Target) -> R
 
 def _head(scorer: Scorer, arms: Sequence[Arm], names: Sequence[str]) -> Row:
     steps = {step for arm in arms for step in arm.first.at(scorer.step)}
-    notes = {"missing": scorer.missing(arms), "pooled": pooled(arms, scorer.study.axes)}
+    counted = list(filter(scorer.has_results, arms))
+    notes = {"missing": scorer.missing(arms), "pooled": pooled(arms, scorer.study.axes, counted)}
     return arms[0].labels(names) | {"step": steps.pop() if len(steps) == 1 else None, "seeds": 0} | notes
 
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from curricle_dashboards import gui, listings, summaries
-from curricle_dashboards.columns import KEY, NOTE, Hints, Row, from_rows, hints_of
+from curricle_dashboards.columns import KEY, NOTE, Hints, Row, bounds_in, from_rows, hints_of
 from curricle_dashboards.comparison import Baseline
+from curricle_dashboards.display import BLOCKS
 from curricle_dashboards.errors import RequestError
 from curricle_dashboards.scores import Scorer
 from curricle_dashboards.study import Step, Study, spell
@@ -50,8 +51,7 @@ def make_table(
 
 
 def without_intervals(table: pa.Table) -> pa.Table:
-    bounds = {f"{name}_{side}" for name in table.column_names for side in ("low", "high")}
-    return table.select([name for name in table.column_names if name not in bounds])
+    return table.drop_columns(list(bounds_in(table)))
 
 
 def _narrowed(table: pa.Table, columns: Sequence[str]) -> pa.Table:
@@ -60,7 +60,9 @@ def _narrowed(table: pa.Table, columns: Sequence[str]) -> pa.Table:
     offered = [name for name in without_intervals(table).column_names if name not in named]
     if unknown := [name for name in columns if name not in table.column_names]:
         raise RequestError(f"--columns {unknown[0]}: expected some of {', '.join(offered)}")
-    wanted = [*named, *(name + side for name in columns for side in ("", "_low", "_high")), "missing", "pooled"]
+    bounds = bounds_in(table)
+    values = [name + side for name in columns for side in ("", "_low", "_high") if not side or name + side in bounds]
+    wanted = [*named, *values, "seeds", "missing", "pooled"]
     return table.select([name for name in dict.fromkeys(wanted) if name in table.column_names])
 
 
@@ -96,7 +98,7 @@ def pivot(table: pa.Table, across: str, axes: Sequence[str]) -> pa.Table:
     follower = "split" if across == "difficulty" else "label" if across in axes else None
     index = [name for name in named if name not in (across, follower)]
     values = [name for name in hints if hints[name].get("role") == "value"]
-    alone = len([name for name in values if not name.endswith(("_low", "_high"))]) == 1
+    alone = len(set(values) - bounds_in(table)) == 1
     rows: dict[tuple[object, ...], Row] = {}
     columns: dict[str, Hints] = {}
     for source in table.to_pylist():
@@ -105,10 +107,12 @@ def pivot(table: pa.Table, across: str, axes: Sequence[str]) -> pa.Table:
             column = head + name.removeprefix(values[0]) if alone else f"{head} {name}"
             if column in row or column in index:
                 raise RequestError(f"--pivot {across}: two rows would share a cell. Narrow them with --where or --by")
-            row[column], columns[column] = source[name], {k: v for k, v in hints[name].items() if k != "best"}
+            row[column], columns[column] = source[name], hints[name] | ({} if across in BLOCKS else {"pivoted": name})
         row |= {name: source[name] for name in index}
+        if source.get("seeds"):
+            row["seeds"] = min(source["seeds"], row.get("seeds", source["seeds"]))
         for note in ("missing", "pooled"):
             if source.get(note):
                 row[note] = "; ".join(filter(None, (row.get(note), f"{head}: {source[note]}")))
-    notes = {note: NOTE for note in ("missing", "pooled") if note in hints}
+    notes = {note: NOTE for note in ("seeds", "missing", "pooled") if note in hints}
     return from_rows(list(rows.values()), dict.fromkeys(index, KEY) | columns | notes)

@@ -205,10 +205,11 @@ def _trial(recipe: Recipe, entry: _Merged, axes: list[str], levels: tuple[int, .
 
 def _named(trials: list[Trial]) -> list[Trial]:
     """A name shows what varies."""
+    short = Counter(Path(model).name for model in {trial.config["model"]["name"] for trial in trials})
 
     def part(key: str, value: Any) -> str:
         if key == "model.name":
-            return Path(value).name
+            return Path(value).name if short[Path(value).name] == 1 else value
         named = key.endswith(".name") and key != "warm_start.name"
         return spell(key, value) if named else f"{key.removesuffix('.name')}={spell(key, value)}"
 

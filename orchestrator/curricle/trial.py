@@ -38,6 +38,17 @@ class Trial:
     warm_history: History | None
     shared: bool
 
+    @property
+    def switch(self) -> float:
+        """CAPO's switch point as a share of the steps, however it was given."""
+        by_step = self.config["capo"]["switch_step"] and self.steps and self.switch_step / self.steps
+        return float(by_step or self.config["capo"]["switch"])
+
+    def value(self, key: str) -> Any:
+        if self.axes.get(key) is not None:
+            return self.axes[key]
+        return self.switch if key == "capo.switch" else lookup(self.config, key)
+
     def to_json(self) -> dict[str, Any]:
         own = {"eval_sets": [asdict(s) for s in self.eval_sets], "history": vars(self.history)}
         return vars(self) | own | {"warm_history": self.warm_history and vars(self.warm_history)}
@@ -77,10 +88,7 @@ def select(trials: Iterable[Trial], where: Sequence[str]) -> list[Trial]:
             accepted: list[Any] = words
         else:
             (key,) = flatten({"capo.switch" if name == "capo_switch" else name: text}, "--where")
-            found = {
-                trial.id: lookup(trial.config, key) if trial.axes.get(key) is None else trial.axes[key]
-                for trial in chosen
-            }
+            found = {trial.id: trial.value(key) for trial in chosen}
             accepted = [_value(key, word) for word in words]
         chosen = [trial for trial in chosen if found[trial.id] in accepted or spell(name, found[trial.id]) in words]
         if not chosen:

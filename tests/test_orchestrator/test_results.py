@@ -82,8 +82,9 @@ def test_a_pivot_gives_each_value_its_columns(folder):
 
 def test_a_table_narrows_to_what_a_paper_has_room_for(folder):
     table = export(folder, "summary", pivot="curriculum", columns=["ood"], intervals=False)
-    assert table.column_names == ["algorithm", "standard", "up_to_diff", "missing"]
-    assert export(folder, "summary", columns=["gap"]).column_names[2:] == ["gap", "gap_low", "gap_high", "missing"]
+    assert table.column_names == ["algorithm", "standard", "up_to_diff", "seeds", "missing"]
+    narrow = export(folder, "summary", columns=["gap"])
+    assert narrow.column_names[2:] == ["gap", "gap_low", "gap_high", "seeds", "missing"]
 
 
 def test_training_and_samples_have_a_row_for_each_step_and_completion(folder):

@@ -10,6 +10,7 @@ from curricle_trainers.files import Record
 from curricle_trainers.store import Store
 
 MEASURES = ("accuracy", "response_length", "format_rate", "truncated_rate")
+DECODING = ("max_tokens", "temperature", "top_p")
 FIXED = {
     "model.name": "model",
     "dataset.name": "dataset",
@@ -31,14 +32,13 @@ def scalar(key: str, value: Any) -> Any:
 def labels(trial: Trial) -> dict[str, Any]:
     """The columns that say which trial a row is of."""
     config, algorithm = trial.config, trial.config["algorithm"]["name"]
-    by_step = config["capo"]["switch_step"] and trial.steps and trial.switch_step / trial.steps
     fixed = {
         "trial": trial.id,
         "model": config["model"]["name"],
         "dataset": config["dataset"]["name"],
         "curriculum": None if algorithm == "zero_shot" else config["curriculum"]["name"],
         "algorithm": algorithm,
-        "capo_switch": float(by_step or config["capo"]["switch"]),
+        "capo_switch": trial.switch,
         "seed": config["seed"],
     }
     others = {column(key): scalar(key, value) for key, value in trial.axes.items() if key not in FIXED}
@@ -48,6 +48,13 @@ def labels(trial: Trial) -> dict[str, Any]:
 def settings(trial: Trial) -> dict[str, Any]:
     """Those that determine its weights, by dotted key."""
     return {key: value for key, value in flatten(trial.config, "config").items() if not OUTSIDE_ID.match(key)}
+
+
+def decoding(trial: Trial) -> dict[str, Any]:
+    """The settings that change its answers and not its weights, with any that a benchmark has of its own."""
+    own = trial.config["eval"]
+    places = {"eval": own} | {f"eval.{benchmark['name']}": benchmark for benchmark in own["benchmarks"]}
+    return {f"{at}.{key}": known[key] for at, known in places.items() for key in DECODING if known[key] is not None}
 
 
 def result_sets(trial: Trial) -> list[EvalSet]:

@@ -12,7 +12,18 @@ from pydantic import ValidationError
 
 from curricle.folder import actions
 from curricle.folder.records import Folder
-from curricle.folder.results import FIXED, MEASURES, column, evaluations, labels, result_sets, scalar, settings, split
+from curricle.folder.results import (
+    FIXED,
+    MEASURES,
+    column,
+    decoding,
+    evaluations,
+    labels,
+    result_sets,
+    scalar,
+    settings,
+    split,
+)
 from curricle.folder.standing import Standing, standings
 from curricle.sweep.source import redact
 from curricle.trial import Trial, select
@@ -142,8 +153,8 @@ class FolderStudy(study.Study):
 def _gather(folders: Sequence[Folder], superseded: bool) -> dict[str, Standing]:
     """A trial in several folders is one trial, read from where it has got furthest."""
 
-    def progress(entry: Standing) -> tuple[bool, bool, int]:
-        return not entry.superseded, entry.status.state == "done", entry.status.step
+    def progress(entry: Standing) -> tuple[bool, bool, int, int]:
+        return not entry.superseded, entry.status.state == "done", entry.status.step, len(entry.trial.eval_sets)
 
     found: dict[str, Standing] = {}
     for folder in folders:
@@ -154,7 +165,10 @@ def _gather(folders: Sequence[Folder], superseded: bool) -> dict[str, Standing]:
 
 
 def _describe(entries: list[Standing], superseded: bool) -> list[study.Trial]:
-    flat = [{column(key): scalar(key, value) for key, value in settings(e.trial).items()} for e in entries]
+    flat = [
+        {column(key): scalar(key, value) for key, value in settings(e.trial).items()} | decoding(e.trial)
+        for e in entries
+    ]
     own = [labels(entry.trial) for entry in entries]
     names = list(dict.fromkeys(name for row in own for name in row if name != "trial"))
     # One sweep's axis may be a plain setting in another.
