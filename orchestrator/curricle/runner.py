@@ -94,6 +94,8 @@ class Runner:
                     if cause := tracking.finish(timeout=10 if reason else 120):
                         progress.say(f"MLflow is behind ({cause}). To catch up: curricle sync {quoted}")
                 ending = reason and f"{EXPLANATIONS.get(reason, 'Interrupted.')} To go on: curricle resume {quoted}"
+                if ending and self._options.address:
+                    ending += "\nUnless the sweep was submitted, add the cluster's --address."
                 log.write(ending or "The run has ended.")
         if ending:
             say(ending)
@@ -113,12 +115,13 @@ class Runner:
     def _work(self, run: Run, progress: Progress, tracking: Tracking) -> str | None:
         dispatcher = Dispatcher(self._folder, run, self._sweep, progress, self._stop)
         for scheduler, unavailable in self._scheduled():
-            steps = sum(task.stage.end - task.stage.start for task in scheduler.waiting)
-            progress.say(f"{counted(steps, 'step')} {UNDER_WAY} {counted(len(scheduler.waiting), 'stage')}")
-            progress.expect(len(scheduler.waiting))
             for error, trials in unavailable.items():
                 progress.say(f"{counted(len(trials), 'trial')} failed: {error}")
                 dispatcher.fail(trials, error)
+            if stages := [task.stage for task in scheduler.waiting]:
+                steps = sum(stage.end - stage.start for stage in stages)
+                progress.say(f"{counted(steps, 'step')} {UNDER_WAY} {counted(len(stages), 'stage')}")
+                progress.expect(len(stages))
             self._dispatch(dispatcher, scheduler, tracking, run)
             if scheduler.waiting:
                 return self._stop.reason

@@ -113,6 +113,10 @@ class Sizer:
                 + ". If it autoscales, say what it grows to with --cpus and --gpus"
                 * cluster.attached
             )
+        # A cluster that grows may get larger nodes.
+        cores, sizes = max(bundle.get("CPU", 0) for bundle in size.bundles()), [node.cpus for node in cluster.nodes]
+        if sum(sizes) >= cluster.cpus and cores > max(sizes):
+            raise InputError(f"resources.cpus: a rank would need {cores:g} CPUs, and the largest node has {max(sizes)}")
         return Placement(size, runtime, memory, engine_share)
 
     def _memory(self, config: Config, model: ModelInfo, runtime: Runtime, workers: int) -> tuple[int, float]:
@@ -143,6 +147,7 @@ class Sizer:
         if gpus:
             each = [node.cpus / node.gpus for node in cluster.nodes if node.gpus and node.cpus]
             return max(workers, min(cluster.cpus, int(gpus * min(each, default=cluster.cpus / max(1, cluster.gpus)))))
-        smallest = min((node.cpus for node in cluster.nodes if node.cpus), default=cluster.cpus)
+        unknown = 1 if cluster.attached else cluster.cpus  # an autoscaler's nodes, before the first is there
+        smallest = min((node.cpus for node in cluster.nodes if node.cpus), default=unknown)
         together = min(self._trials, cluster.cpus // workers, cluster.memory // (memory * workers))
         return max(workers, min(workers * smallest, cluster.cpus // max(1, together)))

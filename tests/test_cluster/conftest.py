@@ -1,7 +1,7 @@
 import pytest
 
 from tests.test_cluster.hosts import make_network
-from tests.test_cluster.servers import Hub, start_mlflow, start_s3
+from tests.test_cluster.servers import Bucket, Hub, start_mlflow
 from tests.test_cluster.site import Site
 
 # `make test-cluster` gives the tests a process namespace, so everything started here ends with them.
@@ -33,5 +33,4 @@ def mlflow(site, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def bucket(site, tmp_path_factory):
-    start_s3(tmp_path_factory.mktemp("s3"), "sweeps")
-    return "s3://sweeps"
+    return Bucket(tmp_path_factory.mktemp("s3"))

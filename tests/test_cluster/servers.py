@@ -69,14 +69,25 @@ def assert_published(client, name, steps):
     ]
 
 
-def start_s3(root, bucket):
-    import s3fs
+class Bucket:
+    URI = "s3://sweeps"
 
-    command = [PROGRAMS / "weed", "mini", f"-dir={root}", f"-ip={HERE}", "-admin.ui=false", "-master.telemetry=false"]
-    process = _start(root, 8333, command, **S3)
-    os.environ.update(S3)
-    s3fs.S3FileSystem(skip_instance_cache=True).mkdir(bucket)
-    return process
+    def __init__(self, root):
+        import s3fs
+
+        self._root = root
+        self.start()
+        os.environ.update(S3)
+        s3fs.S3FileSystem(skip_instance_cache=True).mkdir(self.URI)
+
+    def start(self):
+        quiet = ["-admin.ui=false", "-master.telemetry=false"]
+        command = [PROGRAMS / "weed", "mini", f"-dir={self._root}", f"-ip={HERE}", *quiet]
+        self._server = _start(self._root, 8333, command, **S3)
+
+    def kill(self):
+        self._server.kill()
+        self._server.wait()
 
 
 class Hub(ThreadingHTTPServer):

@@ -1,6 +1,7 @@
-"""A sweep on S3 whose job spans two nodes, through the death of a node and of the head."""
+"""A sweep on S3 whose job spans two nodes, through the death of the store, of a node and of the head."""
 
 import re
+import time
 
 import pytest
 
@@ -23,8 +24,8 @@ def hosts_of_ranks(study, run):
     return [b"".join(sorted(jobs[number])).decode() for number in sorted(jobs) if jobs[number]]
 
 
-def test_nothing_is_lost_when_a_node_dies_and_then_the_head(cluster, mlflow, bucket):
-    study = cluster.study("recovery", locate(f"{bucket}/recovery"), BASE, None, GATE, tracking={"uri": MLFLOW})
+def test_nothing_is_lost_when_the_store_dies_then_a_node_and_then_the_head(cluster, mlflow, bucket):
+    study = cluster.study("recovery", locate(f"{bucket.URI}/recovery"), BASE, None, GATE, tracking={"uri": MLFLOW})
     gate = cluster.root / "shared" / "gate"
     reached = gate.with_suffix(".reached")
 
@@ -32,8 +33,14 @@ def test_nothing_is_lost_when_a_node_dies_and_then_the_head(cluster, mlflow, buc
         reached.unlink(missing_ok=True)
         gate.write_text(str(steps))
 
-    hold_after(2)
+    hold_after(1)
     cluster.submit(study)
+    wait_for(reached.exists, pause=0.2)
+    bucket.kill()
+    gate.write_text("2")  # so the ranks have a step and a checkpoint to write meanwhile
+    time.sleep(10)
+    reached.unlink()
+    bucket.start()
     wait_for(reached.exists, pause=0.2)
     wait_for(lambda: "ab" in hosts_of_ranks(study, 1), pause=1)
     cluster.kill("b")
@@ -56,6 +63,7 @@ def test_nothing_is_lost_when_a_node_dies_and_then_the_head(cluster, mlflow, buc
     trained = re.findall(r"Step (\d+): (?!evaluating)", study.cli("logs", study.out, trial["id"]).out)
     assert len(trained) == len(set(trained)) and "8" in trained
     assert_published(mlflow, "recovery", {trial["id"]: 8})
+    study.environment["AWS_SECRET_ACCESS_KEY"] = "wrong"  # so the cluster makes it
     study.cli("report", study.out, "-o", "report.html")
 
     broken, study.out = study.results(), study.root / "unbroken"

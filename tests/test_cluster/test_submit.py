@@ -72,6 +72,13 @@ def test_a_mistake_is_named_before_any_training(cluster, variables, address, out
     assert not list(cluster.root.glob(f"*/{Path(out).name}/runs"))
 
 
+def test_a_sweep_whose_model_the_cluster_cannot_have_is_refused(cluster, tiny):
+    study = cluster.study("modelless", "/srv/modelless")
+    shutil.copytree(tiny, study.root / "mine")
+    assert f"the head cannot see the model {study.root}/mine" in cluster.submit(study, "base.model=mine", status=2).err
+    assert "no such model on the hub" in cluster.submit(study, "base.model=lab/tnyi", status=2).err
+
+
 def test_a_job_that_dies_without_replying_is_reported_with_its_last_words(cluster, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", cluster.token)
     with pytest.raises(curricle.InputError, match=r"the Ray job curricle-\w+ ended: KeyError: 'verb'\nRay says: "):

@@ -55,6 +55,17 @@ def test_a_job_larger_than_the_cluster_is_refused_with_both_sizes():
         place(LARGE, {"resources.workers": 16})
 
 
+def test_a_rank_never_asks_for_more_cores_than_a_node_has():
+    head, worker = Node("head", 0, GB), Node("worker", 8, 100 * GB)
+    empty = Cluster(64, 1000 * GB, nodes=(head,), attached=True)
+    assert place(SMALL, trials=2, cluster=empty).size.cpus == 1
+    assert place(SMALL, {"resources.cpus": 12}, cluster=empty).size.cpus == 12
+    two = Cluster.of([head, worker, worker], attached=True)
+    assert place(SMALL, {"resources": {"cpus": 12, "workers": 2}}, cluster=two).size.cpus == 12
+    with pytest.raises(InputError, match="a rank would need 12 CPUs, and the largest node has 8"):
+        place(SMALL, {"resources.cpus": 12}, cluster=two)
+
+
 def test_after_running_out_of_memory_micro_batches_shrink_and_then_the_share_grows():
     config, placement, tried = (
         config_of({"model": "small", "resources.gpus": "1/4"}),

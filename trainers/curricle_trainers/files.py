@@ -17,18 +17,26 @@ from curricle_datasets.errors import InputError
 Record = dict[str, Any]
 
 S3_PATIENCE = {"connect_timeout": 5, "read_timeout": 60, "retries": {"max_attempts": 2}}
+S3_OUTAGE = {"retries": {"mode": "standard", "max_attempts": 25}}
+"""About three minutes, at botocore's random pauses of up to 20 s."""
 
 
-def locate(folder: str | Path) -> Path:
-    """An absolute path. pathlib turns s3://bucket into s3:/bucket, so that is taken too."""
+def locate(folder: str | Path, patient: bool = False) -> Path:
+    """An absolute path. pathlib turns s3://bucket into s3:/bucket, so that is taken too.
+
+    A `patient` one, and every path below it, waits out a short outage of S3.
+    """
+    if not (patient or isinstance(folder, str | Path)):
+        return folder
     if match := re.fullmatch(r"s3:/+(.+?)/*", str(folder), re.IGNORECASE):
         try:
             import s3fs  # noqa: F401
             from upath import UPath
         except ImportError:
             raise InputError(f"{folder}: S3 needs Curricle's `cluster` extra") from None
+        patience = S3_PATIENCE | (S3_OUTAGE if patient else {})
         # Other processes write here too, so no listing may be remembered.
-        return cast(Path, UPath(f"s3://{match[1]}", use_listings_cache=False, config_kwargs=S3_PATIENCE))
+        return cast(Path, UPath(f"s3://{match[1]}", use_listings_cache=False, config_kwargs=patience))
     if re.match(r"[a-z][a-z0-9]+:/", str(folder)):
         raise InputError(f"{folder}: a sweep folder is a path or an s3:// URI")
     return Path(folder).absolute()

@@ -16,13 +16,15 @@ from curricle.folder.logs import read_logs
 from curricle.folder.records import Folder
 from curricle.planning import make_sweep
 from curricle.progress import say
+from curricle.remote.addresses import Submission, next_run, remember
 from curricle.runner import UNDER_WAY
 from curricle.sweep.source import Source
 from curricle.trial import select
 from curricle_datasets.errors import InputError
 from curricle_trainers.files import Record, is_remote, locate
 
-START_SECONDS = 120.0
+START_SECONDS = 180.0
+"""Longer than the head waits for a node that does not answer."""
 
 
 @dataclass(frozen=True)
@@ -58,20 +60,27 @@ def submit(
 
 
 def detach(address: str, out: str | Path, request: Record, files: dict[str, Path]) -> str:
-    from curricle.remote.addresses import remember
     from curricle.remote.errand import Errand, credentials
 
-    options_of(*(request["options"][name] for name in ("cpus", "gpus", "time_limit", "halving")))
-    errand = Errand(address, request | {"out": str(locate(out)), "credentials": credentials()}, files)
+    root, options = locate(out), request["options"]
+    options_of(options["cpus"], options["gpus"], options["time_limit"], options["halving"])
+    submission = Submission(address, options["cpus"], options["gpus"], next_run(root))
+    errand = Errand(address, request | {"out": str(root), "credentials": credentials()}, files)
     began, said = time.monotonic(), ""
-    for reply in errand.replies():
-        said += reply.get("err", "")
-        if reply.get("status") and "error: " in said:
-            raise InputError(said.partition("error: ")[2].strip())
-        if UNDER_WAY in said or time.monotonic() - began > START_SECONDS:
-            break
-    remember(out, address)
-    say(said.strip() or f"The job has not started yet. `ray job logs {errand.job}` will show why.")
+    try:
+        for reply in errand.replies():
+            said += reply.get("err", "")
+            if reply.get("status"):
+                raise InputError((said.partition("error: ")[2] or said).strip())
+            if UNDER_WAY in said or time.monotonic() - began > START_SECONDS:
+                break
+    finally:  # the job goes on after Ctrl-C, or a lost connection
+        if not errand.status:
+            remember(root, submission)
+            if said:
+                say(said.strip())
+            if errand.status is None and UNDER_WAY not in said:
+                say(f"The job is sent, and has not passed its checks yet. See `ray job logs {errand.job}`.")
     return errand.job
 
 

@@ -246,5 +246,5 @@ def options_of(
 def _run(folder: Folder, sweep: Sweep, trials: list[Trial], options: Options) -> Result:
     if not options.address:
         forget(folder.root)
-    stopped = Runner(folder, sweep, trials, options).run()
+    stopped = Runner(Folder(locate(folder.root, patient=True)), sweep, trials, options).run()
     return Result(folder.root, statuses(folder, trials), stopped)

@@ -8,11 +8,10 @@ from typing import Annotated
 
 import typer
 
-from curricle.folder.records import HEADER
 from curricle.progress import say
-from curricle.remote.addresses import recall
+from curricle.remote.addresses import elsewhere
 from curricle_datasets.errors import InputError
-from curricle_trainers.files import is_remote, locate
+from curricle_trainers.files import locate
 
 Address = Annotated[
     str | None,
@@ -23,8 +22,7 @@ Address = Annotated[
 def relay(folders: Sequence[Path], address: str | None, out: Path | None = None) -> None:
     """Returns if the command should run here, and otherwise ends it. `out` is the file that it writes."""
     roots = [locate(folder) for folder in folders]
-    unseen = [root for root in roots if not is_remote(root) and not (root / HEADER).is_file()]
-    address = address or next(filter(None, map(recall, unseen)), None)
+    address = address or next(filter(None, map(elsewhere, roots)), None)
     if not address:
         return
     from curricle.remote.errand import Errand

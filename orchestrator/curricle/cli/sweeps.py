@@ -122,9 +122,10 @@ def resume(
     ] = None,
 ) -> None:
     """Continue failed, stopped and interrupted trials."""
+    if (before := recall(folder)) and address in (None, before.address):
+        address, cpus, gpus = before.address, before.cpus if cpus is None else cpus, gpus or before.gpus
     options: dict[str, Any] = {"halving": halving, "time_limit": time_limit, "cpus": cpus, "gpus": gpus}
     options |= {"overrides": overrides or (), "where": where or ()}
-    address = address or recall(folder)
     if address and address.startswith("http"):
         say(f"Submitting it to {address}. `--address local` would run it here.")
         print(detach(address, folder, {"verb": "resume", "options": options}, {}))

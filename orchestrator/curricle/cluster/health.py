@@ -1,6 +1,7 @@
 """Checks that a node can take part in a sweep. Importing this loads no Ray."""
 
 import hashlib
+import os
 import shutil
 import socket
 import subprocess
@@ -20,6 +21,7 @@ import curricle_trainers
 from curricle.cluster.messages import Finding, Needs
 from curricle.hub import describe, find_weights
 from curricle.sweep.source import redact
+from curricle.tracking.process import QUIET
 from curricle_trainers.files import is_remote, locate, read_json, remove_tree, write_json
 
 PATIENCE = 10.0
@@ -95,6 +97,14 @@ def _finding(name: str, check: Callable[[], str], remedy: str) -> Finding:
         return Finding(name, redact(str(error) or type(error).__name__).splitlines()[0][:300], remedy)
 
 
+def _try(code: str, failure: str, variables: dict[str, str]) -> None:
+    """In a process of its own, which keeps the library and its settings out of this one."""
+    command = [sys.executable, "-P", "-c", code]
+    tried = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    if tried.returncode:
+        raise Unfit(f"{failure}: {tried.stderr.strip().rpartition(chr(10))[2]}")
+
+
 def _cards() -> list[tuple[str, int]]:
     query = ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader,nounits"]
     try:
@@ -116,9 +126,7 @@ def _gpus(cards: list[tuple[str, int]], offered: int) -> str:
     if not cards:
         return "none"
     test = "import os; os.environ.pop('CUDA_VISIBLE_DEVICES', None); import torch; torch.cuda.init()"
-    tried = subprocess.run([sys.executable, "-P", "-c", test], capture_output=True, text=True)
-    if tried.returncode:
-        raise Unfit(f"torch cannot use them: {tried.stderr.strip().rpartition(chr(10))[2]}")
+    _try(test, "torch cannot use them", {})
     return ", ".join(f"{cards.count(card)} x {card[0]} ({card[1] / 2**30:.0f} GB)" for card in dict.fromkeys(cards))
 
 
@@ -137,9 +145,9 @@ def _mlflow(uri: str) -> str:
         return "its database answers"
     if not uri.startswith("http"):
         return "not checked"
-    from mlflow import MlflowClient
-
-    MlflowClient(uri).search_experiments(max_results=1)
+    once = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": f"{PATIENCE:g}"}
+    test = "from mlflow import MlflowClient; MlflowClient().search_experiments(max_results=1)"
+    _try(test, f"{uri} cannot be used", QUIET | once | {"MLFLOW_TRACKING_URI": uri})
     return f"{uri} answers"
 
 

@@ -1,6 +1,5 @@
 """Finds out what a Ray cluster's nodes have, and whether each is fit for the sweep."""
 
-import os
 from typing import Any
 
 import ray
@@ -9,7 +8,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from curricle.cluster.environment import prepare
 from curricle.cluster.health import SAME_VERSIONS, Report, examine
 from curricle.cluster.messages import Cluster, Finding, Needs, Node
-from curricle.tracking.process import QUIET
 
 PATIENCE = 120.0
 CARD = "accelerator_type:"
@@ -17,7 +15,6 @@ CARD = "accelerator_type:"
 
 def _examine_here(needs: Needs, gpus: int, secrets: dict[str, str]) -> Report:
     prepare(1, secrets)
-    os.environ.update(QUIET, MLFLOW_HTTP_REQUEST_MAX_RETRIES="0", MLFLOW_HTTP_REQUEST_TIMEOUT="10")
     return examine(needs, gpus)
 
 

@@ -16,7 +16,8 @@ from curricle_trainers.files import Record
 REQUEST = "request.json"
 MARK = "curricle: "
 """Begins a line of the job's output that is JSON for the sender."""
-UPLOAD_BYTES = 500 * 2**20
+UPLOAD_BYTES = 95 * 2**20
+"""Ray's dashboard takes requests of 100 MiB."""
 POLL_SECONDS = 0.5
 MLFLOW_LOGIN = ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN")
 
@@ -44,6 +45,8 @@ class Errand:
             for name, path in files.items():
                 packed.write(path, name)
         self.job = self._jobs.start("python3 -P -m curricle.remote", archive.getvalue())
+        self.status: int | None = None
+        """The job's exit status, once it is known."""
 
     def replies(self) -> Iterator[Record]:
         """Each as it comes, and an empty one between polls. The last has the job's exit `status`."""
@@ -53,11 +56,14 @@ class Errand:
             lines = [] if job["status"] == "PENDING" else self._jobs.output(self.job).split("\n")[:-1]
             for line in lines[heard:]:
                 if line.startswith(MARK):
-                    yield (message := json.loads(line.removeprefix(MARK)))
-                    if "status" in message:
+                    message = json.loads(line.removeprefix(MARK))
+                    self.status = message.get("status")
+                    yield message
+                    if self.status is not None:
                         return
             heard = max(heard, len(lines))
             if job["status"] in ENDED:
+                self.status = 1
                 cause = "".join(lines[-1:] or str(job["message"]).strip().splitlines()[-1:])
                 if "No module named" in cause or "not found" in cause:
                     cause += "\nThe `python3` on the head's PATH must have this Curricle, with its `cluster` extra."

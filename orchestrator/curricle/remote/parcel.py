@@ -6,6 +6,7 @@ from curricle.folder.inputs import bundle
 from curricle.folder.records import git_commit
 from curricle.planning import Sweep
 from curricle.sweep.source import Source
+from curricle_datasets.errors import InputError
 from curricle_trainers.files import Record
 
 
@@ -15,11 +16,18 @@ def wrap(sweep: Sweep) -> tuple[Record, dict[str, Path]]:
     for number, (written, path) in enumerate(item for item in sweep.files.items() if item[1].is_file()):
         members = {f"files/{number}/{name}": own for name, own in bundle(path, sweep.attachments[written]).items()}
         copies[written], files = next(iter(members)), files | members
-    record = {"file": source.file, "directory": str(source.directory), "commit": git_commit(source.directory)}
+    record: Record = {"file": source.file, "directory": str(source.directory), "commit": git_commit(source.directory)}
+    models = {source.model_path(recipe.config.model.name) for recipe in sweep.recipes.values()}
+    record["models"] = sorted(path for path in models if Path(path).is_absolute() and Path(path).is_dir())
     return record | {"document": source.document, "overridden": source.overridden, "copies": copies}, files
 
 
 def unwrap(record: Record, unpacked: Path) -> Source:
+    if unseen := next((path for path in record["models"] if not Path(path).is_dir()), None):
+        raise InputError(
+            f"the head cannot see the model {unseen}, and models are not uploaded. "
+            "Put it on storage that every node mounts at the same path"
+        )
     return Source(
         record["file"],
         Path(record["directory"]),
