@@ -58,7 +58,8 @@ class Progress:
     def update(self, number: int, pulse: Pulse) -> None:
         name, end, _ = self._rows[number]
         figures = "".join(f", {key} {pulse.metrics[key]:.3g}" for key in SHOWN if key in pulse.metrics)
-        text = f"step {pulse.step}/{end}, {pulse.activity}{figures}"
+        # Until it has read its checkpoint, a job does not know its step.
+        text = "starting" if pulse.activity == "starting" else f"step {pulse.step}/{end}, {pulse.activity}{figures}"
         self._rows[number] = name, end, text
         when, last = self._printed[number]
         if text != last and time.monotonic() - when > LINE_SECONDS:
