@@ -176,6 +176,7 @@ def test_the_report_marks_the_right_point_and_each_trials_own(folder, tmp_path):
     assert not shots(page) and page.count("lacks this image") == 12 and "click at (180, 20)" in page
 
 
+@pytest.mark.slow
 def test_regrading_keeps_the_models_frame_and_tells_screens_apart(folder, tmp_path):
     rows = screens(row for row, _ in STEPS)
     rows[2]["gt_bbox"] = [180, 20]
