@@ -16,8 +16,6 @@ VALUE: Hints = {"role": "value"}
 RATE: Hints = {"role": "value", "unit": "rate"}
 TOKENS: Hints = {"role": "value", "unit": "tokens"}
 NOTE: Hints = {}
-BOUND: Hints = {"bound": "yes"}
-"""An end of an interval. Its name does not tell, since an axis or a benchmark may end in `_high` too."""
 MEASURES = {"accuracy": RATE, "response_length": TOKENS, "format_rate": RATE, "truncated_rate": RATE}
 BEST = {"accuracy": "max", "format_rate": "max", "truncated_rate": "min"}
 
@@ -44,12 +42,13 @@ def keys(names: Iterable[str]) -> dict[str, Hints]:
 
 def with_bounds(name: str, hints: Hints) -> dict[str, Hints]:
     """A value's column, and those of its interval."""
-    bound = {key: value for key, value in hints.items() if key != "best"} | dict(BOUND)
+    bound = {key: value for key, value in hints.items() if key != "best"} | {"bound": "yes"}
     return {name: hints, f"{name}_low": bound, f"{name}_high": bound}
 
 
 def bounds_in(table: pa.Table) -> set[str]:
-    return {field.name for field in table.schema if BOUND.items() <= hints_of(field).items()}
+    """The ends of intervals. A name does not tell, since an axis or a benchmark may end in `_high` too."""
+    return {field.name for field in table.schema if "bound" in hints_of(field)}
 
 
 def hints_of(field: pa.Field) -> dict[str, str]:

@@ -40,7 +40,7 @@ def number(value: Any, hints: dict[str, str]) -> str:
     return f"{value:.4g}" if isinstance(value, float) and hints.get("role") != "key" else spell(value)
 
 
-def display(table: pa.Table, intervals: bool = True) -> Display:
+def display(table: pa.Table) -> Display:
     data, bounds = table.to_pydict(), bounds_in(table)
     # An empty column says nothing, but an empty table still needs its header.
     shown = [f for f in table.schema if f.name not in bounds and table[f.name].null_count < (len(table) or 1)]
@@ -51,7 +51,7 @@ def display(table: pa.Table, intervals: bool = True) -> Display:
 
     def cell(name: str, row: int) -> Cell:
         text, interval = texts[name][row], ""
-        if intervals and text and f"{name}_low" in bounds:
+        if text and f"{name}_low" in bounds:
             low, high = (number(data[f"{name}_{side}"][row], hints[name]) for side in ("low", "high"))
             interval = f"[{low}, {high}]"
         return Cell(text, interval, (name, row) in best)

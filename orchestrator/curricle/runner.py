@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from curricle.assignment import assign
 from curricle.cluster.executor import Executor, RayDied
@@ -132,8 +131,8 @@ class Runner:
         options, source = self._options, self._sweep.source
         setup = Setup(Needs(build()), None, options.cpus, options.gpus)
         if options.address:
-            paths = {source.model_path(trial.config["model"]["name"]) for trial in self._selected}
-            folders = tuple((path, None) for path in sorted(paths) if Path(path).is_absolute() and Path(path).is_dir())
+            paths = source.model_folders(trial.config["model"]["name"] for trial in self._selected)
+            folders = tuple((path, None) for path in paths)
             needs = Needs(build(), self._ray.enter_context(witness(self._folder.root)), folders)
             setup = Setup(needs, options.address, secrets=hub_token())
         self._executor = self._ray.enter_context(Executor(setup))

@@ -6,13 +6,10 @@ from curricle import InputError
 from curricle.api.results import compare, export
 
 from tests.synthetic import build, chance
+from tests.test_orchestrator.test_results import rows
 from tests.test_orchestrator.test_results_report import drawn
 
 CURRICULA = {"curriculum": ["standard", "up_to_diff"]}
-
-
-def rows(*arguments, **options):
-    return export(*arguments, **options).to_pylist()
 
 
 def test_an_axis_that_ends_in_high_is_not_taken_for_an_interval(tmp_path):

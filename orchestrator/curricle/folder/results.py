@@ -6,11 +6,11 @@ from typing import Any
 
 from curricle.sweep.keys import OUTSIDE_ID, flatten
 from curricle.trial import EvalSet, Trial, spell
+from curricle_trainers.effective import SAMPLING
 from curricle_trainers.files import Record
 from curricle_trainers.store import Store
 
 MEASURES = ("accuracy", "response_length", "format_rate", "truncated_rate")
-DECODING = ("max_tokens", "temperature", "top_p")
 FIXED = {
     "model.name": "model",
     "dataset.name": "dataset",
@@ -54,7 +54,7 @@ def decoding(trial: Trial) -> dict[str, Any]:
     """The settings that change its answers and not its weights, with any that a benchmark has of its own."""
     own = trial.config["eval"]
     places = {"eval": own} | {f"eval.{benchmark['name']}": benchmark for benchmark in own["benchmarks"]}
-    return {f"{at}.{key}": known[key] for at, known in places.items() for key in DECODING if known[key] is not None}
+    return {f"{at}.{key}": known[key] for at, known in places.items() for key in SAMPLING if known[key] is not None}
 
 
 def result_sets(trial: Trial) -> list[EvalSet]:

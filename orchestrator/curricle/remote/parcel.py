@@ -17,8 +17,7 @@ def wrap(sweep: Sweep) -> tuple[Record, dict[str, Path]]:
         members = {f"files/{number}/{name}": own for name, own in bundle(path, sweep.attachments[written]).items()}
         copies[written], files = next(iter(members)), files | members
     record: Record = {"file": source.file, "directory": str(source.directory), "commit": git_commit(source.directory)}
-    models = {source.model_path(recipe.config.model.name) for recipe in sweep.recipes.values()}
-    record["models"] = sorted(path for path in models if Path(path).is_absolute() and Path(path).is_dir())
+    record["models"] = source.model_folders(recipe.config.model.name for recipe in sweep.recipes.values())
     return record | {"document": source.document, "overridden": source.overridden, "copies": copies}, files
 
 

@@ -1,7 +1,7 @@
 """A sweep as given: its resolved document, and where the files that it names are."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -88,6 +88,10 @@ class Source:
     def model_path(self, name: str) -> str:
         """A folder where there is one, or else the hub id."""
         return str(self.locate(name)) if self.locate(name).is_dir() else name
+
+    def model_folders(self, names: Iterable[str]) -> list[str]:
+        """Those of the models that are folders on this machine."""
+        return sorted({str(path) for path in map(self.locate, set(names)) if path.is_dir()})
 
 
 def _checked(document: Document) -> Document:
