@@ -16,6 +16,7 @@ from curricle_trainers.settings import Lora
 
 from tests.conftest import ROOT
 from tests.lab import config_of, distance, fixed_batch, gradients, nudged
+from tests.peak import Peak
 from tests.test_trainers.on_ranks import CASES
 from tests.tiny import FAMILIES, build_model
 
@@ -80,6 +81,22 @@ def test_the_gradient_is_that_of_the_plain_computation(models, monkeypatch, fami
     assert distance(gradients(config, *fixed_batch(), negative_weight=float(not phase_one)), expected) < 1e-5
 
 
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_short_answers_to_a_long_prompt_do_not_each_keep_its_keys(tiny, monkeypatch, checkpointing):
+    train = {"gradient_checkpointing": checkpointing, "micro_batch_tokens": 4096}
+    config, found = config_of({"model": tiny, "algorithm.group_size": 16, "train": train}), []
+    for copies in (attention.KEY_COPIES, 10**6):
+        monkeypatch.setattr(attention, "KEY_COPIES", copies)
+        samples, scores = fixed_batch(4, 16)
+        for sample in samples:
+            sample.prompt, sample.response = (*range(5, 205), *sample.prompt), sample.response[:2]
+            sample.columns = {"engine": sample.columns["engine"][:2]}
+        with Peak() as peak:
+            found.append((gradients(config, samples, scores), peak))
+    (frugal, low), (plain, high) = found
+    assert torch.equal(frugal, plain) and low.bytes < 0.5 * high.bytes
+
+
 @pytest.mark.parametrize("tokens", [1, 30, 70])
 @pytest.mark.parametrize("case", CASES)
 def test_the_gradient_does_not_depend_on_micro_batches(tiny, case, tokens):
@@ -95,6 +112,8 @@ def test_the_gradient_does_not_depend_on_the_number_of_ranks(models, tmp_path):
     for case, settings in CASES.items():
         expected = gradients(config_of({"model": models("qwen2")}, settings), *fixed_batch())
         assert distance(torch.load(tmp_path / case), expected) < 1e-5, case
+    for case in ("grpo", "lora"):
+        assert 1e-4 < distance(*(torch.load(tmp_path / name) for name in (f"half_{case}", case))) < 0.05, case
 
 
 def test_in_phase_one_a_negative_trajectory_has_no_gradient(tiny):

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -7,7 +8,7 @@ from curricle_trainers.memory import estimate
 from curricle_trainers.model import load_model
 from curricle_trainers.shape import Shape
 
-from tests.lab import picture_recipe, toy_recipe, train
+from tests.lab import config_of, picture_recipe, toy_recipe, train
 from tests.peak import Peak
 from tests.tiny import build_model
 
@@ -71,3 +72,12 @@ def test_the_estimate_counts_the_tower_and_the_images(tmp_path, family, job):
     )
     print(f"estimate / peak = {ratio:.2f}, at {peak.bytes / 2**20:.1f} MiB")
     assert 1 <= ratio <= 1.5
+
+
+def test_the_estimate_for_long_prompts_covers_the_many_images_of_short_ones(models):
+    model = models("qwen2_5_vl")
+    train = {"batch_size": 64, "micro_batch_tokens": 8192}
+    config = config_of({"model": model, "algorithm": "sft", "train": train, "prompt.max_pixels": 512**2})
+    shape, runtime = Shape.of(json.loads(Path(model, "config.json").read_text())), Runtime.of(config, model, "cpu")
+    short, long = (estimate(shape, config, runtime, 1, tokens).activations for tokens in (100, 1024))
+    assert short <= long

@@ -14,7 +14,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
 
-from curricle_trainers.packing import Span
+from curricle_trainers.packing import KEY_COPIES, Span
 from curricle_trainers.vision.tokens import ImageToken, image_in
 
 NAME = "curricle"
@@ -83,6 +83,7 @@ class Packed:
         self.images = [image for image in images if image]
         self.positions = _positions(spans, images).to(device)
         self._biases: dict[tuple[int, int, int | None], Tensor] = {}
+        self._recomputes = sum(span.position for span in spans) > (KEY_COPIES - 1) * sum(self.sizes)
 
     def __call__(self, layer: Layer, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         repeats = q.shape[1] // k.shape[1]
@@ -90,9 +91,21 @@ class Packed:
         keys, values = (x.to(v.dtype).repeat_interleave(repeats, dim=1).split(self.sizes, dim=2) for x in (k, v))
         outputs = []
         for i, span in enumerate(self.spans):
-            k, v = (torch.cat([x[j] for j in (*span.ancestors, i)], dim=2) for x in (keys, values))
-            outputs.append(attend(layer, queries[i], k, v, self._bias(layer, span, v)).transpose(1, 2))
+            inputs = queries[i], *(x[j] for j in (*span.ancestors, i) for x in (keys, values))
+            if self._recomputes and torch.is_grad_enabled() and span.position > (KEY_COPIES - 1) * self.sizes[i]:
+                outputs.append(checkpoint(self._attend_again, layer, span, *inputs, use_reentrant=False))
+            else:
+                outputs.append(self._attend(layer, span, *inputs))
         return torch.cat(outputs, dim=1)
+
+    def _attend(self, layer: Layer, span: Span, q: Tensor, *parts: Tensor) -> Tensor:
+        """`parts` are the keys and the values of each ancestor, and then the span's own."""
+        k, v = torch.cat(parts[::2], dim=2), torch.cat(parts[1::2], dim=2)
+        return attend(layer, q, k, v, self._bias(layer, span, v)).transpose(1, 2)
+
+    def _attend_again(self, layer: Layer, span: Span, q: Tensor, *parts: Tensor) -> Tensor:
+        # The product gives each part a gradient of its own. A slice of the joined one would keep all of that alive.
+        return self._attend(layer, span, q, *(part * 1 for part in parts))
 
     def _bias(self, layer: Layer, span: Span, like: Tensor) -> Tensor:
         rows, columns = len(span.tokens), span.position + len(span.tokens)

@@ -5,8 +5,12 @@ from dataclasses import dataclass
 from curricle_trainers.algorithms import ALGORITHMS
 from curricle_trainers.effective import is_rl
 from curricle_trainers.job import HEAD_TOKENS, MAX_ROWS, VLLM_BATCH_TOKENS, Runtime
+from curricle_trainers.packing import KEY_COPIES
 from curricle_trainers.settings import Config
 from curricle_trainers.shape import Shape, Tower
+
+LEAST_TEXT = 64
+"""Tokens beside an image. The shorter the text, the more images a micro-batch holds."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ def checkpoint_bytes(shape: Shape, config: Config) -> int:
 
 
 def estimate(shape: Shape, config: Config, runtime: Runtime, ranks: int, prompt_tokens: int) -> Memory:
-    """The worst case: prompts of `prompt_tokens`, and every response as long as it may be.
+    """The worst case, for prompts of up to `prompt_tokens`.
 
     A model with a vision tower is taken to get the largest image besides, in every prompt.
     """
@@ -57,16 +61,16 @@ def estimate(shape: Shape, config: Config, runtime: Runtime, ranks: int, prompt_
 
     length = prompt_tokens + (config.rollout.max_tokens if rl else text)
     group, budget = config.algorithm.group_size if rl else 1, runtime.micro_batch_tokens
-    # Each response's attention holds its own copy of its prompt's keys and values.
-    tokens = min(max(budget, length), config.train.batch_size * group * length)
-    copies = length / (length - prompt_tokens)
+    unshared = config.train.batch_size * group * length
+    tokens = min(max(budget, length), unshared)
     if tower:  # an image's samples stay together, even if their prompt takes them past the budget
         responses = group * (length - prompt_tokens)
         whole = config.train.batch_size * (prompt_tokens + responses)
-        tokens, copies = min(max(budget, length, prompt_tokens + min(responses, budget)), whole), group + 1
-    activations = _activations(shape, config, runtime, tokens, copies)
-    images = min(tokens // prompt_tokens, config.train.batch_size) if tower else 0
+        tokens = min(max(budget, length, prompt_tokens + min(responses, budget)), whole)
+    activations = _activations(shape, config, runtime, tokens, min(KEY_COPIES, unshared / tokens))
+    shortest = image + min(text, LEAST_TEXT)
     if tower:
+        images = min(tokens // shortest, config.train.batch_size)
         activations += _seeing(tower, config, runtime, images * image, learns=not config.train.freeze_vision)
     if ranks > 1:  # the embeddings and two layers are gathered at a time, with their gradients
         activations += (shape.embeddings + 2 * shape.layer) * (size if lora else size + 8)
@@ -83,7 +87,7 @@ def estimate(shape: Shape, config: Config, runtime: Runtime, ranks: int, prompt_
     if vllm:
         cache += VLLM_BATCH_TOKENS * size * (3 * shape.inner + 4 * shape.width)
     if tower:
-        encoded = max(image, VLLM_BATCH_TOKENS if vllm else min(rows, budget // prompt_tokens) * image)
+        encoded = max(image, VLLM_BATCH_TOKENS if vllm else min(rows, budget // shortest) * image)
         cache += _seeing(tower, config, runtime, encoded, learns=False)
     apart = config.resources.rollout_workers > 0
     return Memory(

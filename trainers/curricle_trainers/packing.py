@@ -7,6 +7,9 @@ from itertools import accumulate
 from curricle_trainers.vision.tokens import image_in
 
 Tokens = tuple[int, ...]
+KEY_COPIES = 4
+"""A span's attention keeps a copy of its ancestors' keys for the backward pass. Past this many keys for each packed
+token, that of short spans is computed again instead."""
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,23 @@
 import torch
 from torch import Tensor
 
+SORTED_ROWS = 128
+"""At a time: a sort takes several times the memory of its input."""
+
 
 def nucleus(probs: Tensor, top_p: float) -> Tensor:
     """[N, V] -> [N, V]: zero outside the fewest likeliest tokens that hold `top_p` of the mass."""
+    return probs * (probs >= torch.cat([_least(rows, top_p) for rows in probs.split(SORTED_ROWS)]))
+
+
+def _least(probs: Tensor, top_p: float) -> Tensor:
+    """[N, 1]: the smallest probability in each row's nucleus."""
     # Sorting a vocabulary is slow, and a few hundred tokens nearly always hold the mass.
     top = probs.topk(min(256, probs.shape[1])).values
     if (top.sum(1) < top_p).any():
         top = probs.sort(descending=True).values
     last = (top.cumsum(1) < top_p).sum(1, keepdim=True).clamp(max=top.shape[1] - 1)
-    return probs * (probs >= top.gather(1, last))
+    return top.gather(1, last)
 
 
 def draw(logits: Tensor, uniform: Tensor, temperature: float, top_p: float) -> tuple[Tensor, Tensor]:
