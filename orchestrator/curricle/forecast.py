@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Sequence
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 from curricle.cluster.messages import Cluster, Outcome
@@ -81,7 +81,8 @@ def _simulate(scheduler: Scheduler, models: dict[Model, ModelInfo]) -> dict[Task
     running: list[tuple[float, int, Task]] = []
     now, order = 0.0, count()
     while scheduler.waiting or running:
-        for task in scheduler.release():
+        for task in chain.from_iterable(iter(scheduler.release, [])):
+            task.placed = True
             config, steps = task.stage.recipe.config, max(1, task.stage.end - task.stage.start)
             tokens = config.algorithm.group_size * config.rollout.max_tokens if is_rl(config) else 500
             work = models[config.model].shape.parameters * steps * config.train.batch_size * tokens

@@ -1,7 +1,7 @@
 """Decides which stage starts next, and what becomes of one that fails. It knows nothing of Ray."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from curricle.cluster.messages import Cluster, Outcome, Size
 from curricle.sizing import GB, Placement
@@ -21,6 +21,8 @@ class Task:
     """Since it last saved a checkpoint."""
     placed: bool = False
     """Ray has found it room."""
+    asked: set[str] = field(default_factory=set)
+    """The keys of the evaluations that it was started with."""
 
 
 class Scheduler:
@@ -46,7 +48,7 @@ class Scheduler:
                 size = task.placement.size
                 if len(self.running) == self._most or not self._has_room(size):
                     break
-                task.placed = not self._attached
+                task.placed, task.asked = self._is_sure(size), {key for _, key in task.stage.evaluations}
                 self.running.add(task)
                 self._cpus, self._gpus = self._cpus - size.cpus, self._gpus - size.gpus
                 released.append(task)
@@ -55,12 +57,17 @@ class Scheduler:
         return released
 
     def _has_room(self, size: Size) -> bool:
-        if not self._attached:
-            return size.cpus <= self._cpus and size.gpus <= self._gpus
-        # Only Ray knows what is free there, and an autoscaler acts on what waits in Ray. That queue has no order,
-        # so it holds jobs of one size.
         queue = [task.placement.size for task in self.running if not task.placed]
-        return set(queue) <= {size} and len(queue) < max(QUEUE, len(self.running) - len(queue))
+        if not set(queue) <= {size}:  # Ray's queue has no order, so it holds jobs of one size
+            return False
+        if self._attached:  # only Ray knows what is free there, and an autoscaler acts on what waits in Ray
+            return len(queue) < max(QUEUE, len(self.running) - len(queue))
+        return size.cpus <= self._cpus and size.gpus <= self._gpus
+
+    def _is_sure(self, size: Size) -> bool:
+        """Whether Ray will place it at once. Smaller shares may have left what is free spread over several cards."""
+        smaller = (0 < task.placement.size.gpus < min(1, size.gpus) for task in self.running)
+        return not self._attached and not any(smaller)
 
     def finish(self, task: Task, outcome: Outcome) -> tuple[set[str], str]:
         """Gives the trials that have now failed, and why. With none, a failed task is tried again."""
@@ -77,7 +84,7 @@ class Scheduler:
         if outcome.kind == "error":
             # One trial's evaluation must not take down the others that share its steps.
             wanted = [trials for (_, key), (_, trials) in stage.evaluations.items() if key == outcome.evaluation]
-            failed = set().union(*wanted) or set(stage.trials)
+            failed = set().union(*wanted) if outcome.evaluation in task.asked else set(stage.trials)
         elif outcome.kind == "crash":
             task.crashes += 1
             if task.crashes > stage.recipe.config.resources.retries:

@@ -1,5 +1,6 @@
 """Chooses each job's cores, GPU share and ranks from its estimated memory."""
 
+import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -146,8 +147,11 @@ class Sizer:
         cluster = self._cluster
         if gpus:
             each = [node.cpus / node.gpus for node in cluster.nodes if node.gpus and node.cpus]
-            return max(workers, min(cluster.cpus, int(gpus * min(each, default=cluster.cpus / max(1, cluster.gpus)))))
+            per_card = min(each, default=cluster.cpus / max(1, cluster.gpus))
+            return max(workers, min(cluster.cpus, int(min(gpus, workers) * per_card)))  # the ranks hold all the cores
         unknown = 1 if cluster.attached else cluster.cpus  # an autoscaler's nodes, before the first is there
         smallest = min((node.cpus for node in cluster.nodes if node.cpus), default=unknown)
         together = min(self._trials, cluster.cpus // workers, cluster.memory // (memory * workers))
-        return max(workers, min(workers * smallest, cluster.cpus // max(1, together)))
+        # Only cores are counted when jobs start, so each takes as large a part of them as it does of the memory.
+        least = math.ceil(cluster.cpus * memory * workers / cluster.memory) if together else 0
+        return max(workers, min(workers * smallest, max(least, cluster.cpus // max(1, together))))

@@ -50,6 +50,18 @@ def test_cores_are_divided_among_the_trials():
     assert cores == [16, 4, 1]
 
 
+@pytest.mark.parametrize(("cpus", "memory"), [(16, 96), (8, 48), (64, 100), (3, 20)])
+def test_the_jobs_that_fit_a_machines_cores_fit_its_memory(cpus, memory):
+    placement = place(SMALL, cluster=Cluster(cpus, memory * GB))
+    assert memory * GB / 3 < cpus // placement.size.cpus * placement.memory <= memory * GB
+
+
+def test_a_job_with_engines_of_its_own_leaves_their_nodes_cores_alone():
+    cluster = Cluster.of([Node("a", 16, 500 * GB, 2, 80 * GB)] * 3, attached=True)
+    size = place(SMALL, {"resources": {"workers": 4, "rollout_workers": 2}}, cluster=cluster).size
+    assert size.bundles() == [{"CPU": 8, "GPU": 1}] * 4 + [{"GPU": 1}] * 2
+
+
 def test_a_job_larger_than_the_cluster_is_refused_with_both_sizes():
     with pytest.raises(InputError, match="needs 64 CPUs and 16 GPUs, and the cluster has 64 CPUs and 8 GPUs"):
         place(LARGE, {"resources.workers": 16})
@@ -93,6 +105,19 @@ def test_small_jobs_do_not_pass_a_large_one_that_waits():
     assert scheduler.release() == [small]
 
 
+def test_nor_do_they_while_its_card_is_in_halves():
+    stages = training(*({"seed": seed} for seed in range(6)))
+    scheduler, (*halves, whole, small) = scheduler_of(stages, 0.5, 0.5, 0.5, 0.5, 1, 0.5)
+    assert scheduler.release() == halves
+    for task in halves[:2]:
+        scheduler.finish(task, Outcome("done"))
+    assert scheduler.release() == [whole] and not whole.placed
+    scheduler.finish(halves[2], Outcome("done"))
+    assert not scheduler.release()
+    whole.placed = True
+    assert scheduler.release() == [small]
+
+
 def test_among_different_cards_a_job_takes_any_unless_only_the_larger_holds_it():
     nodes = [Node("a", 16, 500 * GB, 2, 24 * GB, "L4"), Node("b", 64, 500 * GB, 8, 80 * GB, "H100")]
     small, large = (place(model, cluster=Cluster.of(nodes, attached=True)) for model in (SMALL, LARGE))
@@ -129,6 +154,17 @@ def test_a_failed_evaluation_fails_only_the_trials_that_want_it():
     recipe = recipes_of(own)[0]
     failed, _ = scheduler.finish(*scheduler.release(), Outcome("error", evaluation=recipe.evaluations[0].key))
     assert failed == {recipe.id} and scheduler.release() == [trunk] and not trunk.stage.evaluations
+
+
+def test_nor_does_it_fail_the_others_when_a_job_that_they_share_has_started_with_it():
+    own = {"capo.switch_step": 2, "eval": {"every": 1, "max_tokens": 5}}
+    stages = cut_stages(recipes_of(own, {"capo.switch_step": 4}))
+    scheduler, _ = scheduler_of(stages, *[0.25] * len(stages))
+    recipe, started = recipes_of(own)[0], scheduler.release()
+    error = Outcome("error", evaluation=recipe.evaluations[0].key)
+    first, trunk = sorted((task for task in started if error.evaluation in task.asked), key=lambda task: task.stage.end)
+    assert [scheduler.finish(task, error)[0] for task in (first, trunk)] == [{recipe.id}, set()]
+    assert trunk in scheduler.release() and not trunk.asked
 
 
 def test_memory_that_nothing_cures_fails_with_the_sizes():
