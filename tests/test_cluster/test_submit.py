@@ -10,9 +10,11 @@ import pytest
 
 import curricle
 from curricle.remote.errand import Errand
+from curricle.tracking.process import Tracking
 from curricle_trainers.files import files_in
 
 from tests.study import PATIENCE, wait_for
+from tests.synthetic import build
 from tests.test_cluster.servers import MLFLOW, assert_published
 from tests.test_cluster.site import DASHBOARD, GATE
 
@@ -49,6 +51,14 @@ def test_a_submitted_sweep_outlives_its_client_and_equals_a_local_run(cluster, m
     assert study.cli("export", study.out).out == table and len(list(csv.DictReader(io.StringIO(table)))) == 8
     local, study.out = study.results(), remote
     assert study.results() == local
+
+
+def test_publishing_to_a_server_writes_nothing_to_a_pipe_that_nobody_reads(mlflow, tmp_path):
+    folder = build(tmp_path / "quiet", {"seed": [0, 1]}, name="quiet")
+    folder.latest().end("time_limit")
+    with Tracking(folder.root, MLFLOW, print) as tracking:
+        assert tracking.finish(PATIENCE) is None and tracking._process.stdout.read() == b""
+    assert len(mlflow.search_runs([mlflow.get_experiment_by_name("quiet").experiment_id])) == 3
 
 
 @pytest.mark.parametrize(

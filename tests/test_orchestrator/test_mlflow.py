@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
@@ -69,6 +70,13 @@ def artifacts(root, name):
     return {file.path for file in client(root).list_artifacts(runs(root)[name].info.run_id)}
 
 
+def viewed(root, metric):
+    """What the view of means over seeds draws for a metric: each run's last value."""
+    view = json.loads(json.loads(client(root).get_experiment("1").tags["mlflow.sharedViewState.curves"])["state"])
+    (key,) = (chart["metricKey"] for chart in view["compareRunCharts"] if chart["displayName"] == metric)
+    return sorted(run.data.metrics[key] for run in client(root).search_runs(["1"], view["searchFilter"]))
+
+
 def test_exports_equal_what_mlflow_shows(root):
     build(root, GRID, {"eval": {"every": 2, "benchmarks": ["amc23"]}})
     publisher(root).publish()
@@ -84,6 +92,52 @@ def test_exports_equal_what_mlflow_shows(root):
         assert shown[row["curriculum"], "eval/amc23/accuracy", 4] == pytest.approx(row["amc23"], abs=1e-11)
     for row in export(root, "training").to_pylist():
         assert shown[row["curriculum"], "train/reward", row["step"]] == row["reward"]
+
+
+def test_the_views_show_only_current_trials_and_their_current_evaluation(root):
+    def publish(seeds, base):
+        build(root, {"seed": seeds}, base)
+        publisher(root).publish()
+        rows = [row for row in export(root).to_pylist() if (row["step"], row["split"]) == (4, "ood")]
+        means = [fmean(row["accuracy"] for row in rows if row["seed"] == seed) for seed in seeds]
+        assert viewed(root, "ood") == pytest.approx(sorted(means))
+
+    faster = {"train": BASE["train"] | {"lr": 0.01}}
+    publish([0, 1], {})
+    publish([0, 1], faster)
+    publish([0, 1, 2], faster | {"dataset": BASE["dataset"] | {"eval_levels": "1-12"}})
+    publish([0, 1, 2], faster)
+    shown = {key.partition("/")[0] for run in client(root).search_runs(["1"]) for key in run.data.metrics}
+    assert shown == {"train", "eval", "eval-2", "eval-3"}
+
+
+def test_a_done_trial_gets_an_evaluation_that_another_made_later(root):
+    folder = build(root, {"seed": [0]})
+    (trial,) = folder.trials()
+    path = folder.store.evaluation_path(trial.history.state(2), trial.eval_sets[0].key)
+    aside = path.rename(root / "aside")
+    publisher(root).publish()
+    assert runs(root)["grpo"].info.status == "FINISHED"
+    aside.rename(path)
+    publisher(root).publish()
+    assert [step for _, key, step in sorted(points(root)) if key == "eval/accuracy/ood"] == [0, 2, 4]
+
+
+def test_an_axis_that_is_not_in_a_trials_id_is_a_param_too(root):
+    for name in "xy":
+        root.with_name(f"{name}.csv").write_text("question,answer\n" + "".join(f"{name}{i},1\n" for i in range(20)))
+    folder = build(root, {"dataset.path": ["x.csv", "y.csv"]}, {"dataset": {"name": "file"}}, reached=lambda _: -1)
+    publisher(root).publish()
+    params = [runs(root)[trial.name].data.params for trial in folder.trials()]
+    assert [(own["dataset.path"], own["extend"]) for own in params] == [("x.csv", "none"), ("y.csv", "none")]
+
+
+def test_a_sweep_older_than_the_first_page_of_experiments_keeps_its_runs(root, monkeypatch):
+    build(root, GRID)
+    publisher(root).publish()
+    monkeypatch.setattr("mlflow.MlflowClient.search_experiments", lambda own: [own.get_experiment("0")])
+    publisher(root).publish()
+    assert len(runs(root)) == 3
 
 
 def test_a_publisher_cut_off_after_any_write_ends_as_one_that_was_not(root, blank, monkeypatch):
@@ -141,7 +195,7 @@ def test_a_trial_keeps_its_run_when_it_goes_on_is_superseded_and_returns(root):
     publisher(root).publish()
     back = runs(root)["up_to_diff"]
     assert (back.info.run_id, back.info.status) == (first["up_to_diff"].info.run_id, "FINISHED")
-    assert not {"curricle.superseded", "curricle.error"} & set(back.data.tags)
+    assert back.data.tags["curricle.superseded"] == "false" and "curricle.error" not in back.data.tags
     assert [step for name, key, step in sorted(points(root)) if (name, key) == ("standard", "eval/accuracy/ood")] == [
         0,
         2,

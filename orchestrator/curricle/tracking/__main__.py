@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from importlib import import_module
 
 from curricle.folder.lease import holder
@@ -62,7 +62,8 @@ def _hurried(folder: Folder) -> bool:
 
 if __name__ == "__main__":
     try:
-        main()
+        with redirect_stdout(sys.stderr):  # MLflow prints a link for each run, and our pipe is read only at the end
+            main()
     except Exception as error:
         print(redact(f"{type(error).__name__}: {error}").splitlines()[0][:300], flush=True)
         os._exit(1)

@@ -22,10 +22,11 @@ from curricle.folder.standing import Standing, has_finished, standings
 from curricle.sweep.source import redact
 from curricle.tracking import artifacts
 from curricle.tracking.database import ARTIFACTS
+from curricle.tracking.editions import common_editions, prefix, tag_of
 from curricle.tracking.points import evaluation_metrics
-from curricle.tracking.runs import Run, legal
+from curricle.tracking.runs import Run
 from curricle.tracking.views import view_tags
-from curricle.trial import EvalSet, Trial, spell
+from curricle.trial import Trial, spell
 from curricle_datasets.hashing import digest
 from curricle_trainers.files import Record, names_in
 
@@ -46,10 +47,7 @@ class Publisher:
             self._create(PARENT, self._name, folder.runs()[0].record, {"curricle.sweep": self._name})
         self._parent = self._runs[PARENT]
         self._experiment = self._parent.experiment  # a renamed sweep's runs stay together
-        known = self._client.get_experiment(self._experiment).tags
-        for key, view in view_tags(folder.trials(), folder.runs()[0].record["time"]).items():
-            if known.get(key) != view:
-                self._client.set_experiment_tag(self._experiment, key, view)
+        self._views = dict(self._client.get_experiment(self._experiment).tags)
         if not self._remote and not (folder.root / ARTIFACTS).exists():
             for run in self._runs.values():
                 run.tag(dict.fromkeys(key for key in run.tags if key.startswith("curricle.artifact.")))
@@ -62,13 +60,21 @@ class Publisher:
             for event in sorted(run.read("started").values(), key=lambda event: event["time"]):
                 for id in event["trials"]:  # when it first started, and the versions that last worked on it
                     origins[id] = run.record | {"time": origins.get(id, event)["time"]}
+        current = [standing.trial for standing in everyone if not standing.superseded]
+        editions, evaluated = self._editions(current), set(names_in(self._folder.root / "evals"))
+        for key, view in view_tags(current, editions, self._folder.id, runs[0].record["time"]).items():
+            if self._views.get(key) != view:
+                self._client.set_experiment_tag(self._experiment, key, view)
+                self._views[key] = view
         for standing in everyone:
             if standing.status.state != "pending" or standing.trial.id in self._runs:
-                self._publish(standing, stepped, origins.get(standing.trial.id, runs[-1].record))
+                own = self._editions([standing.trial]) if standing.superseded else editions
+                self._publish(standing, stepped, evaluated, own, origins.get(standing.trial.id, runs[-1].record))
         states = Counter(standing.status.state for standing in everyone if not standing.superseded)
         tally = ", ".join(f"{count} {state}" for state, count in states.items())
         note = f"Trials: {tally}. The report, the tables and the sweep file are under Artifacts."
-        self._parent.tag({"mlflow.runName": self._name, "mlflow.note.content": note} | _origin_tags(runs[-1].record))
+        tags = {"mlflow.runName": self._name, "mlflow.note.content": note, "curricle.superseded": "false"}
+        self._parent.tag(tags | _origin_tags(runs[-1].record))
         lease = holder(self._folder.root)
         live = lease and lease["run"] == runs[-1].number and not runs[-1].ended
         # Successive halving stops trials on purpose, so only the run's own end says whether it was cut short.
@@ -93,17 +99,34 @@ class Publisher:
         _attach(self._parent, "tables", content, partial(artifacts.write_tables, folder))
         _attach(self._parent, "report", content, partial(artifacts.write_report, folder))
 
-    def _publish(self, standing: Standing, stepped: dict[str, list[int]], origin: Record) -> None:
-        trial, status = standing.trial, standing.status
+    def _editions(self, trials: list[Trial]) -> dict[str, int]:
+        return common_editions((trial, run.tags if (run := self._runs.get(trial.id)) else {}) for trial in trials)
+
+    def _publish(
+        self,
+        standing: Standing,
+        stepped: dict[str, list[int]],
+        evaluated: set[str],
+        editions: dict[str, int],
+        origin: Record,
+    ) -> None:
+        trial, status, store = standing.trial, standing.status, self._folder.store
         parent = {"mlflow.parentRunId": self._parent.id}
         identity = {"curricle.trial": trial.id} | parent
         run = self._runs.get(trial.id) or self._create(trial.id, trial.name, origin, identity)
-        content = digest(trial.to_json(), status.state, standing.superseded, self._parent.id)
+        marks = {tag_of(own): f"{own.key} {editions[tag_of(own)]}" for own in trial.eval_sets}
+        # A trial that passes through a done one's states may evaluate more of them.
+        paths = (
+            store.evaluation_path(trial.history.state(i), s.key) for i in trial.eval_steps for s in trial.eval_sets
+        )
+        stored = sum(path.name in evaluated for path in paths)
+        content = digest(trial.to_json(), status.state, standing.superseded, self._parent.id, marks, stored)
         if status.state == "done" and run.tags.get("curricle.published") == content:
             return
         run.tag({"curricle.published": None} if run.tags.get("curricle.state") != status.state else {})
         run.describe(_params(trial))
-        self._send_points(run, trial, stepped)
+        run.tag(marks)
+        self._send_points(run, trial, stepped, editions)
         run.set_status(STATUS["stopped" if standing.superseded and status.state == "pending" else status.state])
         tags = {
             "mlflow.runName": trial.name[:250],
@@ -112,11 +135,11 @@ class Publisher:
             "curricle.steps": str(trial.steps),
             "curricle.state": status.state,
             "curricle.error": status.error,
-            "curricle.superseded": "true" if standing.superseded else None,
+            "curricle.superseded": "true" if standing.superseded else "false",
         }
         run.tag(parent | tags | _origin_tags(origin) | {"curricle.published": content})
 
-    def _send_points(self, run: Run, trial: Trial, stepped: dict[str, list[int]]) -> None:
+    def _send_points(self, run: Run, trial: Trial, stepped: dict[str, list[int]], editions: dict[str, int]) -> None:
         store, sent = self._folder.store, self._sent[trial.id]
         for step in trial.history.among(stepped):
             if (step, "train") not in sent and (record := store.step(trial.history.state(step))):
@@ -124,10 +147,12 @@ class Publisher:
                 run.add(step, record["time"], ((f"train/{name}", value) for name, value in record["metrics"].items()))
         for step in trial.eval_steps:
             for own in trial.eval_sets:
-                if (step, own.key) not in sent and (summary := store.evaluation(trial.history.state(step), own.key)):
-                    sent.add((step, own.key))
-                    prefix, metrics = _prefix(run, own), evaluation_metrics(trial, own, summary)
-                    run.add(step, summary["time"], ((f"{prefix}/{name}", value) for name, value in metrics))
+                first = prefix(own, editions[tag_of(own)])
+                point = step, f"{first} {own.key}"
+                if point not in sent and (summary := store.evaluation(trial.history.state(step), own.key)):
+                    sent.add(point)
+                    metrics = evaluation_metrics(trial, own, summary)
+                    run.add(step, summary["time"], ((f"{first}/{name}", value) for name, value in metrics))
         run.flush()
 
     def _create(self, id: str, name: str, origin: Record, tags: dict[str, str]) -> Run:
@@ -137,7 +162,8 @@ class Publisher:
         return self._runs[id]
 
     def _search(self) -> list[Any]:
-        experiments = [experiment.experiment_id for experiment in self._client.search_experiments()]
+        # The newest thousand, among which a renamed sweep finds its runs.
+        experiments = [*{self._experiment, *(other.experiment_id for other in self._client.search_experiments())}]
         query, runs, token = f"tags.`curricle.folder` = '{self._folder.id}'", [], None
         while True:
             page = self._client.search_runs(experiments, query, ViewType.ALL, page_token=token)
@@ -171,17 +197,10 @@ def _attach(run: Run, name: str, content: str, write: Callable[[Path], None]) ->
     return True
 
 
-def _prefix(run: Run, eval_set: EvalSet) -> str:
-    """Points cannot be deleted, so an evaluation whose settings changed goes on under new names."""
-    tag = legal(f"curricle.eval.{eval_set.name if eval_set.kind == 'benchmark' else eval_set.kind}")
-    run.tag({tag: run.tags.get(tag, eval_set.key)})
-    prefix = "validation" if eval_set.kind == "validation" else "eval"
-    return prefix if run.tags[tag] == eval_set.key else f"{prefix}-{eval_set.key[:6]}"
-
-
 def _params(trial: Trial) -> dict[str, str]:
     """The settings in the trial's id, and its axes under their names in tables."""
-    values = settings(trial) | {name: value for name, value in labels(trial).items() if "." not in name}
+    values = settings(trial) | ({} if trial.config["extend"] else {"extend": "none"})
+    values |= {name: value for name, value in labels(trial).items() if "." not in name or name not in values}
     return {key: spell(key, value) for key, value in values.items() if value is not None and key != "label"}
 
 

@@ -1,10 +1,11 @@
 """Saved views for MLflow's UI, which by itself shows one folded row with no params or metrics."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from curricle.folder.results import FIXED
+from curricle.tracking.editions import prefix, tag_of
 from curricle.tracking.runs import legal
 from curricle.trial import Trial
 
@@ -13,14 +14,17 @@ MOST = 8
 """Axes, and benchmarks. A view has to fit in a tag."""
 
 
-def view_tags(trials: Sequence[Trial], created: float) -> dict[str, str]:
+def view_tags(trials: Sequence[Trial], editions: Mapping[str, int], folder: str, created: float) -> dict[str, str]:
     """Tags for the experiment. The UI lists them under Views, and opens one at `?viewStateShareKey=trials`."""
     axes = [legal(FIXED.get(key, key)) for key in trials[0].axes if key != "label"][:MOST]
-    sets = dict.fromkeys((own.kind, own.name) for trial in trials for own in trial.eval_sets)
-    scores = [f"eval/accuracy/{split}" for split in ("in_dist", "ood") if any(kind == "levels" for kind, _ in sets)]
-    scores += [legal(f"eval/{name}/accuracy") for kind, name in sets if kind == "benchmark"][:MOST]
+    sets = {(own.kind, own.name): prefix(own, editions[tag_of(own)]) for trial in trials for own in trial.eval_sets}
+    levels = dict.fromkeys(first for (kind, _), first in sets.items() if kind == "levels")
+    scores = [f"{first}/accuracy/{split}" for first in levels for split in ("in_dist", "ood")]
+    scores += [legal(f"{first}/{name}/accuracy") for (kind, name), first in sets.items() if kind == "benchmark"][:MOST]
+    current = f"tags.`curricle.folder` = '{folder}' AND tags.`curricle.superseded` = 'false'"
     widths = {f"params.`{axis}`": 140 for axis in axes} | {f"metrics.`{name}`": 190 for name in scores}
     table = {
+        "searchFilter": current,
         "selectedColumns": list(widths),
         "columnOrder": [NAME, *widths],
         "columnWidths": {NAME: 340} | widths,
@@ -29,7 +33,7 @@ def view_tags(trials: Sequence[Trial], created: float) -> dict[str, str]:
     }
     drawn = [*scores[:4], "train/loss", "train/reward", "train/entropy", "train/difficulty"]
     curves = table | {
-        "searchFilter": "tags.`curricle.trial` LIKE '%'",
+        "searchFilter": f"{current} AND tags.`curricle.trial` LIKE '%'",
         "groupBy": {"aggregateFunction": "average", "groupByKeys": [{"mode": "tag", "groupByData": "curricle.arm"}]},
         "compareRunSections": [{"uuid": "main", "name": "Means over seeds", "display": True, "isReordered": True}],
         "compareRunCharts": [_chart(name) for name in drawn],
@@ -45,6 +49,6 @@ def view_tags(trials: Sequence[Trial], created: float) -> dict[str, str]:
 
 
 def _chart(metric: str) -> dict[str, Any]:
-    name = metric.removeprefix("eval/accuracy/").removeprefix("eval/").removeprefix("train/")
+    name = metric.partition("/")[2].removeprefix("accuracy/")
     axes = {"xAxisKey": "step", "scaleType": "linear", "xAxisScaleType": "linear", "lineSmoothness": 0}
     return {"uuid": metric, "type": "LINE", "metricKey": metric, "metricSectionId": "main", "displayName": name} | axes
