@@ -84,10 +84,11 @@ def test_a_sweep_runs_on_two_ranks_and_vllm_loads_what_it_saves(tmp_path, runtim
     subprocess.run(script, check=True, env=os.environ | CPU)
 
 
-def test_log_probs_with_images_agree_with_the_trainers_after_an_update(models):
+@pytest.mark.parametrize("family", ["idefics3", "qwen2_5_vl"])
+def test_log_probs_with_images_agree_with_the_trainers_after_an_update(models, family):
     """A process holds one vLLM."""
     subprocess.run(
-        [sys.executable, "-m", "tests.vllm_images", models("idefics3")], check=True, env=os.environ | CPU, cwd=ROOT
+        [sys.executable, "-m", "tests.vllm_images", models(family)], check=True, env=os.environ | CPU, cwd=ROOT
     )
 
 

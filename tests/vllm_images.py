@@ -35,4 +35,4 @@ if __name__ == "__main__":
     engine.load_weights(policy.weights(frozen=False), "after")
     after = gap()
     print(f"largest gaps: {before:.1e}, with a stale tower {stale:.1e}, and after the update {after:.1e}")
-    assert max(before, after) < 1e-3 < stale
+    assert max(before, after) < 1e-4 and stale > 0.05

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 VLLM = "vllm==0.32.0"
+TORCHVISION = "torchvision==0.28.0"
 CONSTRAINTS = Path(__file__).resolve().parents[2] / "constraints.txt"
 SITE = Path(sysconfig.get_path("purelib"))
 
@@ -85,7 +86,10 @@ def main(cache):
         fetch_source(source)
     pip("install", "-c", CONSTRAINTS, "numba==0.65.0", "-r", source / "requirements/common.txt")
     pip("uninstall", "--yes", "triton")
-    pip("install", "--no-deps", "--force-reinstall", VLLM)
+    pip("install", "--no-deps", "--force-reinstall", VLLM, TORCHVISION)
+    # vLLM needs only torchvision's transforms. Its compiled operators do not load beside a CPU build of torch.
+    for module in ("_autograd_registrations.py", "_meta_registrations.py"):
+        (SITE / "torchvision" / module).write_text("")
     if not library.is_file():
         compile_kernels(source, library)
     for variant in ("", "_AVX2", "_AVX512"):

@@ -15,6 +15,8 @@ from curricle_trainers.vision.tokens import image_in
 IMAGE_OPTIONS = {
     "limit_mm_per_prompt": {"image": 1, "video": 0},
     "skip_mm_profiling": True,  # it would encode the largest image that the model allows
+    # Pillow, as in the trainer: torchvision resizes a little differently. `backend` would reach video processors too.
+    "mm_processor_kwargs": {"use_fast": False},
     "mm_processor_cache_gb": 0,  # a group's samples share one processed prompt instead
 }
 
