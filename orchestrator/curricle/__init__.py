@@ -1,10 +1,12 @@
 """Curricle: sweeps over LLM post-training. The names here are the whole public Python API."""
 
 from curricle.api.clusters import Check, doctor, fetch, logs, stop, submit
-from curricle.api.folders import clean, pack, regrade, save_model, status, sync, ui
+from curricle.api.folders import clean, pack, regrade, status
+from curricle.api.models import save_model
 from curricle.api.results import compare, export, figure, report
 from curricle.api.sweeps import Plan, PlannedTrial, Result, extend, plan, resume, run
 from curricle.api.tasks import data, score
+from curricle.api.tracking import sync, ui
 from curricle.folder.status import TrialStatus
 from curricle.plugins import curriculum, estimator, reward, task
 from curricle_datasets.errors import InputError

@@ -55,15 +55,15 @@ class _Merged:
     """The trial that it extends, however indirectly."""
 
 
-def make_sweep(source: Source, share: bool = True, settled: Mapping[str, bool] | None = None) -> Sweep:
-    """`settled` says, of trials that a folder has already begun, whether each shares its states."""
+def make_sweep(source: Source, share: bool = True, begun: Mapping[str, Trial] | None = None) -> Sweep:
+    """Returns the plan of a sweep. `begun` are the trials that its folder has started, by id."""
     try:
-        return _make(source, share, settled or {})
+        return _make(source, share, begun or {})
     except InputError as error:
         raise InputError(f"{source.file}: {error}") from None
 
 
-def _make(source: Source, share: bool, settled: Mapping[str, bool]) -> Sweep:
+def _make(source: Source, share: bool, begun: Mapping[str, Trial]) -> Sweep:
     files: dict[str, Path] = {}
 
     def locate(written: str) -> str:
@@ -97,7 +97,7 @@ def _make(source: Source, share: bool, settled: Mapping[str, bool]) -> Sweep:
         axes = list(dict.fromkeys([*axes, "extend"]))
     trials, chosen, validations = [], {}, {}
     for id, entry in merged.items():
-        shared = settled.get(entry.root or id, share)
+        shared = begun[entry.root or id].shared if (entry.root or id) in begun else share
         chosen[id] = entry.recipe if shared else recipes.make(_config(entry.points[0]), share=False)
         levels = tuple(recipes.sources.dataset(entry.recipe.config.dataset).dataset.train_sizes)
         trials.append(_trial(chosen[id], entry, axes, levels, shared))

@@ -37,6 +37,9 @@ class Trial:
     history: History
     warm_history: History | None
     shared: bool
+    content: str | None = None
+    """Names what decides its weights and no setting shows: its data's rows, and the code of its reward, algorithm and
+    curriculum. Seeds of one setting have the same. None in the records of the first release."""
 
     @property
     def switch(self) -> float:

@@ -167,7 +167,7 @@ class Folder:
             with suppress(InputError):
                 source = replace(source, extensions=tuple(self.sweep_of(self.latest())["extensions"]))
         begun = self.begun()
-        return make_sweep(source, share, {id: trial.shared for id, trial in self.all_trials().items() if id in begun})
+        return make_sweep(source, share, {id: trial for id, trial in self.all_trials().items() if id in begun})
 
     def from_copies(self, sweep: Sweep, share: bool) -> Sweep:
         """The sweep planned from copies of its files here, so that editing the originals cannot reach a run."""

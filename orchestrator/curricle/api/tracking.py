@@ -1,0 +1,67 @@
+"""Publishing a sweep folder to MLflow, and serving its UI."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from curricle.api.folders import pack
+from curricle.folder.lease import Lease
+from curricle.folder.records import Folder
+from curricle.progress import say
+from curricle.stopping import Stop
+from curricle.tracking import database
+from curricle.tracking.process import DATABASE, QUIET, Tracking, TrackingError
+from curricle_datasets.errors import InputError
+from curricle_trainers.files import is_remote
+
+
+def sync(folder: str | Path, *, uri: str | None = None) -> None:
+    """Brings MLflow up to date with the folder, from nothing if need be. `uri` stands for the sweep's own."""
+    opened = Folder(folder)
+    if is_remote(opened.root) and not (uri or opened.source().tracking_uri):
+        raise InputError(
+            f"{folder}: a folder on S3 has no MLflow database of its own. Give --uri, or use `curricle ui`"
+        )
+    with (
+        Lease(opened.root, "sync"),
+        Tracking(opened.root, uri or opened.source().tracking_uri, say) as tracking,
+    ):
+        if error := tracking.finish(timeout=None):
+            raise TrackingError(f"MLflow was not updated: {error}")
+
+
+def ui(folder: str | Path, *, port: int = 5000) -> int:
+    """Serves the folder's MLflow UI on loopback until interrupted, and gives the server's exit status."""
+    opened = Folder(folder)
+    if (uri := opened.source().tracking_uri) and uri.startswith("http"):
+        say(f"This sweep's runs are at {uri}")
+        return 0
+    if not uri and (is_remote(opened.root) or not os.access(opened.root, os.W_OK)):  # MLflow writes even to show
+        with TemporaryDirectory() as copy:
+            pack(folder, copy)
+            return ui(copy, port=port)
+    if not uri:
+        if not (opened.root / DATABASE).is_file():
+            sync(folder)
+        database.relocate(opened.root)
+    say(f"MLflow is starting at http://127.0.0.1:{port}{'' if uri else database.page(opened.root)}\nCtrl-C stops it.")
+    server = [sys.executable, "-P", "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
+    store = {"MLFLOW_BACKEND_STORE_URI": uri or database.uri(opened.root / DATABASE)}
+    return _serve(
+        [*server, "--no-serve-artifacts"], os.environ | QUIET | store | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    )
+
+
+def _serve(command: list[str], environment: dict[str, str]) -> int:
+    with Stop(None) as stop:
+        server = subprocess.Popen(command, env=environment, start_new_session=True)
+        while not stop.reason:
+            with suppress(subprocess.TimeoutExpired):
+                return server.wait(0.2)
+        os.killpg(server.pid, signal.SIGTERM)  # with its workers
+        server.wait()
+        return 0
