@@ -33,6 +33,15 @@ def load_model(runtime: Runtime, dtype: str) -> CausalLM:
     return model
 
 
+def empty_model(name: str, revision: str | None) -> CausalLM:
+    """Returns the model's layers on the meta device, without reading its weights."""
+    vision, config = load_vision(name, revision), AutoConfig.from_pretrained(name, revision=revision)
+    with torch.device("meta"):
+        model = (AutoModelForImageTextToText if vision else AutoModelForCausalLM).from_config(config)
+    model.vision = vision
+    return model
+
+
 def _read(name: str, revision: str | None, **options: Any) -> CausalLM:
     vision = load_vision(name, revision)
     kind = AutoModelForImageTextToText if vision else AutoModelForCausalLM

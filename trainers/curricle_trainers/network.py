@@ -1,12 +1,11 @@
 """The policy and the critic: a model with its adapter and head, sharded. N is response tokens."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 import PIL.Image
 import torch
-from peft import LoraConfig, inject_adapter_in_model
+from peft import inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
@@ -14,12 +13,12 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from curricle_datasets.errors import InputError
 from curricle_datasets.hashing import derive_seed
 from curricle_datasets.picture import Picture
 from curricle_trainers import onednn, ranks
 from curricle_trainers.attention import Packed
 from curricle_trainers.job import HEAD_TOKENS, Runtime
+from curricle_trainers.lora import lora_config, weight_change
 from curricle_trainers.model import CausalLM, hidden_states, logits
 from curricle_trainers.packing import Tokens, pack
 from curricle_trainers.sampling import nucleus
@@ -27,14 +26,6 @@ from curricle_trainers.settings import Lora
 from curricle_trainers.vision.tokens import ImageToken
 
 BLANK = Picture("0", (64, 64), lambda: PIL.Image.new("RGB", (64, 64)))
-
-
-def lora_config(lora: Lora, model: CausalLM, trains_vision: bool) -> LoraConfig:
-    spared = None
-    if model.vision:  # the patches' embedding is a convolution, which Qwen names as it does a linear layer
-        spared = ".*patch_embed.*" if trains_vision else "|".join(f"{re.escape(n)}.*" for n in model.vision.tower)
-    targets = list(lora.targets) or "all-linear"
-    return LoraConfig(r=lora.rank, lora_alpha=lora.alpha or lora.rank, target_modules=targets, exclude_modules=spared)
 
 
 class Network(nn.Module):
@@ -45,10 +36,7 @@ class Network(nn.Module):
             model.get_submodule(name).requires_grad_(trains_vision)
         if lora.rank:
             torch.manual_seed(derive_seed("lora", seed))
-            try:
-                inject_adapter_in_model(lora_config(lora, model, trains_vision), model)
-            except ValueError as error:
-                raise InputError(f"lora.targets: {error}") from error
+            inject_adapter_in_model(lora_config(lora, model, trains_vision), model)
             for parameter in self.trainable().values():
                 parameter.data = parameter.data.float()
 
@@ -146,10 +134,7 @@ class Policy(Network):
         for name, parameter in self.model.named_parameters():
             owner, adapted, kind = name.partition(".base_layer.")
             if adapted and kind == "weight":
-                layer = self.model.get_submodule(owner)
-                a, b = (ranks.whole(part["default"].weight) for part in (layer.lora_A, layer.lora_B))
-                delta = (b * layer.scaling["default"]) @ a
-                merged = (delta.T if layer.fan_in_fan_out else delta).add_(ranks.whole(parameter))
+                merged = weight_change(self.model.get_submodule(owner)).add_(ranks.whole(parameter))
                 yield f"{owner}.weight", merged.to(dtype).contiguous()
             elif ".lora_" not in name and (frozen or parameter.requires_grad):
                 yield name.replace(".base_layer.", "."), ranks.whole(parameter.detach().to(dtype))

@@ -8,8 +8,9 @@ from peft import get_peft_model
 from curricle_datasets.errors import InputError
 from curricle_trainers import checkpoints
 from curricle_trainers.job import Runtime
+from curricle_trainers.lora import lora_config
 from curricle_trainers.model import CausalLM, load_model
-from curricle_trainers.network import Policy, lora_config
+from curricle_trainers.network import Policy
 from curricle_trainers.prompts import load_tokenizer
 from curricle_trainers.settings import Lora
 from curricle_trainers.store import WEIGHTS, Store
