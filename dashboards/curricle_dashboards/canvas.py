@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import ceil
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.artist import Artist
@@ -15,7 +16,7 @@ from matplotlib.figure import Figure
 from curricle_dashboards.formats import printable
 
 SUFFIXES = (".pdf", ".svg", ".png")
-STYLE = {
+STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a $ in a name is a dollar
     "text.usetex": False,
     "font.size": 9,
@@ -58,7 +59,7 @@ def render(drawing: Drawing, suffix: str) -> bytes:
     crowded = drawing.bars > 30
     columns = min(count, 1 if crowded else 2 if drawing.bars or count == 4 else 3)
     width = max(5.4, columns * (10.0 if crowded else 5.0 if drawing.bars else 3.4))
-    with rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+    with rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure()
         grid = list(figure.subplots(ceil(count / columns), columns, squeeze=False, sharey=drawing.share_y).flat)

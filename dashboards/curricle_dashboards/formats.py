@@ -17,7 +17,7 @@ from curricle_dashboards.errors import RequestError
 
 SHEET_ROWS = 2**20 - 1
 CELL_CHARACTERS = 2**15 - 1
-CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
+CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
 FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
 LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -35,6 +35,7 @@ TYPESET = re.compile("[ -~\xc0-\xcf\xd1-\xdd\xdf-\xef\xf1-\xfd\xff\u2013\u2014\u
 
 
 def printable(text: str) -> str:
+    """Returns `text` with a replacement character for each control code and bidirectional override."""
     return CONTROL.sub("\ufffd", text)
 
 

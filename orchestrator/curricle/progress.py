@@ -1,14 +1,18 @@
 """Live progress on standard error: a table on a terminal, and plain lines in a log."""
 
+import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Self
 
 from rich.console import Console
 from rich.live import Live
-from rich.table import Table
 from rich.text import Text
 
+from curricle.terminal.streams import tell
+from curricle.terminal.table import columns_of, lay_out
+from curricle.terminal.text import inert
 from curricle_trainers.job import Pulse
 
 LINE_SECONDS = 10.0
@@ -16,25 +20,31 @@ SHOWN = ("loss", "reward")
 
 
 def say(message: str) -> None:
-    Console(stderr=True, soft_wrap=True).print(Text(message))
+    """Prints a message on standard error, with its control codes spelled out."""
+    with suppress(OSError):  # a closed pipe or terminal is no reason to end a run
+        tell(inert(message), sys.stderr)
 
 
 def counted(number: int, noun: str) -> str:
+    """Returns a number with its noun, as in "1 trial" and "2,000 trials"."""
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 class Progress:
+    """Shows a run's stages as they start, advance and end."""
+
     def __init__(self, record: Callable[[str], None]) -> None:
         """`record` gets the plain lines, also while a terminal shows the table."""
         self._record = record
         self._stages, self._done, self._began = 0, 0, time.monotonic()
-        self._console = Console(stderr=True, soft_wrap=True)
+        self._console = Console(stderr=True)
+        self._draws = sys.stderr.isatty() and self._console.is_interactive
         self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
         self._rows: dict[int, tuple[str, int, str]] = {}
         self._printed: dict[int, tuple[float, str]] = {}
 
     def __enter__(self) -> Self:
-        if self._console.is_terminal:
+        if self._draws:
             self._live.start()
         return self
 
@@ -45,7 +55,7 @@ class Progress:
         minutes, seconds = divmod(int(time.monotonic() - self._began), 60)
         self._record(line := f"[{minutes:02}:{seconds:02}] {message}")
         if shown:
-            self._console.print(Text(line))
+            say(line)
 
     def expect(self, stages: int) -> None:
         self._stages += stages
@@ -64,7 +74,7 @@ class Progress:
         when, last = self._printed[number]
         if text != last and time.monotonic() - when > LINE_SECONDS:
             self._printed[number] = time.monotonic(), text
-            self.say(f"{name}: {text}", shown=not self._console.is_terminal)
+            self.say(f"{name}: {text}", shown=not self._draws)
         self._draw()
 
     def end(self, number: int, news: str, done: bool) -> None:
@@ -74,8 +84,13 @@ class Progress:
         self._draw()
 
     def _draw(self) -> None:
-        if self._console.is_terminal:
-            table = Table(f"{self._done} of {counted(self._stages, 'stage')} done", "", box=None)
-            for name, _, text in self._rows.values():
-                table.add_row(Text(name), Text(text))
-            self._live.update(table, refresh=True)
+        if self._draws:
+            width, height = self._console.size
+            # What scrolls off the top could not be redrawn, so the table keeps to the screen.
+            rows = [(name, text) for name, _, text in self._rows.values()]
+            shown = rows[: max(1, height - 3)]
+            while len(lines := list(lay_out(columns_of(("", ""), shown), width))[1:]) > height - 3 and shown[1:]:
+                shown.pop()
+            more = f"; {len(rows) - len(shown):,} more are running" if rows[len(shown) :] else ""
+            title = f"{self._done} of {counted(self._stages, 'stage')} done{more}"
+            self._live.update(Text("\n".join([title, *lines])), refresh=True)

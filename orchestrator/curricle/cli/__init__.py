@@ -11,6 +11,7 @@ from curricle.cluster.executor import RayDied
 from curricle.cluster.failures import is_disk_full
 from curricle.progress import say
 from curricle.stopping import EXIT_STATUS
+from curricle.terminal.streams import shield_terminal
 from curricle.tracking.process import TrackingError
 from curricle_datasets.errors import InputError
 from curricle_datasets.judge import GraderError
@@ -19,8 +20,22 @@ __all__ = ["clusters", "folders", "guarded", "main", "results", "sweeps", "tasks
 
 
 def main(arguments: list[str] | None = None) -> None:
-    with guarded():
-        app(arguments, prog_name="curricle")
+    """Runs one command, and exits with its status."""
+    shield_terminal()
+    try:
+        with guarded():
+            app(arguments, prog_name="curricle")
+    finally:
+        _flush()
+
+
+def _flush() -> None:
+    """Drops what a closed pipe, as after `| head`, will not take. Python would complain of it as it exits."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 @contextmanager

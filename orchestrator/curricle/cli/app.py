@@ -1,14 +1,15 @@
 """The application, and the arguments that several commands take."""
 
 import json
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+
+from curricle.terminal.streams import Shield, tell
 
 app = typer.Typer(
     help="Sweeps over LLM post-training.",
@@ -24,25 +25,26 @@ Where = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
-PLAIN_ROWS = 200
-"""Past this, laying a table out would take longer than making it."""
+
+@app.callback()
+def _let_progress_bars_draw(context: typer.Context) -> None:
+    # The live table and the hub's download bars move the cursor. Usage errors and tracebacks come after this ends.
+    if isinstance(sys.stderr, Shield):
+        context.with_resource(redirect_stderr(sys.stderr.bare))
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value))
+    """Prints one JSON value: indented on a terminal, and on one line in a pipe."""
+    print(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    cells = [[str(cell) for cell in row] for row in rows]
-    console = Console()
-    if console.is_terminal and len(cells) <= PLAIN_ROWS:
-        table = Table(*map(Text, header), box=None)  # type: ignore[arg-type]
-        for column in table.columns:
-            column.overflow = "fold"
-        for row in cells:
-            table.add_row(*map(Text, row))
-        console.print(table)
-        return
-    widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
-    for line in (header, *cells):
-        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+def print_records(records: Iterable[Mapping[str, object]]) -> None:
+    """Prints each record as a paragraph, with its fields one under another. It suits texts too long for a table."""
+    for record in records:
+        short, texts = [], []
+        for name, value in record.items():
+            if isinstance(value, str) and len(value.split()) > 1:
+                texts.append(f"{name}: {value}".replace("\n", "\n  "))
+            elif value is not None:
+                short.append(f"{name}={value}")
+        tell("\n".join([" ".join(short), *texts, ""]))

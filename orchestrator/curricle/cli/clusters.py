@@ -7,10 +7,12 @@ from typing import Annotated, Any
 import typer
 
 import curricle
-from curricle.cli.app import AsJson, Directory, Where, app, print_json, print_table
+from curricle.cli.app import AsJson, Directory, Where, app, print_json
 from curricle.cli.relay import Address, relay
 from curricle.cli.sweeps import Cpus, Gpus, Halving, Overrides, Share, SweepFile, TimeLimit
 from curricle.progress import say
+from curricle.terminal.streams import tell
+from curricle.terminal.table import columns_of, print_table
 from curricle_trainers.files import locate
 
 Out = Annotated[Path | None, typer.Option(help="The sweep folder.")]
@@ -46,12 +48,12 @@ def logs(
     """Print the latest run's progress, or one trial's log."""
     relay([folder], address)
     for line in curricle.logs(folder, where=[*(where or ()), *([f"trial={trial}"] if trial else [])], follow=follow):
-        print(line, flush=True)
+        tell(line)
 
 
 @app.command()
 def stop(folder: Directory, address: Address = None) -> None:
-    """Have the folder's run save its last whole steps and end, wherever it is."""
+    """Have the folder's run save and end, wherever it is. It keeps its last whole steps."""
     relay([folder], address)
     say("Stopped. `curricle resume` goes on." if curricle.stop(folder) else "Nothing is running in that folder.")
 
@@ -64,21 +66,21 @@ def doctor(
     address: Annotated[str | None, typer.Option(help="A dashboard's URL, a head's HOST:PORT, or auto.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check versions, GPUs, storage, MLflow and models, here or on every node of a cluster."""
+    """Check versions, GPUs, storage, MLflow and models. With --address, on every node of a cluster."""
     checks = curricle.doctor(sweep, overrides or (), out=out, address=address)
     if as_json:
         print_json({"checks": [vars(check) for check in checks]})
     else:
         rows = [(c.node, c.check, "FAILED" if c.remedy else "ok", c.detail) for c in checks]
-        print_table(("node", "check", "result", "found"), rows)
+        print_table(columns_of(("node", "check", "result", "found"), rows, keys=("node", "check")))
         for name, remedy in dict.fromkeys((check.check, check.remedy) for check in checks if check.remedy):
-            print(f"\n{name}: {remedy}")
+            tell(f"\n{name}: {remedy}")
     raise typer.Exit(int(any(check.remedy for check in checks)))
 
 
 @app.command()
 def fetch(sweep: SweepFile, overrides: Overrides = None, out: Out = None) -> None:
-    """Download a sweep's models and data, for nodes with no internet."""
+    """Download a sweep's models and data for offline nodes."""
     from huggingface_hub.constants import HF_HOME
 
     for name in curricle.fetch(sweep, overrides or (), out=out):

@@ -8,9 +8,11 @@ from typing import Annotated
 import typer
 
 import curricle
-from curricle.cli.app import AsJson, Directory, Where, app, print_json, print_table
+from curricle.cli.app import AsJson, Directory, Where, app, print_json
 from curricle.cli.relay import Address, relay
 from curricle.progress import say
+from curricle.terminal.streams import tell
+from curricle.terminal.table import columns_of, print_table
 
 
 @app.command()
@@ -21,8 +23,9 @@ def status(folder: Directory, where: Where = None, as_json: AsJson = False, addr
     if as_json:
         print_json({"trials": [vars(trial) for trial in trials]})
         return
-    print_table(("trial", "name", "state", "step"), ((t.id, t.name, t.state, f"{t.step}/{t.steps}") for t in trials))
-    print("\n" + ", ".join(f"{count} {state}" for state, count in Counter(t.state for t in trials).items()))
+    rows = ((t.id, t.name, t.state, f"{t.step}/{t.steps}") for t in trials)
+    print_table(columns_of(("trial", "name", "state", "step"), rows, keys=["trial"]))
+    tell("\n" + ", ".join(f"{count} {state}" for state, count in Counter(t.state for t in trials).items()))
     print_failures(trials)
 
 
@@ -30,7 +33,7 @@ def print_failures(trials: Sequence[curricle.TrialStatus], error: bool = False) 
     for trial in trials:
         if trial.error:
             log = f"\n  log: {trial.log}" if trial.log else ""
-            (say if error else print)(f"\n{trial.name}: {trial.error}{log}")
+            (say if error else tell)(f"\n{trial.name}: {trial.error}{log}")
 
 
 @app.command()
@@ -42,14 +45,14 @@ def sync(folder: Directory, uri: Annotated[str | None, typer.Option(help="Publis
 
 @app.command()
 def clean(folder: Directory, where: Where = None) -> None:
-    """Free disk: finished trials lose their optimisers, and unfinished ones their older checkpoints."""
+    """Free disk. Finished trials lose their optimisers, and unfinished ones their older checkpoints."""
     print(f"Freed {curricle.clean(folder, where=where or ()) / 2**20:,.1f} MiB")
 
 
 @app.command()
 def regrade(folder: Directory) -> None:
-    """Score stored completions again with the graders as they are now. Needs no model."""
-    print("Graded {:,} completions again; {:,} scores changed".format(*curricle.regrade(folder)))
+    """Score stored completions again with today's graders. Needs no model."""
+    tell("Graded {:,} completions again; {:,} scores changed".format(*curricle.regrade(folder)))
 
 
 @app.command()

@@ -10,6 +10,8 @@ import typer
 
 from curricle.progress import say
 from curricle.remote.addresses import elsewhere
+from curricle.terminal.streams import width_of
+from curricle.terminal.text import inert
 from curricle_datasets.errors import InputError
 from curricle_trainers.files import locate
 
@@ -31,11 +33,12 @@ def relay(folders: Sequence[Path], address: str | None, out: Path | None = None)
         raise InputError(f"{out}: there is no folder {out.parent}")
     names = dict(zip(folders, map(str, roots), strict=True))
     arguments = [names.get(Path(word), word) for word in _without("--address", sys.argv[1:])]
-    errand = Errand(address, {"verb": "command", "arguments": arguments, "file": out and out.name})
+    request = {"verb": "command", "arguments": arguments, "file": out and out.name}
+    errand = Errand(address, request | {"widths": {"out": width_of(sys.stdout), "err": width_of(sys.stderr)}})
     try:
         for reply in errand.replies():
             print(reply.get("out", ""), end="", flush=True)
-            print(reply.get("err", ""), end="", file=sys.stderr)
+            print(inert(reply.get("err", "")), end="", file=sys.stderr)
             if out and "file" in reply:
                 out.write_bytes(base64.b64decode(reply["file"]))
                 say(f"Fetched it to {out}")

@@ -9,8 +9,10 @@ import typer
 from curricle.api import results
 from curricle.cli.app import Where, app
 from curricle.cli.relay import Address, relay
-from curricle.cli.summary import print_columns, print_summary
+from curricle.cli.summary import print_summary
 from curricle.progress import say
+from curricle.terminal.streams import tell, width_of
+from curricle.terminal.table import print_table
 from curricle_datasets.errors import InputError
 
 __all__ = ["print_summary"]
@@ -50,7 +52,8 @@ def export(
     superseded: Superseded = False,
     address: Address = None,
 ) -> None:
-    """Print a table as CSV, or write it in the format of a file's suffix."""
+    """Print a table, or write it to a file. A pipe gets CSV, and a file the format of its suffix."""
+    from curricle.cli.condensing import show_results
     from curricle_dashboards.formats import write_csv
 
     relay(folders, address, out)
@@ -69,7 +72,11 @@ def export(
         superseded=superseded,
         out=out,
     )
-    if not out:
+    if out:
+        return
+    if width := width_of(sys.stdout):
+        show_results(found, width)
+    else:
         write_csv(found, sys.stdout)
 
 
@@ -89,8 +96,8 @@ def compare(
     superseded: Superseded = False,
     address: Address = None,
 ) -> None:
-    """Say whether trials differ from a baseline by more than noise."""
-    from curricle_dashboards.display import display
+    """Say whether trials differ from a baseline beyond noise."""
+    from curricle.cli.condensing import SPARE, show_results, shown_columns
     from curricle_dashboards.findings import overview
 
     relay(folders, address, out)
@@ -106,11 +113,12 @@ def compare(
         superseded=superseded,
         out=out,
     )
-    if not out:
-        shown = display(found)
-        rows = [[f"{cell.text} {cell.interval}".rstrip() for cell in row] for row in shown.rows]
-        print_columns([shown.header, *rows], shown.numeric)
-    print("\n".join(overview(found)))
+    if not out and (width := width_of(sys.stdout)):
+        show_results(found, width, SPARE)
+    elif not out:
+        print_table(shown_columns(found))
+        print()
+    tell("\n".join(overview(found)))
 
 
 @app.command()
@@ -160,7 +168,7 @@ def report(
     superseded: Superseded = False,
     address: Address = None,
 ) -> None:
-    """Write findings, tables, figures and settings as one HTML file."""
+    """Write findings, tables and figures as one HTML file."""
     relay(folders, address, out)
     averages = _groups(average)
     results.report(folders, out, where=where or (), baseline=baseline or (), averages=averages, superseded=superseded)

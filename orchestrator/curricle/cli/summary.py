@@ -7,6 +7,9 @@ from pathlib import Path
 
 from curricle.folder.records import Folder
 from curricle.folder.results import evaluations, overall, result_sets, split_means
+from curricle.terminal.streams import tell
+from curricle.terminal.table import Column, print_table
+from curricle.terminal.text import one_line
 from curricle.trial import Trial
 from curricle_datasets.published.sources import TEST_SETS
 from curricle_datasets.section import spell_levels
@@ -14,6 +17,7 @@ from curricle_trainers.store import Store
 
 SHOWN = 40
 """Trials. More would scroll the run's errors out of sight."""
+MEANS = ("in_dist", "ood", "gap", "format")
 
 Scores = dict[str, str]
 
@@ -22,7 +26,7 @@ def print_summary(folder: Path, trial_ids: Sequence[str]) -> None:
     opened, wanted = Folder(folder), set(trial_ids)
     latest = [(t, step) for t in opened.trials() if t.id in wanted and (step := _latest(opened.store, t)) is not None]
     if not latest:
-        print("No trial has been evaluated yet.")
+        tell("No trial has been evaluated yet.")
         return
     # Trials from one model and prompt have one step 0, so it is shown once, above them.
     blocks: dict[str, dict[object, list[tuple[Trial, int]]]] = defaultdict(lambda: defaultdict(list))
@@ -37,13 +41,13 @@ def print_summary(folder: Path, trial_ids: Sequence[str]) -> None:
             for trial, step in sorted(members, key=lambda member: bool(member[0].steps)):
                 reached = str(step) if step == trial.steps else f"{step}/{trial.steps}"
                 rows.append({"": trial.name, "step": reached} | _scores(opened.store, trial, step))
-        print(f"Accuracy in % ({_plain(title)})")
+        tell(f"Accuracy in % ({one_line(title)})")
         _print_rows(rows)
     if latest[SHOWN:]:
-        print(f"{len(latest) - SHOWN:,} more trials have results.")
+        tell(f"{len(latest) - SHOWN:,} more trials have results.")
     if any(_is_gui(eval_set.name) for trial, _ in latest[:SHOWN] for eval_set in result_sets(trial)):
-        print(f"That is strict success. Type, GR and SR: curricle export {shlex.quote(str(folder))} --table gui")
-    print(f"Intervals and figures: curricle report {shlex.quote(str(folder))} -o report.html")
+        tell(f"That is strict success. Type, GR and SR: curricle export {shlex.quote(str(folder))} --table gui")
+    tell(f"Intervals and figures: curricle report {shlex.quote(str(folder))} -o report.html")
 
 
 def _is_gui(name: str) -> bool:
@@ -69,19 +73,9 @@ def _scores(store: Store, trial: Trial, step: int) -> Scores:
 
 
 def _print_rows(rows: list[Scores]) -> None:
-    names = list(dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row))
-    print_columns([names, *([row.get(name, "-") for name in names] for row in rows)], [bool(name) for name in names])
-
-
-def print_columns(lines: Sequence[Sequence[str]], numeric: Sequence[bool]) -> None:
-    """Never folds a cell, since folded numbers cannot be read."""
-    cells = [[_plain(cell) for cell in line] for line in lines]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for line in cells:
-        padded = (c.rjust(w) if right else c.ljust(w) for c, w, right in zip(line, widths, numeric, strict=True))
-        print("  ".join(padded).rstrip())
+    columns = []
+    for name in dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row):
+        cells, group = [one_line(row.get(name, "-")) for row in rows], "means" if name in MEANS else ""
+        columns.append(Column(one_line(name), cells, numeric=bool(name), key=name in ("", "step"), group=group))
+    print_table(columns)
     print()
-
-
-def _plain(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)

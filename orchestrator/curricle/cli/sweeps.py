@@ -8,7 +8,7 @@ import typer
 
 import curricle
 from curricle.api.clusters import detach
-from curricle.cli.app import AsJson, Directory, Where, app, print_json, print_table
+from curricle.cli.app import AsJson, Directory, Where, app, print_json
 from curricle.cli.folders import print_failures
 from curricle.cli.results import print_summary
 from curricle.examples import show_prompt
@@ -16,6 +16,8 @@ from curricle.planning import make_sweep
 from curricle.progress import counted, say
 from curricle.remote.addresses import recall
 from curricle.sweep.source import Source
+from curricle.terminal.streams import tell
+from curricle.terminal.table import columns_of, print_table
 from curricle.trial import select
 
 SweepFile = Annotated[str, typer.Argument(metavar="SWEEP", help="A YAML file, or the name of a ready sweep.")]
@@ -42,7 +44,7 @@ def plan(
     """Check a sweep and show its trials. Starts nothing."""
     if prompt:
         made = make_sweep(Source.read(sweep, overrides or ()))
-        print(show_prompt(made, select(made.trials, where or ())[0]))
+        tell(show_prompt(made, select(made.trials, where or ())[0]))
         return
     found = curricle.plan(sweep, overrides or (), where=where or (), share=share, out=out, gpus=gpus)
     if as_json:
@@ -50,23 +52,22 @@ def plan(
         return
     rows = [(t.id, t.name, str(t.steps), t.work) for t in found.trials]
     rows += [(t["id"], t["name"], "", f"superseded: {', '.join(t['changed'])}") for t in found.superseded]
-    columns = 4 if out else 3
-    print_table(("trial", "name", "steps", "work")[:columns], (row[:columns] for row in rows))
+    print_table(columns_of(("trial", "name", "steps", "work"), rows, keys=["trial"])[: 4 if out else 3])
     saving = 1 - found.steps_to_run / found.steps_total if found.steps_total else 0
-    print(
+    tell(
         f"\n{counted(len(found.trials), 'trial')}, {counted(found.steps_total, 'step')}; "
         f"{found.steps_to_run:,} to run ({saving:.0%} saved)"
     )
     if out:
         counts = Counter(trial.work for trial in found.trials) + Counter(superseded=len(found.superseded))
-        print(", ".join(f"{count} {work}" for work, count in counts.items()))
+        tell(", ".join(f"{count} {work}" for work, count in counts.items()))
     if found.forecast:
         _print_forecast(found.forecast, {trial.id: trial.name for trial in found.trials})
 
 
 def _print_forecast(forecast: dict[str, Any], names: dict[str, str]) -> None:
     print()
-    print_table(
+    columns = columns_of(
         ("job", "steps", "GPUs", "ranks", "GB a rank", "from", "to"),
         (
             (
@@ -80,8 +81,10 @@ def _print_forecast(forecast: dict[str, Any], names: dict[str, str]) -> None:
             )
             for job in forecast["jobs"]
         ),
+        keys=("job", "steps"),
     )
-    print(
+    print_table(columns)
+    tell(
         f"\nTimes are shares of the whole run, and {forecast['gpu_use']:.0%} of the GPUs' time is taken. "
         f"Checkpoints: {forecast['disk_gb']:,.1f} GB at the end, {forecast['peak_disk_gb']:,.1f} GB at most."
     )

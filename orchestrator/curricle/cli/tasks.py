@@ -1,13 +1,15 @@
 """data and score."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import curricle
-from curricle.cli.app import app, print_json
+from curricle.cli.app import app, print_json, print_records
 from curricle.sweep.document import parse_yaml
+from curricle.terminal.table import columns_of, print_table
 from curricle_datasets.errors import InputError
 from curricle_datasets.picture import Picture
 
@@ -25,13 +27,17 @@ def data(
     images: Annotated[Path | None, typer.Option(metavar="DIR", help="Save each problem's image there.")] = None,
     plugins: Plugins = None,
 ) -> None:
-    """Print generated problems as JSON Lines."""
+    """Print generated problems. A pipe gets JSON Lines."""
     options = {key: parse_yaml(value) for key, _, value in (text.partition("=") for text in option or ())}
     for problem in curricle.data(task, level, n, seed=seed, options=options, plugins=plugins or ()):
         row = {key: getattr(problem, key) for key in ("problem", "trace", "answer", "difficulty")}
         if images and not problem.image:
             raise InputError(f"--images: the task {task} has none")
-        print_json(row | ({"image": _save(problem.image, images)} if images and problem.image else {}))
+        row |= {"image": _save(problem.image, images)} if images and problem.image else {}
+        if sys.stdout.isatty():
+            print_records([row])
+        else:
+            print_json(row)
 
 
 def _save(picture: Picture, folder: Path) -> str:
@@ -46,6 +52,14 @@ def _save(picture: Picture, folder: Path) -> str:
 
 @app.command()
 def score(task: Task, file: Annotated[Path, typer.Argument(metavar="FILE")], plugins: Plugins = None) -> None:
-    """Grade rows of `completion`, `answer` and optionally `truncated`, and print JSON Lines."""
-    for grade in curricle.score(task, file, plugins=plugins or ()):
-        print_json(vars(grade))
+    """Grade a file of completions. Its rows have `completion`, `answer` and optionally `truncated`.
+
+    A pipe gets JSON Lines.
+    """
+    grades = [vars(grade) for grade in curricle.score(task, file, plugins=plugins or ())]
+    if grades and sys.stdout.isatty():
+        rows = ((number, *grade.values()) for number, grade in enumerate(grades, 1))
+        print_table(columns_of(("row", *grades[0]), rows, keys=["row"]))
+    else:
+        for grade in grades:
+            print_json(grade)

@@ -20,9 +20,16 @@ OUTPUT = sys.stdout
 
 
 class Stream(io.StringIO):
-    def __init__(self, name: str) -> None:
+    """A standard stream that sends its text to the sender, and is a terminal if the sender's is."""
+
+    encoding = "utf-8"
+
+    def __init__(self, name: str, terminal: bool) -> None:
         super().__init__()
-        self._name = name
+        self._name, self._terminal = name, terminal
+
+    def isatty(self) -> bool:
+        return self._terminal
 
     def write(self, text: str) -> int:
         if text + "":  # click tells a text stream by its refusing bytes
@@ -66,8 +73,12 @@ if __name__ == "__main__":
     Path(REQUEST).unlink()
     os.environ.update(request.get("credentials", {}))
     del os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"]  # or every node would unpack the upload, credentials and all
+    widths = request.get("widths", {})
+    if width := widths.get("out") or widths.get("err"):
+        os.environ["COLUMNS"] = str(width)
+    out, err = (Stream(name, bool(widths.get(name))) for name in ("out", "err"))
     try:
-        with redirect_stdout(Stream("out")), redirect_stderr(Stream("err")), guarded():
+        with redirect_stdout(out), redirect_stderr(err), guarded():
             _carry_out(request)
     except SystemExit as ending:
         status = int(ending.code or 0)

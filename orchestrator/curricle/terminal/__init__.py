@@ -1,0 +1,1 @@
+"""Output for people: text that cannot control a terminal, and tables that fit its width."""
