@@ -20,6 +20,7 @@ base:
   rollout: {max_tokens: 1024, temperature: 1.0}   # the temperature is not stated
   eval:
     temperature: 0     # not stated
+    max_pixels: model  # not stated; GUI-R1 caps pixels in training only
     benchmarks: [guiact_web, omniact_web, androidcontrol_low, androidcontrol_high, screenspot_pro]
   seed: 0              # one run a setting, as far as the paper says. Add grid.seed=[0,1,2] for honest intervals
 grid:

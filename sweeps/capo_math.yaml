@@ -2,7 +2,8 @@
 # A comment marks each value that the paper leaves open. gpqa_diamond is gated: see docs/tasks.md.
 name: capo-math
 base:
-  dataset: {name: math, train_levels: 3-5}   # 5,586 problems. The prompt and the 1/0 reward are not stated
+  # 5,586 problems, less those with a longer prompt. The prompt and the 1/0 reward are not stated.
+  dataset: {name: math, train_levels: 3-5, max_prompt_tokens: 1024}
   algorithm:
     group_size: 16     # stated for GRPO only
     aggregation: seq-mean-token-mean         # Eq. 4 and 5

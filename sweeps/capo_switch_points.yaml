@@ -3,7 +3,8 @@
 name: capo-switch-points
 base:
   model: Qwen/Qwen2.5-Math-7B   # not stated for this figure
-  dataset: {name: math, train_levels: 3-5}   # 5,586 problems. The prompt and the 1/0 reward are not stated
+  # 5,586 problems, less those with a longer prompt. The prompt and the 1/0 reward are not stated.
+  dataset: {name: math, train_levels: 3-5, max_prompt_tokens: 1024}
   algorithm:
     group_size: 16     # stated for GRPO only
     aggregation: seq-mean-token-mean         # Eq. 4 and 5

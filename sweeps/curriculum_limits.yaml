@@ -7,7 +7,7 @@ base:
     filter: {tokenizer: Qwen/Qwen3-0.6B, max_prompt_tokens: 800, max_total_tokens: 1200}
   curriculum: {epochs_per_phase: 2, repeats: 1}
   algorithm:
-    group_size: 8      # not stated
+    group_size: 8      # not stated. PPO's is set below
     kl_coef: 0         # not stated; verl's default
     critic_lr: 1e-5    # not stated; verl's default, like the clip ranges, GAE and the loss aggregation
     mini_batches: 1    # not stated; verl's default mini-batch is this whole batch
@@ -35,6 +35,10 @@ grid:
 rules:
   - {when: {dataset: part_whole}, set: {curriculum.epochs_per_phase: 1}}
   - {when: {dataset: knights_knaves}, set: {rollout.max_tokens: 6000, train.lr: 3e-7}}
-  # LoRA's alpha and targets are not stated: alpha is the rank, on every linear layer.
   - {when: {algorithm: sft}, set: {train.lr: 1e-4, train.batch_size: 128, lora.rank: 32}}
   - {when: {algorithm: sft, dataset: knights_knaves}, set: {train.batch_size: 32}}
+  # Not stated: the defaults of the SFT trainer of verl at 3cc7695, which the paper names. LoRA is on every linear layer.
+  - when: {algorithm: sft}
+    set: {train.schedule: cosine, train.warmup_ratio: 0.1, train.beta2: 0.95, lora.alpha: 16}
+  # Not stated: verl's default for PPO. Overriding base.algorithm.group_size sets it for both algorithms.
+  - {when: {algorithm: ppo, algorithm.group_size: 8}, set: {algorithm.group_size: 1}}

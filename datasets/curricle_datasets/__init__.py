@@ -1,12 +1,14 @@
 """Tasks, graders and benchmarks. Importing this registers the built-in ones, and loads no large library."""
 
+from functools import partial
+
 from curricle_datasets.dataset import BENCHMARKS, TASKS
 from curricle_datasets.file import FileDataset
 from curricle_datasets.grader import GRADERS
-from curricle_datasets.graders.gui import GUI, SCREENSPOT
-from curricle_datasets.graders.knights_knaves import ROLES
+from curricle_datasets.graders.gui import GUI, GUI_1, SCREENSPOT
+from curricle_datasets.graders.knights_knaves import ROLES, ROLES_1
 from curricle_datasets.graders.math import MATH
-from curricle_datasets.graders.mathgap import MATHGAP
+from curricle_datasets.graders.mathgap import MATHGAP, MATHGAP_1
 from curricle_datasets.graders.multiple_choice import MULTIPLE_CHOICE
 from curricle_datasets.published.sources import ARC_TRAIN, GUI_TRAIN, MATH_TRAIN, TEST_SETS
 from curricle_datasets.tasks.find_control import FIND_CONTROL
@@ -14,11 +16,11 @@ from curricle_datasets.tasks.knights_knaves import KNIGHTS_KNAVES
 from curricle_datasets.tasks.linear_depth import LINEAR_DEPTH
 from curricle_datasets.tasks.part_whole import PART_WHOLE
 
-GRADERS.add("mathgap", MATHGAP)
-GRADERS.add("knights_knaves", ROLES)
+GRADERS.add("mathgap", MATHGAP, version=2, earlier={1: MATHGAP_1})
+GRADERS.add("knights_knaves", ROLES, version=2, earlier={1: ROLES_1})
 GRADERS.add("math", MATH)
 GRADERS.add("multiple_choice", MULTIPLE_CHOICE)
-GRADERS.add("gui", GUI)
+GRADERS.add("gui", GUI, version=2, earlier={1: GUI_1})
 GRADERS.add("screenspot", SCREENSPOT)
 
 TASKS.add("linear_depth", LINEAR_DEPTH)
@@ -28,7 +30,7 @@ TASKS.add("find_control", FIND_CONTROL)
 TASKS.add("math", MATH_TRAIN)
 TASKS.add("multiple_choice", ARC_TRAIN)
 TASKS.add("gui", GUI_TRAIN)
-TASKS.add("file", FileDataset)
+TASKS.add("file", FileDataset, version=2, earlier={1: partial(FileDataset, ties_in_file_order=True)})
 
 for _name, _test_set in TEST_SETS.items():
     BENCHMARKS.add(_name, _test_set)

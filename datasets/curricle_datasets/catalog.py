@@ -14,7 +14,7 @@ from curricle_datasets.settings import BenchmarkSettings, DatasetSettings
 
 
 def open_dataset(settings: DatasetSettings) -> Dataset:
-    return TASKS[settings.name](settings)
+    return TASKS[TASKS.at(settings.name, settings.versions)](settings)
 
 
 def open_benchmark(settings: BenchmarkSettings) -> Benchmark:

@@ -3,31 +3,37 @@
 from collections import Counter
 
 from curricle_datasets.checks import blame, refuse_keys, require_levels
-from curricle_datasets.dataset import TASKS, Dataset
+from curricle_datasets.dataset import Dataset
 from curricle_datasets.errors import InputError
 from curricle_datasets.images import attachments
 from curricle_datasets.layout import USUAL_NAMES, Layout, header_names
 from curricle_datasets.problem import Problem
 from curricle_datasets.rows import Row, read_rows
-from curricle_datasets.selection import ByLevel, by_level, content, held_out, shuffled, take, wording
+from curricle_datasets.selection import ByLevel, by_level, content, held_out, shuffled, take, without_copies, wording
 from curricle_datasets.settings import DatasetSettings
 
 
 class FileDataset(Dataset):
-    def __init__(self, settings: DatasetSettings) -> None:
+    """The rows of a user's file, split so that no evaluated problem is among those of the training levels."""
+
+    def __init__(self, settings: DatasetSettings, ties_in_file_order: bool = False) -> None:
         refuse_keys(settings, "options")
         if settings.path is None:
             raise InputError("dataset.path: the task file needs the path of a CSV, JSON Lines or Parquet file")
         if settings.eval_path and settings.changed("holdout"):
             raise InputError("dataset.holdout: nothing is held out when dataset.eval_path is set; remove one")
-        self._task = {"task": settings.name, "version": TASKS.versions[settings.name]}
+        # The identities hash the parsed rows, so a fix changes only the ids of the files that it affects.
+        self._task = {"task": settings.name, "version": 1}
+        self.warnings: list[str] = []
+        """What the plan should say about these files."""
         self.attachments = {}
 
         with blame("dataset.path"):
             rows = read_rows(settings.path, header_names(settings.columns))
             layout = Layout.find(settings.path, rows, settings.columns, needed=tuple(USUAL_NAMES))
             self.grader = settings.grader or layout.infer_grader(rows)
-            levels = by_level(shuffled((layout.problem(row, self.grader) for row in rows), settings.seed))
+            problems = (layout.problem(row, self.grader) for row in rows)
+            levels = by_level(shuffled(problems, settings.seed, ties_in_file_order))
             self._attach(settings.path, rows, layout)
         train_levels = settings.train_levels or tuple(levels)
         require_levels("train_levels", train_levels, levels, settings.path)
@@ -35,6 +41,7 @@ class FileDataset(Dataset):
         if settings.eval_path:
             training, evaluation = levels, self._read_evaluation(settings.eval_path, settings)
             require_levels("eval_levels", settings.eval_levels or (), evaluation, settings.eval_path)
+            evaluation = self._untrained(evaluation, take(levels, train_levels, None), settings)
         else:
             require_levels("eval_levels", settings.eval_levels or (), levels, settings.path)
             training, evaluation = _split(levels, train_levels, settings.holdout)
@@ -47,6 +54,7 @@ class FileDataset(Dataset):
                 )
 
         self._train = take(training, train_levels, settings.train_size)
+        evaluation = {level: without_copies(evaluation[level]) for level in self.eval_levels}
         self._evaluation = take(evaluation, self.eval_levels, settings.eval_size)
         self._contents = content(self._train), content(self._evaluation)
         self.train_sizes = dict(Counter(problem.difficulty for problem in self._train))
@@ -59,6 +67,28 @@ class FileDataset(Dataset):
             layout = Layout.find(path, rows, settings.columns, needed=("problem", "answer", "difficulty", "image"))
             self._attach(path, rows, layout)
             return by_level(layout.problem(row, self.grader) for row in rows)
+
+    def _untrained(self, evaluation: ByLevel, training: list[Problem], settings: DatasetSettings) -> ByLevel:
+        """Returns the rows of `eval_path` without those that are trained on, unless that would leave none."""
+        seen, wanted = set(map(wording, training)), settings.eval_levels or tuple(evaluation)
+        kept = {level: [p for p in evaluation[level] if wording(p) not in seen] for level in wanted}
+        before, after = (len(take(levels, wanted, None)) for levels in (evaluation, kept))
+        if not after:
+            self.warnings.append(
+                "dataset.eval_path: every problem in it is trained on, so its accuracy says nothing about new "
+                "problems. Remove dataset.eval_path to hold some out"
+            )
+            return evaluation
+        if emptied := [level for level in settings.eval_levels or () if not kept[level]]:
+            raise InputError(
+                f"dataset.eval_levels: every problem of level {emptied[0]} in dataset.eval_path is trained on. "
+                "Leave that level out, or give it other problems"
+            )
+        if after < before:
+            self.warnings.append(
+                f"dataset.eval_path: {before - after:,} of its {before:,} rows are trained on, so they are not evaluated"
+            )
+        return kept
 
     def _attach(self, path: str, rows: list[Row], layout: Layout) -> None:
         if "image" in layout.keys:

@@ -21,6 +21,8 @@ class Grader:
     """Opens the model's turn, as part of the prompt."""
     one_shot_template: str | None = None
     """Stands for `template` outside SFT."""
+    example: Problem = Problem("problem", "answer", "trace")  # noqa: RUF009 (it is frozen)
+    """Any problem that `target` accepts. Its target stands for the form of all targets in the ids of SFT trials."""
     versioned_target: bool = False
     """`target` is a user's code, so SFT trials depend on the grader's version too."""
     isolated: bool = False

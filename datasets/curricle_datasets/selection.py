@@ -21,9 +21,22 @@ def wording(problem: Problem) -> str:
     return unicodedata.normalize("NFC", " ".join(problem.asked.split()))
 
 
-def shuffled(problems: Iterable[Problem], seed: int) -> list[Problem]:
-    """An order that follows from the seed and the problems, and not from how the file was sorted."""
+def shuffled(problems: Iterable[Problem], seed: int, ties_in_file_order: bool = False) -> list[Problem]:
+    """Returns an order that follows from the seed and the problems, and not from how the file was sorted.
+
+    With `ties_in_file_order`, rows with one wording and answer keep the file's order, as in version 1 of the tasks.
+    """
+    if not ties_in_file_order:
+        problems = sorted(problems, key=_row_digest)
     return sorted(problems, key=lambda problem: (digest(seed, wording(problem)), problem.answer))
+
+
+def without_copies(problems: Iterable[Problem]) -> list[Problem]:
+    """Returns the first of each level's copies of a problem. Copies are no further evidence in an evaluation."""
+    first: dict[tuple[int, str, str], Problem] = {}
+    for problem in problems:
+        first.setdefault((problem.difficulty, wording(problem), problem.answer), problem)
+    return list(first.values())
 
 
 def held_out(levels: ByLevel, share: float) -> set[str]:
@@ -41,7 +54,10 @@ def take(levels: Mapping[int, list[Problem]], chosen: Iterable[int], size: int |
 
 
 def content(problems: Iterable[Problem]) -> str:
-    """Names the problems. The fields are listed so that a new one leaves old ids alone."""
-    return digest(
-        [digest(p.asked, p.answer, p.trace, p.difficulty, p.rating, p.messages, p.rendered) for p in problems]
-    )
+    """Returns a hash that names the problems, in their order."""
+    return digest([_row_digest(problem) for problem in problems])
+
+
+def _row_digest(row: Problem) -> str:
+    """The fields are listed so that a new one leaves old ids alone."""
+    return digest(row.asked, row.answer, row.trace, row.difficulty, row.rating, row.messages, row.rendered)

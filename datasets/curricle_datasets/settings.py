@@ -1,11 +1,12 @@
 """Settings of a data set and of a benchmark."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, PrivateAttr
 
 from curricle_datasets.dataset import BENCHMARKS, TASKS
 from curricle_datasets.grader import GRADERS
+from curricle_datasets.registry import Versions
 from curricle_datasets.section import Count, Levels, NonNegative, Section, Share, Text, Whole
 
 Size = Annotated[Count, Field(le=1_000_000)]
@@ -30,7 +31,24 @@ class LengthFilter(Section):
     eval: bool = False
 
 
-class DatasetSettings(Section):
+class ProblemSource(Section):
+    """Settings that name some problems. They carry their folder's behaviour versions to wherever those are loaded."""
+
+    _versions: Versions | None = PrivateAttr(default=None)
+
+    @property
+    def versions(self) -> Versions | None:
+        """The versions of the task and the grader to use. None means today's."""
+        return self._versions
+
+    def under(self, versions: Versions | None) -> Self:
+        """Returns a copy that keeps to these versions."""
+        copy = self.model_copy()
+        copy._versions = versions
+        return copy
+
+
+class DatasetSettings(ProblemSource):
     """Unset levels and sizes are the task's own. Sizes are per level."""
 
     name: Annotated[str, AfterValidator(TASKS.canonical)] = "linear_depth"
@@ -45,10 +63,11 @@ class DatasetSettings(Section):
     eval_path: Text | None = None
     columns: Columns = Columns()
     holdout: Annotated[Share, Field(lt=1)] = 0.2
+    max_prompt_tokens: Count | None = None
     filter: LengthFilter = LengthFilter()
 
 
-class BenchmarkSettings(Section):
+class BenchmarkSettings(ProblemSource):
     """Unset sampling settings are those of `eval`."""
 
     name: Annotated[str, AfterValidator(BENCHMARKS.canonical)]

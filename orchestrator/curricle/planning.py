@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from curricle.data_warnings import data_warnings
 from curricle.sweep.grid import Grid, expand
 from curricle.sweep.keys import LEAVES, Flat, default, explain, lookup, nest, read_section
 from curricle.sweep.search import Halving
@@ -15,6 +16,7 @@ from curricle.sweep.source import Source
 from curricle.trial import EvalSet, Trial, spell
 from curricle_datasets.errors import InputError
 from curricle_datasets.plugins import load_plugins
+from curricle_datasets.registry import Versions, versions_in_force
 from curricle_trainers.effective import ignores
 from curricle_trainers.eval_specs import Evaluation
 from curricle_trainers.files import local_input
@@ -72,6 +74,12 @@ def _make(source: Source, share: bool, begun: Mapping[str, Trial]) -> Sweep:
 
     load_plugins([local_input(locate(path)) for path in source.plugins])
     grid, recipes = expand(source.document, source.overridden), Recipes(locate)
+    if begun:  # a corrected grader must not replace a folder's trials
+        kept = [(trial.training_versions, trial.evaluation_versions) for trial in begun.values()]
+        recipes = Recipes(locate, *map(_newest, zip(*kept, strict=True)))
+    training, evaluation = map(
+        versions_in_force, (recipes.sources.training_versions, recipes.sources.evaluation_versions)
+    )
     for key in source.interpolated:
         if any(f"{axis}.".startswith(f"{key}.") for axis in grid.axes):
             raise InputError(
@@ -99,16 +107,21 @@ def _make(source: Source, share: bool, begun: Mapping[str, Trial]) -> Sweep:
     for id, entry in merged.items():
         shared = begun[entry.root or id].shared if (entry.root or id) in begun else share
         chosen[id] = entry.recipe if shared else recipes.make(_config(entry.points[0]), share=False)
-        levels = tuple(recipes.sources.dataset(entry.recipe.config.dataset).dataset.train_sizes)
-        trials.append(_trial(chosen[id], entry, axes, levels, shared))
+        trial = _trial(chosen[id], entry, axes, shared)
+        trials.append(replace(trial, training_versions=training, evaluation_versions=evaluation))
         if halving and id in contenders:
             recipe = entry.recipe
             own = validations[id] = halving.evaluation(recipe, recipes.sources)
             steps = sorted({*recipe.eval_steps, *(rung for rung in halving.rungs if rung < recipe.schedule.steps)})
             trials[-1] = replace(trials[-1], eval_steps=tuple(steps), eval_sets=(*trials[-1].eval_sets, _eval_set(own)))
     attachments = {written: recipes.sources.attachments(str(path)) for written, path in files.items()}
-    warnings = _warnings(grid, source.overridden)
+    warnings = [*_warnings(grid, source.overridden), *data_warnings(chosen.values(), recipes.sources)]
     return Sweep(source, _named(trials), chosen, files, warnings, halving, validations, extended, attachments)
+
+
+def _newest(recorded: Sequence[Versions]) -> Versions:
+    """Returns the highest of each version. Trials that were superseded before a `regrade` have older ones."""
+    return {name: max(own.get(name, 1) for own in recorded) for name in set().union(*recorded)}
 
 
 def _halving(section: object, grid: Grid) -> Halving | None:
@@ -176,7 +189,7 @@ def _warnings(grid: Grid, overridden: Sequence[str]) -> list[str]:
     return warnings
 
 
-def _trial(recipe: Recipe, entry: _Merged, axes: list[str], levels: tuple[int, ...], shared: bool) -> Trial:
+def _trial(recipe: Recipe, entry: _Merged, axes: list[str], shared: bool) -> Trial:
     def value(key: str) -> Any:
         own = lookup(entry.config, key)
         if key == "extend" and recipe.schedule.steps:
@@ -194,12 +207,13 @@ def _trial(recipe: Recipe, entry: _Merged, axes: list[str], levels: tuple[int, .
         steps=schedule.steps,
         steps_per_epoch=schedule.steps_per_epoch,
         switch_step=schedule.switch_step,
-        train_levels=levels,
+        train_levels=recipe.train_levels,
         eval_steps=tuple(recipe.eval_steps),
         eval_sets=tuple(map(_eval_set, recipe.evaluations)),
         history=recipe.history,
         warm_history=recipe.warm.history if recipe.warm else None,
         shared=shared,
+        content=recipe.content,
     )
 
 

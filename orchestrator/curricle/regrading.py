@@ -1,18 +1,21 @@
 """Scores a folder's stored completions again with today's graders and gold answers. It needs no model."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 from curricle.folder.actions import asked, gold_in
 from curricle.folder.records import Folder
 from curricle.planning import Sweep
 from curricle.trial import EvalSet, Trial
+from curricle_datasets import plugins
 from curricle_datasets.errors import InputError
 from curricle_datasets.grader import GRADERS
 from curricle_datasets.judge import Judge
 from curricle_datasets.problem import Problem
+from curricle_datasets.registry import versions_in_force
 from curricle_trainers.completions import read_completions, verdict, write_evaluation
 from curricle_trainers.eval_specs import Evaluation
-from curricle_trainers.files import Record
+from curricle_trainers.files import Record, local_input
 from curricle_trainers.recipe import Recipes
 from curricle_trainers.settings import Config
 from curricle_trainers.sources import read_problems
@@ -22,18 +25,49 @@ class Regrader:
     def __init__(self, folder: Folder, today: Sweep, judge: Judge) -> None:
         """`today` is the folder's sweep, planned again from its files as they are now."""
         self._store, self._judge = folder.store, judge
-        self._halving, self._recipes = today.halving, Recipes(lambda path: str(today.source.locate(path)))
+        self._halving, self._plugins, self._before = today.halving, list(plugins.loaded), folder.source()
+        # Only the graders are renewed: the tasks must give the problems that were answered.
+        training = today.trials[0].training_versions
+        self._versions = training | {k: v for k, v in versions_in_force(None).items() if k.startswith(GRADERS.kind)}
+        self._recipes = Recipes(lambda path: str(today.source.locate(path)), training, self._versions)
+        self._same_prompts: set[tuple[str, str]] = set()
         self._problems: dict[str, tuple[str, list[Problem]]] = {}
         self.completions = self.changed = 0
 
     def regrade(self, trial: Trial) -> Trial:
         """The same trial, with evaluations of its own states under today's keys."""
-        recipe = self._recipes.make(Config(**trial.config))
-        fresh = {evaluation.name: evaluation for evaluation in recipe.evaluations}
-        if self._halving and any(old.kind == "validation" for old in trial.eval_sets):
-            fresh["validation"] = self._halving.evaluation(recipe, self._recipes.sources)
+        fresh = self._evaluations(trial, self._recipes)
         sets = [self._regrade(trial, old, fresh[old.name]) for old in trial.eval_sets]
-        return replace(trial, eval_sets=tuple(sets))
+        return replace(trial, eval_sets=tuple(sets), evaluation_versions=self._versions)
+
+    def _evaluations(self, trial: Trial, recipes: Recipes) -> dict[str, Evaluation]:
+        recipe = recipes.make(Config(**trial.config))
+        found = {evaluation.name: evaluation for evaluation in recipe.evaluations}
+        if self._halving and any(old.kind == "validation" for old in trial.eval_sets):
+            found["validation"] = self._halving.evaluation(recipe, recipes.sources)
+        return found
+
+    def _own_prompts_changed(self, trial: Trial, old: EvalSet, new: Evaluation) -> bool:
+        """Whether messages that come with the problems differ from those in the folder's copies of the files.
+
+        Stored completions keep only a problem's text, and `asking` names only the templates.
+        """
+        if new.prompt.template or (old.key, new.key) in self._same_prompts:
+            return False
+        plugins.load_plugins([local_input(str(self._before.locate(path))) for path in self._before.plugins])
+        try:
+            recipes = Recipes(
+                lambda path: str(self._before.locate(path)), trial.training_versions, trial.evaluation_versions
+            )
+            before = self._evaluations(trial, recipes)[old.name]
+            asked_before = _own_prompts(read_problems(before.source, before.split)[1])
+        finally:
+            plugins.load_plugins(self._plugins)
+        asked_now = _own_prompts(self._load(new)[1])
+        if any(asked_before.get(text, prompt) != prompt for text, prompt in asked_now.items()):
+            return True
+        self._same_prompts.add((old.key, new.key))
+        return False
 
     def _regrade(self, trial: Trial, old: EvalSet, new: Evaluation) -> EvalSet:
         refusal = (
@@ -45,6 +79,8 @@ class Regrader:
             summary = self._store.evaluation(state, old.key)
             if not summary or self._store.evaluation(state, new.key):
                 continue
+            if self._own_prompts_changed(trial, old, new):
+                raise InputError(refusal.format("prompts"))
             (grader, problems), rows = self._load(new), read_completions(self._store, state, old.key)
             stored, by_text = set(map(asked, rows)), {problem.asked: problem for problem in problems}
             if not (stored <= by_text.keys() if summary["dropped"] else stored == by_text.keys()):
@@ -61,6 +97,14 @@ class Regrader:
         if evaluation.key not in self._problems:
             self._problems[evaluation.key] = read_problems(evaluation.source, evaluation.split)
         return self._problems[evaluation.key]
+
+
+def _own_prompts(problems: list[Problem]) -> dict[str, set[object]]:
+    """Returns the messages of each problem, by its text."""
+    found: dict[str, set[object]] = defaultdict(set)
+    for problem in problems:
+        found[problem.asked].add((problem.messages, problem.rendered))
+    return dict(found)
 
 
 def _with_gold(row: Record, problems: list[Problem], namesake: Problem, grader: str) -> Record:

@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from curricle.sweep.keys import canonical, flatten, lookup
+from curricle.sweep.keys import canonical, flatten, lookup, with_defaults
 from curricle_datasets.errors import InputError
 from curricle_datasets.section import spell_levels
 from curricle_trainers.history import History
@@ -40,6 +40,10 @@ class Trial:
     content: str | None = None
     """Names what decides its weights and no setting shows: its data's rows, and the code of its reward, algorithm and
     curriculum. Seeds of one setting have the same. None in the records of the first release."""
+    training_versions: dict[str, int] = field(default_factory=dict)
+    """The behaviour versions of the built-in tasks and graders with which it trains. An absent one is at 1."""
+    evaluation_versions: dict[str, int] = field(default_factory=dict)
+    """The same for its evaluations, which `regrade` renews."""
 
     @property
     def switch(self) -> float:
@@ -62,6 +66,7 @@ class Trial:
             return History(fields["origin"], tuple(map(tuple, fields["segments"])))
 
         own: dict[str, Any] = {
+            "config": with_defaults(record["config"]),
             "train_levels": tuple(record["train_levels"]),
             "eval_steps": tuple(record["eval_steps"]),
             "eval_sets": tuple(EvalSet(**fields) for fields in record["eval_sets"]),

@@ -88,6 +88,13 @@ def test_a_step_that_no_reply_can_get_right_stays_and_is_warned_of_once(tmp_path
     assert "row 5" in third and "has no gt_input_text" in third
 
 
+def test_a_blank_instruction_is_a_faulty_step_like_any_other(tmp_path, caplog):
+    rows = [record(), record(instruction=" "), record(instruction=None)]
+    assert len(benchmark("guiact_web", path=write_parquet(tmp_path / "a.parquet", rows)).problems()) == 3
+    (warning,) = caplog.messages
+    assert "row 2" in warning and "the instruction is blank" in warning
+
+
 def test_screenspot_pros_own_files_are_read_as_they_lie(tmp_path):
     for folder in "annotations", "images/vscode":
         (tmp_path / folder).mkdir(parents=True)

@@ -57,6 +57,14 @@ def test_gr_measures_in_screen_sides_and_the_reward_in_pixels(offset, grounded, 
     assert (step.gr, step.correct, step.reward == 1) == (grounded, grounded, rewarded)
 
 
+@pytest.mark.parametrize(
+    ("offset", "rewarded"), [((139, 0), True), ((140, 0), False), ((0, 139), True), ((0, 140), False)]
+)
+def test_the_rewards_140_pixels_are_those_of_the_image_that_the_model_sees(offset, rewarded):
+    answer = gold(bbox=[200, 600], image_size=[1080, 2400], frame=[540, 800])
+    assert (grade(reply(point=(100 + offset[0], 200 + offset[1])), answer, False).reward == 1) == rewarded
+
+
 def test_without_the_screens_size_a_hit_is_within_140_pixels():
     assert [grade(reply(point=(x, 0)), gold(bbox=[0, 0]), False).correct for x in (139, 140)] == [True, False]
 

@@ -6,7 +6,9 @@ import pytest
 import yaml
 
 import curricle
+from curricle.planning import make_sweep
 from curricle.sweep.document import ready_sweeps
+from curricle.sweep.source import Source
 
 from tests.conftest import ROOT
 from tests.screens import record, write_parquet
@@ -44,6 +46,18 @@ def test_the_curriculum_papers_settings_are_its_own(dataset, algorithm, steps, l
     assert {(t.steps, t.config["train"]["lr"], t.config["eval"]["max_tokens"]) for t in trials} == {
         (steps, lr, max_tokens)
     }
+
+
+def test_the_curriculum_papers_sft_and_ppo_are_those_of_its_verl():
+    sweep = make_sweep(Source.read("curriculum_limits", ["grid.model=[m]", "grid.curriculum=[single_diff_inc]"]))
+    recipes = {r.config.algorithm.name: r for r in sweep.recipes.values() if r.config.dataset.name == "linear_depth"}
+    sft, schedule = recipes["sft"].config, recipes["sft"].schedule
+    assert (sft.train.beta2, sft.lora.alpha, sft.lora.rank) == (0.95, 16, 32)
+    rates = [schedule.lr_factor(step) for step in range(schedule.steps)]
+    assert rates.index(1.0) + 1 == schedule.steps // 10
+    last_level = sum(rate for step, rate in enumerate(rates) if schedule.levels(step) == (5,))
+    assert last_level / sum(rates) == pytest.approx(0.07, abs=0.01)
+    assert [recipes[name].config.algorithm.group_size for name in ("grpo", "ppo")] == [8, 1]
 
 
 def test_the_gui_sweep_makes_three_passes_over_gui_r1():

@@ -71,7 +71,7 @@ def test_a_behaviour_version_changes_only_the_trials_that_use_it(monkeypatch):
     before = ids()
     monkeypatch.setitem(ALGORITHMS.versions, "rloo", 2)
     assert [a == b for a, b in zip(before, ids(), strict=True)] == [True, False]
-    monkeypatch.setitem(GRADERS.versions, "mathgap", 2)
+    monkeypatch.setitem(GRADERS.versions, "mathgap", 3)
     assert ids()[0] != before[0]
 
 

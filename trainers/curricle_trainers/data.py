@@ -44,7 +44,14 @@ _kept: dict[tuple[object, ...], ProblemSet] = {}
 def load_problems(
     source: DatasetSettings | BenchmarkSettings, split: Split, prompt: Prompt, runtime: Runtime
 ) -> ProblemSet:
-    key = (source.model_dump_json(), split, prompt.model_dump_json(), runtime.model, runtime.revision)
+    key = (
+        source.model_dump_json(),
+        repr(source.versions),
+        split,
+        prompt.model_dump_json(),
+        runtime.model,
+        runtime.revision,
+    )
     _kept[key] = _kept.pop(key) if key in _kept else _load(source, split, prompt, runtime)
     if len(_kept) > KEPT_SETS:
         del _kept[next(iter(_kept))]
@@ -68,7 +75,26 @@ def _load(source: DatasetSettings | BenchmarkSettings, split: Split, prompt: Pro
             log.info("%s: the length filter dropped, by level: %s", name, dropped)
     prompter = Prompter(runtime.model, runtime.revision, prompt, GRADERS[grader])
     problems = [prompter.framed(problem) for problem in problems]
+    if isinstance(source, DatasetSettings) and source.max_prompt_tokens and split == "train":
+        problems, too_long = _short_prompts(problems, prompter, runtime, source.max_prompt_tokens)
+        dropped = {level: dropped.get(level, 0) + too_long.get(level, 0) for level in sorted(dropped | too_long)}
+        log.info("%s: dataset.max_prompt_tokens dropped, by level: %s", name, too_long)
     return ProblemSet(problems, prompter.prompts(problems, name), grader, prompter, name, dropped)
+
+
+def _short_prompts(
+    problems: list[Problem], prompter: Prompter, runtime: Runtime, limit: int
+) -> tuple[list[Problem], dict[int, int]]:
+    """Returns the problems whose prompt, as this model reads its text, fits, and the number dropped at each level."""
+    tokenizer, texts = load_tokenizer(runtime.model, runtime.revision), [prompter.text(p) for p in problems]
+    prompts = tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"] if texts else []
+    kept = [problem for problem, prompt in zip(problems, prompts, strict=True) if len(prompt) <= limit]
+    return kept, _dropped(problems, kept)
+
+
+def _dropped(problems: list[Problem], kept: list[Problem]) -> dict[int, int]:
+    before, after = (Counter(problem.difficulty for problem in part) for part in (problems, kept))
+    return {level: before[level] - after[level] for level in sorted(before)}
 
 
 def length_filter(problems: list[Problem], grader: str, limits: LengthFilter) -> tuple[list[Problem], dict[int, int]]:
@@ -88,5 +114,4 @@ def length_filter(problems: list[Problem], grader: str, limits: LengthFilter) ->
         for problem, prompt, target in zip(problems, asked, answered, strict=True)
         if prompt <= limits.max_prompt_tokens and prompt + target <= limits.max_total_tokens
     ]
-    before, after = (Counter(problem.difficulty for problem in part) for part in (problems, kept))
-    return kept, {level: before[level] - after[level] for level in sorted(before)}
+    return kept, _dropped(problems, kept)

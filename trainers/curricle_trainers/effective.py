@@ -10,12 +10,14 @@ from curricle_datasets.settings import LengthFilter
 from curricle_trainers.algorithms import ALGORITHMS
 from curricle_trainers.algorithms.base import ESTIMATOR_SETTINGS
 from curricle_trainers.curricula import CURRICULA
-from curricle_trainers.settings import Algorithm, Capo, Config, Curriculum, Lora, Optimization, Prompt, WarmStart
+from curricle_trainers.settings import Algorithm, Capo, Config, Curriculum, Eval, Lora, Optimization, Prompt, WarmStart
 
 S = TypeVar("S", bound=Section)
 
 SAMPLING = ("max_tokens", "temperature", "top_p")
 OPTIMIZATION = tuple(Optimization.model_fields)
+BENCHMARK_TEMPERATURE = 1.0
+"""For a benchmark that asks for several samples where evaluation is greedy: the model's own distribution."""
 ADAPTIVE = ("initial_difficulty", "target_reward", "step_size", "sensitivity")
 
 
@@ -26,13 +28,11 @@ def is_rl(config: Config) -> bool:
 def effective(config: Config) -> Config:
     """`config` with every setting that has no effect at its default. Ids are hashed from this."""
     name, train, rl = config.algorithm.name, config.train, is_rl(config)
-    new: dict[str, Any] = {
-        "eval": config.eval.model_copy(update={"max_tokens": config.eval.max_tokens or config.rollout.max_tokens})
-    }
+    new: dict[str, Any] = {"eval": _eval(config)}
     if not config.dataset.filter.tokenizer:
         new["dataset"] = config.dataset.model_copy(update={"filter": LengthFilter()})
     if name == "zero_shot":
-        new["dataset"] = _reset(new.get("dataset", config.dataset), "train_size")
+        new["dataset"] = _reset(new.get("dataset", config.dataset), "train_size", "max_prompt_tokens")
         new |= {
             "curriculum": Curriculum(),
             "lora": Lora(),
@@ -89,6 +89,17 @@ def warm_start(config: Config) -> Config | None:
             "seed": config.seed if warm.seed is None else warm.seed,
         }
     )
+
+
+def _eval(config: Config) -> Eval:
+    benchmarks = tuple(
+        own.model_copy(update={"temperature": BENCHMARK_TEMPERATURE})
+        if (own.samples or 1) > 1 and own.temperature is None and not config.eval.temperature
+        else own
+        for own in config.eval.benchmarks
+    )
+    max_tokens = config.eval.max_tokens or config.rollout.max_tokens
+    return config.eval.model_copy(update={"max_tokens": max_tokens, "benchmarks": benchmarks})
 
 
 def _reset(section: S, *keys: str) -> S:

@@ -54,25 +54,35 @@ def benchmark_image_graders(benchmarks: Iterable[BenchmarkSettings]) -> list[str
     return [grader for benchmark in opened for grader in image_graders(benchmark)]
 
 
-def results(config: Config, prompt: Prompt, sources: Sources) -> tuple[Evaluation, ...]:
-    data, sampling, found = sources.dataset(config.dataset), config.eval.model_dump(include={*SAMPLING, "samples"}), []
-    grader, source = data.dataset.grader, data.settings
+def results(config: Config, prompt: Prompt, sources: Sources, trained: DatasetSettings) -> tuple[Evaluation, ...]:
+    """Returns the evaluations that are a trial's results. `trained` is its data set with the levels of every stage."""
+    data, sampling, found = sources.dataset(trained), config.eval.model_dump(include={*SAMPLING, "samples"}), []
+    grader = data.dataset.grader
+    # Regrading renews the graders' versions, and must leave the problems as they were.
+    source = data.settings.under(sources.evaluation_versions)
     if data.dataset.eval_levels:
         rows = [data.eval_rows, source.filter.eval and source.filter.changed()]
-        found.append(_spec(source.name, "levels", source, "eval", rows, grader, prompt, sampling))
+        own = _with_eval_pixels(prompt, config) if data.dataset.has_images else prompt
+        found.append(_spec(source.name, "levels", source, "eval", rows, grader, own, sampling))
     for settings in config.eval.benchmarks:
         benchmark = sources.benchmark(settings)
         # A template for the training task would ask for the wrong kind of answer elsewhere.
         own = prompt if benchmark.grader == grader else prompt.model_copy(update=dict.fromkeys(_TASK_PROMPT))
         if images := config.prompt.changed("max_pixels", "coordinates"):
             own = for_images(own.model_copy(update=images), benchmark_image_graders([settings]))
+        if config.eval.max_pixels and benchmark_image_graders([settings]):
+            own = _with_eval_pixels(own, config)
         chosen = sampling | settings.model_dump(include=set(sampling), exclude_none=True)
-        found.append(
-            _spec(settings.name, "benchmark", benchmark.settings, "eval", benchmark.rows, benchmark.grader, own, chosen)
-        )
+        located = benchmark.settings.under(sources.evaluation_versions)
+        found.append(_spec(settings.name, "benchmark", located, "eval", benchmark.rows, benchmark.grader, own, chosen))
     if len({evaluation.name for evaluation in found}) < len(found):
         raise InputError("eval.benchmarks names a benchmark twice")
     return tuple(found)
+
+
+def _with_eval_pixels(prompt: Prompt, config: Config) -> Prompt:
+    budget = config.eval.max_pixels
+    return prompt.model_copy(update={"max_pixels": None if budget == "model" else budget}) if budget else prompt
 
 
 def probe(config: Config, prompt: Prompt, sources: Sources, rows: object) -> Evaluation | None:
@@ -101,7 +111,8 @@ def validation(
         )
     data = sources.dataset(settings.model_copy(update={"eval_size": size}))
     sampling = {"max_tokens": max_tokens, "temperature": 0.0, "samples": 1}
-    return _spec("validation", "validation", data.settings, split, data.eval_rows, own.grader, prompt, sampling)
+    source = data.settings.under(sources.evaluation_versions)
+    return _spec("validation", "validation", source, split, data.eval_rows, own.grader, prompt, sampling)
 
 
 _TASK_PROMPT = ("template", "prefill", "one_shot")
@@ -124,5 +135,5 @@ def _spec(
             )
         sampling = sampling | {"top_p": 1.0}
     asking = digest(wording(grader, prompt), sampling, getattr(source, "seed", 0))
-    key = digest(kind, asking, rows, grader, GRADERS.versions[grader])
+    key = digest(kind, asking, rows, grader, GRADERS.version(GRADERS.at(grader, source.versions)))
     return Evaluation(key, asking, name, kind, source, split, prompt, **sampling)

@@ -7,7 +7,7 @@ from typing import Any
 from curricle_datasets.errors import InputError
 from curricle_datasets.grader import GRADERS
 from curricle_datasets.hashing import digest
-from curricle_datasets.problem import Problem
+from curricle_datasets.registry import Versions
 from curricle_datasets.settings import DatasetSettings
 from curricle_trainers import eval_specs
 from curricle_trainers.algorithms import ALGORITHMS
@@ -19,7 +19,7 @@ from curricle_trainers.schedule import Schedule
 from curricle_trainers.settings import KL_ESTIMATORS, Config, Model, Prompt
 from curricle_trainers.sources import Sources
 
-SCHEDULED = ("max_steps", "epochs", "schedule", "warmup_steps", "min_lr_ratio")
+SCHEDULED = ("max_steps", "epochs", "schedule", "warmup_steps", "warmup_ratio", "min_lr_ratio")
 """Settings that reach a step only through the schedule's rules, so trials that differ in them can share."""
 
 
@@ -36,6 +36,10 @@ class Recipe:
     evaluations: tuple[Evaluation, ...]
     probe: Evaluation | None
     warm: "Recipe | None"
+    train_levels: tuple[int, ...]
+    """The levels that it or its warm start trains on."""
+    content: str
+    """A hash of what decides its weights and no setting shows: the data's rows, and behaviour versions."""
     trains_vision: bool
     """Text leaves a vision tower alone, where weight decay would otherwise wear it down."""
 
@@ -49,8 +53,11 @@ class Recipe:
 class Recipes:
     """Makes recipes, reading each data file once. `locate` turns a path as written into one to open."""
 
-    def __init__(self, locate: Callable[[str], str] = str) -> None:
-        self.sources = Sources(locate)
+    def __init__(
+        self, locate: Callable[[str], str] = str, training: Versions | None = None, evaluation: Versions | None = None
+    ) -> None:
+        """`training` and `evaluation` are the behaviour versions that a folder keeps to. None means today's."""
+        self.sources = Sources(locate, training, evaluation)
 
     def make(self, config: Config, share: bool = True) -> Recipe:
         """With `share` off, no other trial's states have the names of this one's."""
@@ -71,12 +78,20 @@ class Recipes:
         warm = self._make(warm_config, salt) if warm_config else None
         prompt, schedule = for_images(_prompt(config, grader), images), Schedule.of(config, data.dataset.train_sizes)
         rows = [data.train_rows, config.dataset.filter.changed("tokenizer", "max_prompt_tokens", "max_total_tokens")]
+        if config.dataset.max_prompt_tokens:
+            rows.append(config.dataset.max_prompt_tokens)
         probe = eval_specs.probe(config, prompt, self.sources, rows)
-        lessons = [rows, eval_specs.wording(grader, prompt), _feedback(config, grader), probe and probe.key]
+        feedback = _feedback(config, GRADERS.at(grader, self.sources.training_versions))
+        lessons = [rows, eval_specs.wording(grader, prompt), feedback, probe and probe.key]
         constants = _constants(config, lessons, schedule)
         origin = warm.history.final if warm else base_state(config.model, salt)
         scheduled = [config.train.changed(*SCHEDULED), config.changed("capo", "curriculum", "extend")]
         pacing = CURRICULA.versions[config.curriculum.name]
+        levels = tuple(sorted({*data.dataset.train_sizes, *(warm.train_levels if warm else ())}))
+        trained = config.dataset
+        if len(levels) > len(data.dataset.train_sizes):
+            trained = trained.model_copy(update={"train_levels": levels})
+        versions = ALGORITHMS.versions[config.algorithm.name], pacing
         return Recipe(
             id=digest(config.model.changed(), constants, scheduled, pacing, warm and warm.id)[:12],
             config=config,
@@ -84,9 +99,11 @@ class Recipes:
             prompt=prompt,
             schedule=schedule,
             history=History.chain(origin, constants, schedule.stretches()),
-            evaluations=eval_specs.results(config, prompt, self.sources),
+            evaluations=eval_specs.results(config, prompt, self.sources, trained),
             probe=probe,
             warm=warm,
+            train_levels=levels,
+            content=digest(data.train_rows, feedback, versions, warm and warm.content),
             trains_vision=bool(images) and not config.train.freeze_vision,
         )
 
@@ -117,8 +134,8 @@ def _feedback(config: Config, grader: str) -> object:
     """What the model learns from: rewards in RL, and in SFT only the form of the targets."""
     own, name = GRADERS[grader], config.algorithm.name
     if is_rl(config) or (name == "sft" and own.versioned_target):
-        return GRADERS.versions[grader]
-    return name == "sft" and own.target(Problem("problem", "answer", "trace"))
+        return GRADERS.version(grader)
+    return name == "sft" and own.target(own.example)
 
 
 def _unless(settings: dict[str, Any], implied: Mapping[str, object]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_right
+from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
@@ -42,6 +43,8 @@ class Schedule:
             raise InputError(f"extend: steps is the new total, so each must be above the one before, not {ends}")
         if ends[-1] > MAX_STEPS:
             raise InputError(f"train: {ends[-1]:,} steps is over the limit of {MAX_STEPS:,} a trial")
+        if train.warmup_ratio:
+            train = train.model_copy(update={"warmup_steps": math.floor(round(train.warmup_ratio * steps, 9))})
         return cls(
             ends=ends,
             extension_lrs=tuple(extension.lr for extension in config.extend),
@@ -125,9 +128,15 @@ def _allowed(config: Config, levels: tuple[int, ...], phase: int) -> tuple[int, 
     name = config.curriculum.name
     rule = CURRICULA[name].rule
     try:
-        allowed = tuple(sorted(set(rule(levels, phase)))) if rule else levels
+        weights = Counter(rule(levels, phase) if rule else levels)  # a mapping keeps its values
+        allowed = tuple(sorted(level for level, weight in weights.items() if weight))
     except Exception as error:
         raise InputError(f"curriculum {name} failed in phase {phase}: {error!r}") from error
     if not allowed or not set(allowed) <= set(levels):
         raise InputError(f"curriculum {name} chose {allowed} in phase {phase}; the training levels are {levels}")
+    if len({weights[level] for level in allowed}) > 1:
+        raise InputError(
+            f"curriculum {name} weighs levels unequally in phase {phase}: {dict(weights)}. "
+            "The levels of a phase are drawn evenly, so return each of them once"
+        )
     return allowed

@@ -152,11 +152,18 @@ class Optimization(Section):
     epochs: Count | None = None
     schedule: Annotated[Literal["constant", "linear", "cosine"], AnyCase] = "constant"
     warmup_steps: Whole = 0
+    warmup_ratio: Annotated[Share, Field(lt=1)] = 0.0
     min_lr_ratio: Share = 0.0
     weight_decay: NonNegative = 0.01
     beta1: Annotated[Share, Field(lt=1)] = 0.9
     beta2: Annotated[Share, Field(lt=1)] = 0.999
     max_grad_norm: Positive | None = 1.0
+
+    @model_validator(mode="after")
+    def _one_warmup(self) -> Self:
+        if self.warmup_steps and self.warmup_ratio:
+            raise ValueError("set train.warmup_steps or train.warmup_ratio, not both")
+        return self
 
 
 class Train(Optimization):
@@ -203,6 +210,7 @@ class Eval(Section):
     temperature: NonNegative = 0.0
     top_p: TopP = 1.0
     samples: Count = 1
+    max_pixels: Annotated[Count | Literal["model"] | None, AnyCase] = None
 
 
 class Checkpoint(Section):

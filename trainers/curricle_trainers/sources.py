@@ -7,8 +7,11 @@ from typing import Literal, TypeVar, cast
 from curricle_datasets.catalog import open_benchmark, open_dataset
 from curricle_datasets.dataset import Dataset
 from curricle_datasets.generated import GeneratedDataset
+from curricle_datasets.grader import GRADERS
 from curricle_datasets.hashing import digest
 from curricle_datasets.problem import Problem
+from curricle_datasets.registry import Versions
+from curricle_datasets.selection import without_copies
 from curricle_datasets.settings import BenchmarkSettings, DatasetSettings
 from curricle_trainers.files import local_input
 
@@ -22,16 +25,17 @@ def _local(source: S) -> S:
 
 
 def read_problems(source: DatasetSettings | BenchmarkSettings, split: Split) -> tuple[str, list[Problem]]:
-    """The grader's name and the problems. This may download them."""
+    """Returns the grader's name and the problems, which it may download. Only training keeps copies of a problem."""
     source = _local(source)
     if isinstance(source, BenchmarkSettings):
         benchmark = open_benchmark(source)
-        return benchmark.grader, benchmark.problems()
+        return GRADERS.at(benchmark.grader, source.versions), without_copies(benchmark.problems())
     dataset = open_dataset(source)
+    grader = GRADERS.at(dataset.grader, source.versions)
     if split == "validation":
         assert isinstance(dataset, GeneratedDataset)
-        return dataset.grader, dataset.validation()
-    return dataset.grader, dataset.train() if split == "train" else dataset.evaluation()
+        return grader, without_copies(dataset.validation())
+    return grader, dataset.train() if split == "train" else without_copies(dataset.evaluation())
 
 
 @dataclass(frozen=True)
@@ -51,9 +55,11 @@ class OpenBenchmark:
 
 
 class Sources:
-    def __init__(self, locate: Callable[[str], str]) -> None:
-        """`locate` turns a path as written into one to open."""
-        self._locate = locate
+    """The data sets and benchmarks of one plan, each opened once."""
+
+    def __init__(self, locate: Callable[[str], str], training: Versions | None, evaluation: Versions | None) -> None:
+        """`locate` turns a path as written into one to open. The others are a folder's behaviour versions."""
+        self._locate, self.training_versions, self.evaluation_versions = locate, training, evaluation
         self._datasets: dict[str, OpenDataset] = {}
         self._benchmarks: dict[BenchmarkSettings, OpenBenchmark] = {}
         self._attachments: dict[str, tuple[str, ...]] = {}
@@ -66,7 +72,7 @@ class Sources:
         key = settings.model_dump_json()
         if key not in self._datasets:
             paths = {name: self._locate(path) for name in ("path", "eval_path") if (path := getattr(settings, name))}
-            located = settings.model_copy(update=paths)
+            located = settings.model_copy(update=paths).under(self.training_versions)
             dataset = open_dataset(_local(located))
             self._attachments |= dataset.attachments
             rows = digest(dataset.train_identity()), digest(dataset.eval_identity())

@@ -1,10 +1,11 @@
 """An action on a screenshot: GUI-R1's reward and metrics, and ScreenSpot-Pro's point in a box."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from curricle_datasets.grader import Grader
 from curricle_datasets.gui.actions import NO_POINT, NO_TEXT, TEMPLATE, WRITING, spell
-from curricle_datasets.gui.gold import REACH_PIXELS, Gold
+from curricle_datasets.gui.gold import REACH_PIXELS, Gold, Point
 from curricle_datasets.gui.reply import Reply, read_reply
 from curricle_datasets.picture import Size
 from curricle_datasets.problem import Grade, Problem
@@ -31,21 +32,23 @@ def text_matches(given: str, gold: str) -> bool:
     return 4 * len(ours & theirs) >= len(ours) + len(theirs) > 0
 
 
-def grade(completion: str, answer: str, truncated: bool) -> StepGrade:
+def grade(completion: str, answer: str, truncated: bool, reach_in_frame: bool = True) -> StepGrade:
+    """Grades one step. Version 1 measured a click's reach in the original image, and not in the model's frame."""
     gold, reply = Gold.read(answer), read_reply(completion)
     same = reply.action == gold.gt_action
     pointed = gold.is_hit(reply.point) if gold.target else None
     argument = text_matches(reply.text, gold.text) if gold.gt_action in (*WRITING, "scroll") else pointed
-    reward = ACCURACY_WEIGHT * _earns_accuracy(reply, gold) + FORMAT_WEIGHT * reply.format_ok
+    reach = gold.to_pixels((REACH_PIXELS, REACH_PIXELS)) if reach_in_frame else (REACH_PIXELS, REACH_PIXELS)
+    reward = ACCURACY_WEIGHT * _earns_accuracy(reply, gold, reach) + FORMAT_WEIGHT * reply.format_ok
     return StepGrade(same and argument is not False, reply.format_ok, reward, type=same, gr=pointed, sr=argument)
 
 
-def _earns_accuracy(reply: Reply, gold: Gold) -> bool:
+def _earns_accuracy(reply: Reply, gold: Gold, reach: Point) -> bool:
     """GUI-R1's reward checks fewer arguments than its metrics do, and measures a click in pixels."""
     if (reply.action or "").lower() != gold.gt_action:
         return False
     if gold.gt_action == "click":
-        return gold.is_hit(reply.point, reach=(REACH_PIXELS, REACH_PIXELS))
+        return gold.is_hit(reply.point, reach)
     return gold.gt_action not in ("type", "select", "scroll") or text_matches(reply.text, gold.text)
 
 
@@ -75,5 +78,7 @@ GUI = Grader(
     target=target,
     clean_gold=lambda answer: Gold.read(answer).write(),
     reframe=reframe,
+    example=Problem("problem", Gold(gt_action="click", gt_bbox=(1, 2)).write(), "trace"),
 )
+GUI_1 = replace(GUI, grade=partial(grade, reach_in_frame=False))
 SCREENSPOT = replace(GUI, grade=grade_point)

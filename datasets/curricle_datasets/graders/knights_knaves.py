@@ -1,10 +1,12 @@
 """Who is a knight and who a knave, rewarded as in App. C.2 of the curriculum paper."""
 
 import re
+from dataclasses import replace
+from functools import partial
 
 from curricle_datasets.errors import InputError
 from curricle_datasets.grader import Grader
-from curricle_datasets.graders.tags import PREFILL, split_answer, tagged_target, well_formed
+from curricle_datasets.graders.tags import PREFILL, Splitter, split_answer, split_answer_1, tagged_target, well_formed
 from curricle_datasets.problem import Grade
 
 MALFORMED = -2.0
@@ -38,10 +40,10 @@ def clean_gold(answer: str) -> str:
     return answer
 
 
-def grade(completion: str, answer: str, truncated: bool) -> Grade:
+def grade(completion: str, answer: str, truncated: bool, split: Splitter = split_answer) -> Grade:
     gold = _roles(clean_gold(answer))
     names = {name for name, _ in gold}
-    given, parsed = split_answer(completion)
+    given, parsed = split(completion)
     # Comparing sets means that an answer which gives someone both roles is wrong.
     claimed = {(name, role) for name, role in _roles(given) if name in names}
     correct = claimed == gold and (parsed or not truncated)
@@ -61,3 +63,4 @@ ROLES = Grader(
     prefill=PREFILL,
     clean_gold=clean_gold,
 )
+ROLES_1 = replace(ROLES, grade=partial(grade, split=split_answer_1))

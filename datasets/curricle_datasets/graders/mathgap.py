@@ -1,22 +1,24 @@
 """Integer answers, rewarded as in App. C.2 of the curriculum paper."""
 
 import re
+from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 
 from curricle_datasets.errors import InputError
 from curricle_datasets.grader import Grader
 from curricle_datasets.graders.numbers import as_integer, numbers_in
-from curricle_datasets.graders.tags import PREFILL, split_answer, tagged_target, well_formed
+from curricle_datasets.graders.tags import PREFILL, Splitter, split_answer, split_answer_1, tagged_target, well_formed
 from curricle_datasets.problem import Grade
 
 TRUNCATED = -2.0
 
 
-def grade(completion: str, answer: str, truncated: bool) -> Grade:
+def grade(completion: str, answer: str, truncated: bool, split: Splitter = split_answer) -> Grade:
     gold = as_integer(answer)
     if gold is None:
         raise InputError(f"the grader mathgap needs an integer as the gold answer, not {answer[:60]!r}")
-    given, parsed = split_answer(completion)
+    given, parsed = split(completion)
     # `21 + 4 = 25 apples` commits to one number, and `24 or 25` does not.
     claimed = set(numbers_in(given.rpartition("=")[2]))
     # Reasoning that was cut off has not answered, whichever number it had reached.
@@ -49,3 +51,4 @@ MATHGAP = Grader(
     prefill=PREFILL,
     clean_gold=clean_gold,
 )
+MATHGAP_1 = replace(MATHGAP, grade=partial(grade, split=split_answer_1))

@@ -1,14 +1,30 @@
 """The think-then-answer format of the curriculum paper. The prompt has already opened `<think>`."""
 
 import re
+from collections.abc import Callable
 
 from curricle_datasets.problem import Problem
 
 PREFILL = "<think>"
 
 
+Splitter = Callable[[str], tuple[str, bool]]
+
+
 def split_answer(completion: str) -> tuple[str, bool]:
-    """The answer, and whether any delimiter marked it. Without one, the whole completion is the answer."""
+    """Returns the answer, and whether a conclusion pattern marked it, as in App. C.2 of the paper.
+
+    Without a mark, the whole completion is the answer.
+    """
+    if not any(mark in completion for mark in ("</answer>", "Final answer:", "</think>")):
+        return completion.strip(), False
+    opening = next((mark for mark in ("<answer>", "Final answer:", "</think>") if mark in completion), None)
+    rest = completion.partition(opening)[2] if opening else completion
+    return rest.partition("</answer>")[0].strip(), True
+
+
+def split_answer_1(completion: str) -> tuple[str, bool]:
+    """Version 1 of `split_answer`, which leaves a tag without its partner in the answer."""
     inside, closed, _ = completion.partition("<answer>")[2].partition("</answer>")
     if closed:
         return inside.strip(), True

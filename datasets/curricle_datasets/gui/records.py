@@ -28,7 +28,9 @@ def training_step(row: Row) -> Problem:
 
 
 def step(row: Row, actions: Sequence[str]) -> Problem:
-    instruction, picture = row.text("instruction"), read_picture(row, image_key(row))
+    picture = read_picture(row, image_key(row))
+    # A blank one is a faulty step, while a file without the column is of another schema.
+    instruction = (row.optional("instruction") or "") if "instruction" in row else row.text("instruction")
     fields = {
         "gt_action": (row.optional("gt_action") or "click") if actions == CLICK else row.text("gt_action"),
         "gt_bbox": _in_pixels(row, picture.size),
@@ -39,6 +41,8 @@ def step(row: Row, actions: Sequence[str]) -> Problem:
     except InputError as error:
         raise row.error(error) from None
     # Published scores count such steps, so they stay.
+    if not instruction:
+        _warn(row, "the instruction is blank")
     if gold.gt_action not in actions:
         _warn(row, f"the action {gold.gt_action!r} is not among those that the prompt allows")
     elif gold.gt_action in (*WRITING, "scroll") and gold.text == NO_TEXT:

@@ -141,3 +141,21 @@ def default(key: str) -> Any:
     if key not in LEAVES or LEAVES[key].is_required():
         return None
     return _adapter(key).dump_python(LEAVES[key].get_default(call_default_factory=True), mode="json")
+
+
+def with_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a stored trial's settings, with the defaults of those that are newer than its record."""
+    return _filled(config, _defaults())
+
+
+@cache
+def _defaults() -> dict[str, Any]:
+    return nest({key: default(key) for key in LEAVES})
+
+
+def _filled(stored: Mapping[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    filled = defaults | dict(stored)
+    for name, section in defaults.items():
+        if isinstance(section, dict):
+            filled[name] = _filled(filled[name], section)
+    return filled
