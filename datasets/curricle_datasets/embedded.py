@@ -20,17 +20,23 @@ def holds_bytes(kind: Any) -> bool:
 def unpack(path: Path, column: str, cells: Iterable[Any]) -> list[Any]:
     """Each cell as a Picture, a path, None, or the InputError that says what is wrong with it.
 
-    `cells` is read only if this version of the file has not been unpacked, or its images have left the cache.
+    `cells` is read only if this version of the file has not been unpacked, or its images in the cache have changed.
     """
     status = path.stat()
     index = f"{digest(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns, column)}.json"
-    with suppress(OSError, ValueError):
-        entries = json.loads(cache_path(index).read_bytes())
-        if all(cache_path(entry["key"]).is_file() for entry in entries if "key" in entry):
-            return list(map(_cell, entries))
+    with suppress(OSError, ValueError, TypeError, LookupError):  # whatever is wrong with an index, it is made again
+        stored = json.loads(cache_path(index).read_bytes())
+        if stored["seal"] == _seal(stored["entries"]):
+            return list(map(_cell, stored["entries"]))
     entries = list(map(_entry, cells))
-    write_to_cache(index, json.dumps(entries).encode())
+    write_to_cache(index, json.dumps({"entries": entries, "seal": _seal(entries)}).encode())
     return list(map(_cell, entries))
+
+
+def _seal(entries: list[dict[str, Any]]) -> str:
+    """Returns a hash that changes with an index's entries, and with any write to the images that they name."""
+    statuses = (cache_path(entry["key"]).stat() for entry in entries if "key" in entry)
+    return digest(entries, [(status.st_size, status.st_mtime_ns) for status in statuses])
 
 
 def single(cell: Any) -> Any:

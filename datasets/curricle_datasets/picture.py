@@ -62,7 +62,7 @@ class Picture:
     def from_bytes(cls, data: bytes) -> "Picture":
         """Moves an encoded image to this machine's cache, so that memory holds none. InputError if it is broken."""
         picture = cls.cached(_key(data), _checked_size(data))
-        if not cache_path(picture.key).is_file():
+        if not _is_cached(picture.key, data):
             write_to_cache(picture.key, data)
         return picture
 
@@ -90,6 +90,13 @@ def write_to_cache(name: str, data: bytes) -> None:
         raise InputError(
             f"cannot unpack images to {target.parent.parent}: {error.strerror}. Set XDG_CACHE_HOME to another folder."
         ) from error
+
+
+def _is_cached(name: str, data: bytes) -> bool:
+    try:
+        return cache_path(name).read_bytes() == data
+    except OSError:
+        return False
 
 
 @lru_cache(maxsize=2**16)

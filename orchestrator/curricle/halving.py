@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
+from curricle.folder.schemas import DecisionSchema
 from curricle.planning import Sweep
 from curricle.stages import Goal
 from curricle.sweep.keys import lookup
@@ -70,7 +71,8 @@ class Rounds:
         """A setting's seeds stand or fall together, by their mean. Ties go to the lower id."""
         keys = sorted((trial.id, self._sweep.validations[trial.id].key) for trial in trials)
         name = digest(rung, settings.keep, settings.metric, keys)
-        if stored := read_json(self._store.root / "decisions" / f"{name}.json"):
+        stored = read_json(self._store.root / "decisions" / f"{name}.json", DecisionSchema)
+        if stored and set(stored["stopped"]) <= stored["scores"].keys() == scores.keys():
             return name, stored
         seeds = defaultdict(list)
         for trial in trials:

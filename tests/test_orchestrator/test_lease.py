@@ -43,3 +43,24 @@ def test_a_holder_that_was_taken_for_dead_finds_out(tmp_path):
         assert not first.lost
         with Lease(tmp_path, "run") as second:
             assert first.lost and not second.lost
+
+
+def test_a_holder_that_was_taken_for_dead_leaves_a_later_lease_of_its_own_number(tmp_path):
+    first = Lease(tmp_path, "run").__enter__()
+    (tmp_path / "lease" / "1.json").unlink()
+    with Lease(tmp_path, "sync") as second:
+        assert first.lost
+        first.__exit__()
+        assert holder(tmp_path)["purpose"] == "sync" and not second.lost
+
+
+@pytest.mark.parametrize("content", ["", "[1]", '{"pid": "mine"}'])
+def test_a_file_that_is_no_lease_neither_holds_the_folder_nor_is_deleted(tmp_path, content):
+    (tmp_path / "lease").mkdir()
+    paths = [tmp_path / "lease" / name for name in ("7.json", "9.yaml", "².json")]
+    for path in paths:
+        path.write_text(content)
+        os.utime(path, (time.time() - 10,) * 2)
+    with Lease(tmp_path, "run") as lease:
+        assert not lease.lost
+    assert set((tmp_path / "lease").iterdir()) == set(paths)

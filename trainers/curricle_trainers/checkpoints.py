@@ -3,17 +3,42 @@
 import uuid
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 from torch import Tensor
-from torch.distributed.checkpoint import state_dict_loader, state_dict_saver
+from torch.distributed.checkpoint import FileSystemReader, FileSystemWriter, state_dict_loader, state_dict_saver
+from torch.distributed.checkpoint._fsspec_filesystem import FileSystem, FsspecReader, FsspecWriter
 from torch.distributed.checkpoint.api import CheckpointException
 
 from curricle_trainers import ranks
-from curricle_trainers.files import Record, files_in, relative, write_json
+from curricle_trainers.files import Record, files_in, is_remote, relative
 from curricle_trainers.store import MARKER, WEIGHTS, Store, checksum
 
 warnings.filterwarnings("ignore", "torch.distributed is .*assuming the intent is to (load|save) in a single")
+
+
+class _Bucket(FileSystem):
+    """S3 as torch's checkpoints use it."""
+
+    def mkdir(self, path: object) -> None:
+        """Does nothing: S3 has no folders, and s3fs would try to create a bucket that its keys may not list."""
+
+
+def _writer(folder: Path) -> FileSystemWriter:
+    if not is_remote(folder):
+        return FileSystemWriter(folder)
+    options = cast(Any, folder).storage_options
+    writer = FsspecWriter(str(folder), **options)
+    writer.fs = cast(Any, _Bucket())
+    writer.fs.init_path(str(folder), **options)
+    return writer
+
+
+def _reader(folder: Path) -> FileSystemReader:
+    if not is_remote(folder):
+        return FileSystemReader(folder)
+    return FsspecReader(str(folder), **cast(Any, folder).storage_options)
 
 
 def save(store: Store, state: str, parts: Mapping[str, Mapping[str, Tensor]], scalars: Record) -> None:
@@ -23,13 +48,13 @@ def save(store: Store, state: str, parts: Mapping[str, Mapping[str, Tensor]], sc
     attempt = ranks.gather(uuid.uuid4().hex[:8])[0]
     folder = store.checkpoint_path(state) / attempt
     for name, tensors in parts.items():
-        _call(state_dict_saver.save, dict(tensors), checkpoint_id=str(folder / name))
+        _call(state_dict_saver.save, dict(tensors), storage_writer=_writer(folder / name))
     paths = files_in(folder) if ranks.rank() == 0 else []
     mine = ranks.gather(paths)[0][ranks.rank() :: ranks.size()]
     shares = ranks.gather({relative(path, folder): checksum(path) for path in mine})
     if ranks.rank() == 0:
         files = {name: crc for share in shares for name, crc in share.items()}
-        write_json(folder.parent / MARKER, {"attempt": attempt, "files": files, "scalars": scalars})
+        store.finish_checkpoint(state, {"attempt": attempt, "files": files, "scalars": scalars})
     ranks.gather(None)
 
 
@@ -42,7 +67,7 @@ def load(store: Store, state: str, part: str, tensors: Mapping[str, Tensor]) -> 
     _call(
         state_dict_loader.load,
         {name: tensor.detach() for name, tensor in tensors.items()},
-        checkpoint_id=str(folder),
+        storage_reader=_reader(folder),
     )
     return marker["scalars"]
 

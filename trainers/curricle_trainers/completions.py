@@ -8,8 +8,9 @@ from statistics import fmean
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from curricle_datasets.errors import InputError
 from curricle_datasets.problem import Grade
-from curricle_trainers.files import Record, readable, write_bytes, write_json
+from curricle_trainers.files import ABSENT, Record, read_bytes, write_bytes, write_json
 from curricle_trainers.store import Store
 
 SCHEMA = pa.schema(
@@ -50,7 +51,7 @@ def measures(rows: Sequence[Record]) -> dict[str, float]:
 def write_evaluation(store: Store, state: str, key: str, rows: list[Record], notes: Record) -> None:
     sink = pa.BufferOutputStream()
     schema = SCHEMA.append(pa.field("image", pa.string())) if any(row.get("image") for row in rows) else SCHEMA
-    pq.write_table(pa.Table.from_pylist(rows, schema), sink, compression="zstd")
+    pq.write_table(pa.Table.from_pylist(rows, schema), sink, compression="zstd", write_page_checksum=True)
     write_bytes(store.evaluation_path(state, key, "parquet"), sink.getvalue().to_pybytes())
     levels = defaultdict(list)
     for row in rows:
@@ -59,8 +60,28 @@ def write_evaluation(store: Store, state: str, key: str, rows: list[Record], not
     write_json(store.evaluation_path(state, key), notes | {"time": time.time(), "levels": summaries})
 
 
+def find_completions(store: Store, state: str, key: str) -> list[Record] | None:
+    """Returns an evaluation's completions, or None if their file is missing or damaged."""
+    try:
+        content = read_bytes(store.evaluation_path(state, key, "parquet"))
+    except ABSENT:
+        return None
+    try:
+        table = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read()
+        return table.to_pylist() if set(SCHEMA.names) - {"request"} <= set(table.column_names) else None
+    except (OSError, ValueError, pa.ArrowException):
+        return None
+
+
 def read_completions(store: Store, state: str, key: str) -> list[Record]:
-    return pq.read_table(readable(store.evaluation_path(state, key, "parquet"))).to_pylist()
+    """Returns an evaluation's completions. Raises InputError if their file is missing or damaged."""
+    rows = find_completions(store, state, key)
+    if rows is None:
+        raise InputError(
+            f"{store.evaluation_path(state, key, 'parquet')} is missing or damaged. Restore it, or delete the .json "
+            "of the same name to go on without that evaluation"
+        )
+    return rows
 
 
 def _summary(rows: list[Record]) -> Record:

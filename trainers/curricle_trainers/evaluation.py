@@ -8,7 +8,7 @@ from statistics import fmean
 from curricle_datasets.hashing import digest
 from curricle_datasets.problem import Problem
 from curricle_trainers import ranks
-from curricle_trainers.completions import read_completions, verdict, write_evaluation
+from curricle_trainers.completions import find_completions, read_completions, verdict, write_evaluation
 from curricle_trainers.data import load_problems
 from curricle_trainers.eval_specs import Evaluation
 from curricle_trainers.files import Record, read_bytes, write_bytes
@@ -79,9 +79,9 @@ def _reusable(store: Store, state: str, evaluation: Evaluation, requests: set[st
     """The state's stored completions that this evaluation would only generate again."""
     found = {}
     for key in store.evaluated(state):
-        for row in read_completions(store, state, key):
+        for row in find_completions(store, state, key) or ():
             spare = evaluation.max_tokens - row["response_length"]
-            if row["request"] in requests and (spare == 0 if row["truncated"] else spare >= 0):
+            if row.get("request") in requests and (spare == 0 if row["truncated"] else spare >= 0):
                 found[row["request"]] = row
     return found
 

@@ -3,6 +3,7 @@
 An S3 path is a `UPath`. It has the methods of a `Path` and is typed as one, but must not be given to `os` or `open`.
 """
 
+import hashlib
 import json
 import os
 import re
@@ -12,9 +13,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
+from pydantic import BaseModel
+
 from curricle_datasets.errors import InputError
 
 Record = dict[str, Any]
+
+ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+"""The errors that show a file not to be there. After any other, such as S3's in an outage, it may well be."""
 
 S3_PATIENCE = {"connect_timeout": 5, "read_timeout": 60, "retries": {"max_attempts": 2}}
 S3_OUTAGE = {"retries": {"mode": "standard", "max_attempts": 25}}
@@ -66,12 +72,32 @@ def read_bytes(path: Path) -> bytes:
     return cast(Any, path).fs.cat_file(str(path)) if is_remote(path) else path.read_bytes()
 
 
-def read_json(path: Path) -> Record | None:
-    """None for a file that is missing or was cut short."""
+def read_end(path: Path, count: int) -> bytes:
+    """Returns the last `count` bytes of a file, or all of a shorter one."""
+    with path.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - count))
+        return file.read()
+
+
+def read_json(path: Path, schema: type[BaseModel] | None = None) -> Record | None:
+    """Returns the JSON object in a file, or None if it is missing, cut short, or lacks what `schema` asks for."""
     try:
-        return json.loads(read_bytes(path))
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+        record = json.loads(read_bytes(path))
+        if schema:
+            schema.model_validate(record, strict=True)
+    except (*ABSENT, ValueError):
         return None
+    return record if isinstance(record, dict) else None
+
+
+def sha256(path: Path) -> str:
+    """Returns the hash of a file's content, in hex digits."""
+    content = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 22):
+            content.update(block)
+    return content.hexdigest()
 
 
 def readable(path: Path) -> Path | IO[bytes]:
@@ -90,6 +116,11 @@ def names_in(folder: Path, prefix: str = "") -> list[str]:
         return []
 
 
+def names_like(folder: Path, pattern: str) -> list[str]:
+    """Returns the sorted names in a folder that match a regular expression, which leaves out users' own files."""
+    return [name for name in names_in(folder) if re.fullmatch(pattern, name)]
+
+
 def files_in(folder: Path) -> list[Path]:
     """At any depth."""
     if is_remote(folder):
@@ -102,7 +133,30 @@ def relative(path: Path, folder: Path) -> str:
     return str(path).removeprefix(str(folder)).lstrip("/")
 
 
+def remove_file(path: Path) -> None:
+    """Deletes a file, if there is one."""
+    if is_remote(path):
+        cast(Any, path).fs.rm_file(str(path))
+    elif path.is_file():
+        path.unlink(missing_ok=True)
+
+
+def remove_files(folder: Path, pattern: str) -> None:
+    """Deletes the files in a folder whose names match `pattern`, and then the folder if that leaves it empty."""
+    for name in names_like(folder, pattern):
+        remove_file(folder / name)
+    remove_if_empty(folder)
+
+
+def remove_if_empty(folder: Path) -> None:
+    """Deletes a folder that holds nothing. On S3 there is no such thing."""
+    if not is_remote(folder):
+        with suppress(OSError):
+            folder.rmdir()
+
+
 def remove_tree(folder: Path) -> None:
+    """Deletes a folder with all that it holds, so it is only for one that this process has just made."""
     if not is_remote(folder):
         shutil.rmtree(folder, ignore_errors=True)
         return
@@ -118,16 +172,24 @@ def copy_file(source: Path, target: Path) -> None:
 
 
 def local_input(path: str) -> str:
-    """A data file or plugin that this machine can open. One in a folder on S3 is fetched once, with its images."""
+    """Returns a path at which this machine can open a data file or plugin.
+
+    One in a folder on S3 is fetched to the cache with its images, and fetched again if the cache is damaged.
+    """
     if not (match := re.fullmatch(r"(s3://.+?/inputs/([0-9a-f]{16}))/(.+)", path)):
         return path
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "curricle" / "inputs" / match[2]
-    if not (cache / match[3]).is_file():
-        source = locate(match[1])
-        # The named file comes last, since it vouches for the others.
-        for file in sorted(files_in(source), key=lambda file: str(file) == path):
-            target = cache / relative(file, source)
+    source = cast(Any, locate(match[1], patient=True))
+    listing = source.fs.find(source.path, detail=True)
+    for key, details in listing.items():
+        name = key.removeprefix(source.path).lstrip("/")
+        target = cache / name
+        whole = target.is_file() and target.stat().st_size == details["size"]
+        # A file that has no images gives its folder its hash for a name.
+        if whole and len(listing) == 1:
+            whole = sha256(target).startswith(match[2])
+        if not whole and not key.endswith("/"):
             draft = target.with_name(f".{uuid.uuid4().hex}")
-            copy_file(file, draft)
+            copy_file(source / name, draft)
             draft.replace(target)
     return str(cache / match[3])

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from curricle_datasets.judge import Judge
 from curricle_trainers import checkpoints, ranks
+from curricle_trainers.completions import find_completions
 from curricle_trainers.evaluation import evaluate
 from curricle_trainers.files import write_json
 from curricle_trainers.job import Interrupted, Job, Pulse
@@ -23,9 +24,12 @@ log = logging.getLogger(__name__)
 
 def run_job(job: Job, engine: Engine | None, pulse: Pulse) -> None:
     """Raises Interrupted if asked to stop, after saving the last whole step."""
-    store, warm = Store(job.folder), job.recipe.warm
+    store, warm, probe = Store(job.folder), job.recipe.warm, job.recipe.probe
     if warm and not _usable(store, warm.history.final, WEIGHTS):
         run_job(replace(job, recipe=warm, end=warm.schedule.steps, evaluations={}), engine, pulse)
+    # The probe is of the starting weights, whichever step this job goes on from.
+    if probe and job.end and not _answered(store, job.recipe.history.origin, probe.key):
+        run_job(replace(job, end=0, evaluations={0: (probe,)}), engine, pulse)
     with Judge() as judge:
         _Run(job, engine, judge, pulse).run()
 
@@ -86,10 +90,8 @@ class _Run:
         return merged_model(self.store, self.job.runtime, dtype, *stages)
 
     def _evaluate(self) -> None:
-        probe = self.job.recipe.probe
-        needed = (probe,) if probe and self.step == 0 < self.job.end else ()
-        for evaluation in (*needed, *self.job.evaluations.get(self.step, ())):
-            if ranks.anyone(self.store.evaluation(self.state, evaluation.key) is None):
+        for evaluation in self.job.evaluations.get(self.step, ()):
+            if not _answered(self.store, self.state, evaluation.key):
                 self.pulse.activity, self.pulse.evaluating = f"evaluating {evaluation.name}", evaluation.key
                 log.info("Step %d: evaluating %s", self.step, evaluation.name)
                 evaluate(self.store, self.state, evaluation, self.generator, self.job.runtime)
@@ -117,11 +119,18 @@ class _Run:
             self.pulse.checkpoints += 1
 
 
+def _answered(store: Store, state: str, key: str) -> bool:
+    """Returns whether an evaluation's summary and completions can both be read. One rank checks for all."""
+    whole = ranks.rank() != 0 or (store.evaluation(state, key) and find_completions(store, state, key) is not None)
+    return not ranks.anyone(not whole)
+
+
 def _usable(store: Store, state: str, part: str) -> bool:
     """Checks a checkpoint on one rank for all. Damaged weights are deleted, to be written again."""
     sound = ranks.rank() != 0 or store.is_sound(state, part)
-    if not sound and store.checkpoint(state):
+    if not sound and (marker := store.checkpoint(state)):
         log.warning("Checkpoint %s is damaged or incomplete; going back to the one before", state)
-        if part == WEIGHTS:
-            store.delete_checkpoint(state)
+        # A pack's marker has no weights to begin with, and is what says that its trial was trained.
+        if part == WEIGHTS and store.part_path(state, WEIGHTS):
+            store.delete_attempt(state, marker["attempt"])
     return not ranks.anyone(not sound)

@@ -16,6 +16,7 @@ from curricle.trial import select
 from curricle_datasets.errors import InputError
 from curricle_datasets.judge import Judge
 from curricle_trainers.files import locate
+from curricle_trainers.store import WEIGHTS
 
 
 def status(folder: str | Path, *, where: Sequence[str] = ()) -> list[TrialStatus]:
@@ -29,21 +30,25 @@ def clean(folder: str | Path, *, where: Sequence[str] = ()) -> int:
     Finished trials keep their weights and lose their optimisers. Unfinished ones keep their newest checkpoint.
     """
     opened = Folder(folder)
-    store, trials = opened.store, opened.owners()
-    if trials is None:
-        raise InputError(f"{folder}: a record in sweeps/ is damaged, so it is not known which checkpoints are needed")
-    chosen = select(trials, where)
+    store = opened.store
     with ExitStack() as held:
         try:
             held.enter_context(Lease(opened.root, "clean"))
         except OSError as error:  # with no room for a lease, no run can take one either
             if not is_disk_full(error):
                 raise
+        trials = opened.owners()
+        if trials is None:
+            raise InputError(
+                f"nothing was deleted, since it is not known which checkpoints are needed. {opened.damage()}"
+            )
+        chosen = select(trials, where)
         before = retention.size(opened.root)
         retention.sweep_up(store)
         retention.prune(store, trials, fewest=chosen)
         finished = [trial for trial in chosen if store.checkpoint(trial.history.final)]
-        retention.drop_training_state(store, finished, [t for t in trials if not store.checkpoint(t.history.final)])
+        unfinished = [trial for trial in trials if not store.part_path(trial.history.final, WEIGHTS)]
+        retention.drop_training_state(store, finished, unfinished)
         return before - retention.size(opened.root)
 
 
@@ -52,7 +57,7 @@ def regrade(folder: str | Path) -> tuple[int, int]:
     from curricle.regrading import Regrader
 
     opened = Folder(folder)
-    source, number = opened.source(), opened.next_run()
+    source = opened.source()
     gone = {
         written: copy
         for written, copy in source.copies.items()
@@ -62,7 +67,7 @@ def regrade(folder: str | Path) -> tuple[int, int]:
     with Lease(opened.root, "regrade"), Judge() as judge:
         regrader = Regrader(opened, today, judge)
         trials = [regrader.regrade(trial) for trial in opened.trials()]
-        opened.begin(number, replace(today, trials=trials), selected=[]).end("finished")
+        opened.begin(opened.next_run(), replace(today, trials=trials), selected=[]).end("finished")
         with Tracking(opened.root, source.tracking_uri, say) as tracking:
             if cause := tracking.finish(timeout=120):
                 say(f"MLflow is behind ({cause}); `curricle sync` catches it up")

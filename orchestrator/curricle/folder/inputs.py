@@ -2,10 +2,11 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from curricle_trainers.files import copy_file, relative
+from curricle_trainers.files import ABSENT, copy_file, files_in, read_json, relative, sha256, write_json
 
 
 def bundle(file: Path, attachments: Sequence[str]) -> dict[str, Path]:
@@ -18,14 +19,46 @@ def bundle(file: Path, attachments: Sequence[str]) -> dict[str, Path]:
 
 def keep(root: Path, file: Path, attachments: Sequence[str]) -> str:
     """Copies a file into the sweep folder at `root`, and gives the copy's path within it."""
-    if str(file).startswith(f"{root / 'inputs'}/"):
+    if _home(root, file):
         return relative(file, root)
     members, content = bundle(file, attachments), hashlib.sha256()
     for path in members.values():
         with path.open("rb") as opened:
             hashlib.file_digest(opened, lambda: content)
     home = root / "inputs" / content.hexdigest()[:16]
+    first, expected = next(iter(members)), sha256(file)
     for name, path in members.items():
-        if not (home / name).is_file() or (home / name).stat().st_size != path.stat().st_size:
+        if name == first:
+            whole = _hash(home / name) == expected
+        else:
+            whole = (home / name).is_file() and (home / name).stat().st_size == path.stat().st_size
+        if not whole:
             copy_file(path, home / name)
-    return relative(home / next(iter(members)), root)
+    if read_json(home.with_suffix(".json")) != {"sha256": expected}:
+        write_json(home.with_suffix(".json"), {"sha256": expected})
+    return relative(home / first, root)
+
+
+def matches_copy(root: Path, copy: Path, file: Path) -> bool:
+    """Returns whether `file` has the content with which a copy in the sweep folder at `root` was made."""
+    home, found = _home(root, copy), _hash(file)
+    if home is None or found is None:
+        return found is not None
+    if expected := (read_json(home.with_suffix(".json")) or {}).get("sha256"):
+        return bool(found == expected)
+    # The first release stored only the folder's name, which covers the file's images too, if it has any.
+    has_images = any(path != copy and not path.name.startswith(".") for path in files_in(home))
+    return has_images or found.startswith(home.name)
+
+
+def _home(root: Path, file: Path) -> Path | None:
+    """Returns the folder in inputs/ that holds a file, or None if the file is not one of our copies."""
+    match = re.match(rf"{re.escape(str(root / 'inputs'))}/([0-9a-f]{{16}})/", str(file))
+    return root / "inputs" / match[1] if match else None
+
+
+def _hash(file: Path) -> str | None:
+    try:
+        return sha256(file)
+    except ABSENT:
+        return None

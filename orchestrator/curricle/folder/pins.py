@@ -1,21 +1,36 @@
 """A model's revision, engine and precision: settled by the first run that uses it, and kept by later ones."""
 
-import hashlib
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import lru_cache
+from itertools import combinations, islice
 from pathlib import Path
 
 from curricle.folder.records import Folder
+from curricle.folder.schemas import PinSchema
+from curricle.folder.spares import read_with_spare, write_with_spare
 from curricle.hub import ModelError, ModelInfo, describe
 from curricle.planning import Sweep
+from curricle.progress import say
 from curricle_datasets.errors import InputError
 from curricle_datasets.hashing import digest
-from curricle_trainers.files import names_in, read_json, write_json
+from curricle_trainers.files import names_in, sha256
 from curricle_trainers.recipe import base_state
 from curricle_trainers.settings import Config, Model
+
+MODEL_FILES = re.compile(
+    r"[^.].*\.(safetensors|model|jinja|index\.json)|(pytorch|adapter)_model.*\.bin"
+    r"|((generation|adapter|tokenizer|processor|preprocessor|video_preprocessor|quantize|quantization)_)?config\.json"
+    r"|(tokenizer|special_tokens_map|added_tokens|vocab|chat_template|tekken)\.json|(vocab|merges)\.txt"
+)
+"""The files of a local model that decide what it computes: weights, configs, the tokenizer and templates."""
+FIRST_SUFFIXES = (".json", ".safetensors", ".bin", ".model", ".jinja", ".txt")
+"""The first release hashed every file with one of these, notes and results too."""
+GUESSES = 20_000
+"""How many sets of such files are tried against one of its pins."""
 
 
 @dataclass(frozen=True)
@@ -27,28 +42,34 @@ class Pin:
     precision: str
 
 
-def _path(folder: Folder, model: Model) -> Path:
-    return folder.root / "pins" / f"{digest(model.changed())}.json"
+def _name(model: Model) -> str:
+    return f"pins/{digest(model.changed())}.json"
 
 
 def read_pin(folder: Folder, model: Model) -> Pin | None:
-    record = read_json(_path(folder, model))
-    return Pin(**record) if record else None
+    """Returns a model's pin, or None if the folder has none that can be read."""
+    record = read_with_spare(folder.root, _name(model), PinSchema)
+    return Pin(record["model"], record["revision"], record["engine"], record["precision"]) if record else None
 
 
 def write_pin(folder: Folder, model: Model, pin: Pin) -> None:
-    write_json(_path(folder, model), asdict(pin))
+    """Stores a model's pin."""
+    write_with_spare(folder.root, _name(model), asdict(pin))
+
+
+def has_results(folder: Folder, model: Model) -> bool:
+    """Returns whether the folder holds a step or an evaluation of a model."""
+    stored = {name.partition("-")[0] for part in ("steps", "evals") for name in names_in(folder.root / part)}
+    trials = (trial for trial in folder.all_trials().values() if trial.config["model"] == model.model_dump())
+    histories = (trial.warm_history or trial.history for trial in trials)
+    return base_state(model).partition("-")[0] in stored or any(
+        {h.origin.partition("-")[0], *dict(h.segments)} & stored for h in histories
+    )
 
 
 def binding_pin(folder: Folder, model: Model) -> Pin | None:
     """A pin binds only once the folder has a result of that model, so an engine that never started can be changed."""
-    stored = {name.partition("-")[0] for part in ("steps", "evals") for name in names_in(folder.root / part)}
-    trials = (trial for trial in folder.all_trials().values() if trial.config["model"] == model.model_dump())
-    histories = (trial.warm_history or trial.history for trial in trials)
-    used = base_state(model).partition("-")[0] in stored or any(
-        {h.origin.partition("-")[0], *dict(h.segments)} & stored for h in histories
-    )
-    return read_pin(folder, model) if used else None
+    return read_pin(folder, model) if has_results(folder, model) else None
 
 
 def locate_model(model: Model, path: str, pin: Pin | None) -> tuple[ModelInfo, str]:
@@ -57,13 +78,12 @@ def locate_model(model: Model, path: str, pin: Pin | None) -> tuple[ModelInfo, s
     if pin and not local and pin.revision.startswith("sha256:"):
         raise ModelError(f"model {model.name}: the folder is no longer beside the sweep file")
     info = describe(path, None if local else pin.revision if pin else model.revision)
-    revision = info.revision or fingerprint(Path(path))
-    if pin and revision != pin.revision:
+    if pin and not (has_revision(Path(path), pin.revision) if local else info.revision == pin.revision):
         raise InputError(
             f"model {model.name}: its files have changed since this folder first used it. "
             "Restore them, or give the new model another name"
         )
-    return info, revision
+    return info, pin.revision if pin else info.revision or fingerprint(Path(path))
 
 
 def settle(folder: Folder, configs: Sequence[Config], path: str, gpus: bool, vllm: bool) -> tuple[Pin, ModelInfo]:
@@ -82,6 +102,11 @@ def settle(folder: Folder, configs: Sequence[Config], path: str, gpus: bool, vll
     if pin.engine == "vllm" and not vllm:
         raise InputError(
             "rollout.engine: vllm is not installed where the jobs run; install Curricle with its `vllm` extra"
+        )
+    if old is None and has_results(folder, model):
+        say(
+            f"warning: {folder.root / _name(model)} is missing or damaged, so it is not known how the earlier results "
+            f"of {model.name} were made. New ones use revision {revision}, {pin.engine} and {pin.precision}"
         )
     if pin != old:
         write_pin(folder, model, pin)
@@ -115,15 +140,45 @@ def _one(key: str, values: set[str], pinned: str | None, model: Model) -> str | 
 
 
 def fingerprint(folder: Path) -> str:
-    files = [
-        path
-        for path in folder.iterdir()
-        if path.suffix in (".json", ".safetensors", ".bin", ".model", ".jinja", ".txt")
-    ]
-    return f"sha256:{digest({path.name: _hash(path, path.stat().st_ctime_ns) for path in files})}"
+    """Returns the revision of a local model: a hash of the files that decide what it computes."""
+    return _revision(_hashes(_model_files(folder)))
+
+
+def has_revision(folder: Path, revision: str) -> bool:
+    """Returns whether a local model is the one that was pinned at `revision`.
+
+    A pin of the first release also covers whichever other files were in the folder then, and does not list them.
+    """
+    own = _hashes(_model_files(folder))
+    if _revision(own) == revision:
+        return True
+    others = [p for p in folder.iterdir() if p.suffix in FIRST_SUFFIXES and p.name not in own and p.is_file()]
+    hashes = _hashes(sorted(others, key=lambda path: path.stat().st_mtime_ns))
+    guesses = islice(_subsets(list(hashes)), GUESSES)
+    return any(_revision(own | {name: hashes[name] for name in names}) == revision for names in guesses)
+
+
+def _subsets(names: list[str]) -> Iterator[Sequence[str]]:
+    """Yields every subset of files that are sorted by age, the likeliest first: the oldest, then nearly all or none."""
+    for count in range(1, len(names) + 1):
+        yield names[:count]
+    for count in range(1, len(names) // 2 + 1):
+        yield from combinations(names, len(names) - count)
+        yield from combinations(names, count)
+
+
+def _model_files(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if MODEL_FILES.fullmatch(path.name) and path.is_file()]
+
+
+def _hashes(files: Sequence[Path]) -> dict[str, str]:
+    return {path.name: _hash(path, path.stat().st_ctime_ns) for path in files}
+
+
+def _revision(hashes: dict[str, str]) -> str:
+    return f"sha256:{digest(hashes)}"
 
 
 @lru_cache(maxsize=1024)
 def _hash(path: Path, changed: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return sha256(path)

@@ -3,9 +3,10 @@
 import yaml
 
 from curricle.folder.records import Folder
+from curricle.folder.schemas import HASH_NAME, PinSchema
+from curricle.folder.spares import names_with_spares, read_with_spare
 from curricle.sweep.document import literal
 from curricle.sweep.source import redact
-from curricle_trainers.files import names_in, read_json
 
 
 def sweep_file(folder: Folder) -> str:
@@ -22,8 +23,8 @@ def facts(folder: Folder) -> dict[str, str]:
         for name, value in ({"git_commit": run.record.get("git_commit")} | run.record["versions"]).items():
             if value and value not in found.setdefault(name, []):
                 found[name].append(value)
-    for name in names_in(folder.root / "pins"):
-        if pin := read_json(folder.root / "pins" / name):
+    for name in names_with_spares(folder.root, "pins", HASH_NAME):
+        if pin := read_with_spare(folder.root, f"pins/{name}", PinSchema):
             used = f"revision {pin['revision']}, {pin['engine']} engine, {pin['precision']}"
             found.setdefault(f"model {pin['model']}", []).append(used)
     for own in folder.sweep_of(folder.latest()).get("extensions", ()):

@@ -1,66 +1,100 @@
 """Which checkpoints a folder keeps. It is worked out afresh each time, so it holds across restarts."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from curricle.stages import resume_points
 from curricle.trial import Trial
-from curricle_trainers.files import files_in, names_in, remove_tree
-from curricle_trainers.history import History, state_name
-from curricle_trainers.store import MARKER, TRAINING, Store
+from curricle_trainers.files import files_in, is_remote, names_like, remove_files
+from curricle_trainers.history import History
+from curricle_trainers.store import TRAINING, WEIGHTS, Store, by_segment
+
+PROBE = r"probe-[0-9a-f]{8}"
+PROBE_FILES = r"(witness|[0-9a-f]{32})\.json"
+"""What `health.witness` and the nodes write to find out whether they share the folder."""
 
 
 def prune(
     store: Store, trials: Iterable[Trial] | None, fewest: Iterable[Trial] = (), along: History | None = None
 ) -> None:
-    """Keeps every final checkpoint, and the newest few on the way to each that is still missing.
+    """Deletes the checkpoints that these trials have passed and that none of them needs.
 
-    A fork that has not started has its parent's checkpoint as its newest, so that one stays too.
-    The trials in `fewest` keep only one. Where the trials are unknown, everything stays.
-    With `along`, only the checkpoints on that history are judged, and only the trials that pass them are read.
+    Every final checkpoint stays, and the newest few on the way to each whose weights are still missing. A fork that
+    has not started has its parent's checkpoint as its newest, so that one stays too. The trials in `fewest` keep only
+    one. A checkpoint that is on no trial's history stays, and so does everything where the trials are unknown.
+    With `along`, jobs may be running: only finished checkpoints on that history are judged.
     """
     if trials is None:
         return
-    owners = [(trial, history) for trial in trials for history in (trial.history, trial.warm_history) if history]
-    judged = read = None
+    owners = [(trial, history) for trial in trials for history in _histories(trial)]
     if along:
-        judged = {name for name, _ in along.segments}
-        owners = [(trial, h) for trial, h in owners if h.segments and h.segments[0][0] in judged]
-        read = {name for _, history in owners for name, _ in history.segments}
-    checkpointed, frugal = store.checkpointed(read), {trial.id for trial in fewest}
-    needed: set[str] = set()
+        segments = {name for name, _ in along.segments}
+        owners = [(trial, history) for trial, history in owners if history.segments[0][0] in segments]
+    checkpointed = store.checkpointed({name for _, history in owners for name, _ in history.segments})
+    stored = checkpointed if along else by_segment(store.checkpoint_states())
+    judged = {name: steps for name, steps in stored.items() if not along or name in segments}
+    passed = {history.state(step) for _, history in owners for step in history.among(judged)}
+    finals, frugal = {history.final for _, history in owners}, {trial.id for trial in fewest}
+    with suppress(OSError):  # a full disk is when pruning matters most
+        for state in finals & passed:
+            store.flag_final(state)
+    needed = set(finals)
     for trial, history in owners:
-        steps = resume_points(store, history, checkpointed)
-        count = 1 if history.steps in steps or trial.id in frugal else trial.config["checkpoint"]["keep"]
-        needed.update(history.state(step) for step in steps[-count:])
-    for segment, steps in checkpointed.items():
-        if judged is None or segment in judged:
-            for state in {state_name(segment, step) for step in steps} - needed:
-                store.delete_checkpoint(state)
+        points = resume_points(store, history, checkpointed)
+        if history.steps in points and store.part_path(history.final, WEIGHTS):  # a pack's marker has no weights
+            continue
+        steps = [step for step in points if step < history.steps]
+        keep = trial.config["checkpoint"]["keep"]
+        needed.update(map(history.state, _newest_sound(store, history, steps) if trial.id in frugal else steps[-keep:]))
+        later = (history.state(step) for step in history.among(stored) if step > max(steps, default=0))
+        needed.update(state for state in later if _was_written_whole(store, state))
+    for state in passed - needed:
+        if not store.is_final(state):
+            store.delete_checkpoint(state)
+
+
+def _histories(trial: Trial) -> list[History]:
+    return [history for history in (trial.history, trial.warm_history) if history and history.steps]
+
+
+def _newest_sound(store: Store, history: History, steps: list[int]) -> list[int]:
+    """Returns the last of `steps` whose checksums hold, in a list. With none, it returns them all."""
+    for step in reversed(steps):
+        if len(steps) == 1 or all(store.is_sound(history.state(step), part) for part in (WEIGHTS, TRAINING)):
+            return [step]
+    return steps
+
+
+def _was_written_whole(store: Store, state: str) -> bool:
+    """Returns whether an attempt at a state has its last part, so that restoring a marker would make it usable."""
+    return any(store.has_part(state, attempt, TRAINING) for attempt in store.attempts(state))
 
 
 def sweep_up(store: Store) -> None:
-    """Deletes what killed writers left behind. Only safe while no job runs."""
-    for name in names_in(store.root, "probe-"):
-        remove_tree(store.root / name)
-    for state in names_in(store.root / "checkpoints"):
-        marker, path = store.checkpoint(state), store.checkpoint_path(state)
-        if marker is None:
-            remove_tree(path)
-            continue
-        for name in set(names_in(path)) - {MARKER, marker["attempt"]}:
-            remove_tree(path / name)
+    """Deletes what killed writers left behind. Only safe while no job runs.
+
+    An attempt that got as far as its weights stays, unless a sound one of the same state makes it needless.
+    """
+    for name in names_like(store.root, PROBE):
+        if is_remote(store.root) or not (store.root / name).is_symlink():
+            remove_files(store.root / name, PROBE_FILES)
+    for state in store.checkpoint_states():
+        marker = store.checkpoint(state)
+        for attempt in store.attempts(state):
+            named = marker is not None and marker["attempt"] == attempt
+            if not named and (not store.has_part(state, attempt, WEIGHTS) or store.is_sound(state, WEIGHTS)):
+                store.delete_attempt(state, attempt)
 
 
 def drop_training_state(store: Store, finished: Iterable[Trial], unfinished: Iterable[Trial]) -> None:
     """Leaves only the weights of final checkpoints, except where an unfinished trial goes on from one."""
     checkpointed = store.checkpointed()
-    histories = [h for trial in unfinished for h in (trial.history, trial.warm_history) if h]
+    histories = [history for trial in unfinished for history in _histories(trial)]
     needed = {h.state(step) for h in histories for step in h.among(checkpointed) if step < h.steps}
-    finals = {h.final for trial in finished for h in (trial.history, trial.warm_history) if h}
-    for state in finals - needed:
-        if path := store.part_path(state, TRAINING):
-            remove_tree(path)
+    for state in {history.final for trial in finished for history in _histories(trial)} - needed:
+        if marker := store.checkpoint(state):
+            store.delete_part(state, marker["attempt"], TRAINING)
 
 
 def size(root: Path) -> int:

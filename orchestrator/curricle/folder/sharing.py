@@ -1,24 +1,35 @@
 """Moves results between folders: adopting another sweep's, and packing a study without its weights."""
 
 import os
-import uuid
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from curricle.folder.pins import Pin, binding_pin, fingerprint, read_pin, write_pin
-from curricle.folder.records import FORMAT, HEADER, Folder
+from curricle.folder.pins import Pin, binding_pin, has_revision, read_pin, write_pin
+from curricle.folder.records import HEADER, Folder, new_header
+from curricle.folder.spares import SPARE, write_with_spare
 from curricle.planning import Sweep
 from curricle.progress import say
 from curricle.stages import resume_points
 from curricle.trial import Trial
 from curricle_datasets.errors import InputError
-from curricle_trainers.files import copy_file, files_in, is_remote, names_in, relative, write_bytes, write_json
+from curricle_trainers.files import (
+    copy_file,
+    files_in,
+    is_remote,
+    names_in,
+    names_like,
+    relative,
+    remove_file,
+    write_json,
+)
 from curricle_trainers.history import History
 from curricle_trainers.settings import Model
-from curricle_trainers.store import MARKER, WEIGHTS, Store
+from curricle_trainers.store import MARKER, TRAINING, WEIGHTS, Store, files_of
 
-PACKED = ("sweeps", "runs", "inputs", "pins", "decisions", "steps", "evals", "images")
+PACKED = ("sweeps", "runs", "inputs", "pins", "decisions", "steps", "evals", "images", SPARE)
+IMAGE = r"[0-9a-f]+\.jpg"
 
 
 def adopt(folder: Folder, other: Folder, sweep: Sweep, trials: Sequence[Trial]) -> None:
@@ -28,20 +39,20 @@ def adopt(folder: Folder, other: Folder, sweep: Sweep, trials: Sequence[Trial]) 
         own = histories.setdefault(sweep.recipes[trial.id].config.model, set())
         own.update(filter(None, (trial.history, trial.warm_history)))
     stepped, checkpointed, adopted = other.store.stepped(), other.store.checkpointed(), 0
-    evaluated: dict[str, list[str]] = {}
-    for name in names_in(other.root / "evals"):
-        if name.endswith(".json"):
-            evaluated.setdefault(name.split(".")[0], []).append(name.split(".")[1])
+    evaluated = other.store.evaluation_keys()
     for model, own in histories.items():
         if not (pin := read_pin(other, model)) or not _agrees(folder, model, pin, sweep):
             continue
-        write_pin(folder, model, pin)
+        write_pin(folder, model, binding_pin(folder, model) or pin)
         for history in own:
             for state in (history.origin, *map(history.state, history.among(stepped))):
                 adopted += _copy_results(other.store, folder.store, state, evaluated.get(state, ()))
-            for step in resume_points(other.store, history, checkpointed)[-1:]:
-                _link_checkpoint(other.store, folder.store, history.state(step))
-    for name in set(names_in(other.root / "images")) - set(names_in(folder.root / "images")) if adopted else ():
+            for state in map(history.state, reversed(resume_points(other.store, history, checkpointed))):
+                _link_checkpoint(other.store, folder.store, state)
+                if folder.store.part_path(state, WEIGHTS):
+                    break
+    theirs, ours = (set(names_like(side.root / "images", IMAGE)) for side in (other, folder))
+    for name in theirs - ours if adopted else ():
         copy_file(other.root / "images" / name, folder.root / "images" / name)
     say(f"Adopted {adopted:,} steps and evaluations from {other.root}")
 
@@ -49,25 +60,30 @@ def adopt(folder: Folder, other: Folder, sweep: Sweep, trials: Sequence[Trial]) 
 def _agrees(folder: Folder, model: Model, pin: Pin, sweep: Sweep) -> bool:
     configs = [recipe.config for recipe in sweep.recipes.values() if recipe.config.model == model]
     asked = {value for c in configs for value in (c.rollout.engine, c.train.precision)} - {"auto"}
-    path = sweep.source.model_path(model.name)
-    same_files = not Path(path).is_dir() or fingerprint(Path(path)) == pin.revision
-    if same_files and binding_pin(folder, model) in (None, pin) and asked <= {pin.engine, pin.precision}:
+    path, own = Path(sweep.source.model_path(model.name)), binding_pin(folder, model) or pin
+    if path.is_dir():  # two pins of one local model may differ in the notes that they cover
+        same = (
+            all(has_revision(path, each.revision) for each in (own, pin)) and replace(own, revision=pin.revision) == pin
+        )
+    else:
+        same = own == pin
+    if same and asked <= {pin.engine, pin.precision}:
         return True
     say(f"warning: not reusing results for {model.name}: they are of another revision, engine or precision")
     return False
 
 
 def _copy_results(source: Store, target: Store, state: str, keys: Sequence[str]) -> int:
+    from curricle_trainers.completions import find_completions
+
     copied = 0
     if not target.step(state) and (record := source.step(state)):
         write_json(target.step_path(state), record)
         copied += 1
     for key in keys:
-        if not target.evaluation(state, key) and (summary := source.evaluation(state, key)):
-            write_bytes(
-                target.evaluation_path(state, key, "parquet"),
-                source.evaluation_path(state, key, "parquet").read_bytes(),
-            )
+        summary = None if target.evaluation(state, key) else source.evaluation(state, key)
+        if summary and find_completions(source, state, key) is not None:
+            copy_file(source.evaluation_path(state, key, "parquet"), target.evaluation_path(state, key, "parquet"))
             write_json(target.evaluation_path(state, key), summary)
             copied += 1
     return copied
@@ -75,16 +91,22 @@ def _copy_results(source: Store, target: Store, state: str, keys: Sequence[str])
 
 def _link_checkpoint(source: Store, target: Store, state: str) -> None:
     """Checkpoints are never changed, so on one file system two folders can hold the same files."""
-    marker, weights = source.checkpoint(state), source.part_path(state, WEIGHTS)
+    marker = source.checkpoint(state)
     if not marker or target.part_path(state, WEIGHTS):
         return
-    if weights:
-        for path in files_in(weights.parent):
-            _link(path, target.checkpoint_path(state) / marker["attempt"] / relative(path, weights.parent))
-    write_json(target.checkpoint_path(state) / MARKER, marker)
+    if source.is_sound(state, WEIGHTS):
+        parts = (WEIGHTS, TRAINING) if source.is_sound(state, TRAINING) else (WEIGHTS,)
+        old, new = (store.checkpoint_path(state) / marker["attempt"] for store in (source, target))
+        # Backwards, so that a part's index comes last, as when torch writes it.
+        for name in sorted((name for part in parts for name in files_of(marker, part)), reverse=True):
+            _link(old / name, new / name)
+        target.finish_checkpoint(state, marker)
+    elif not source.part_path(state, WEIGHTS) and not target.checkpoint(state):
+        write_json(target.checkpoint_path(state) / MARKER, marker)
 
 
 def _link(source: Path, target: Path) -> None:
+    remove_file(target)  # an interrupted adoption leaves links, and copying onto one would empty its original
     if not (is_remote(source) or is_remote(target)):
         target.parent.mkdir(parents=True, exist_ok=True)
         with suppress(OSError):
@@ -100,8 +122,9 @@ def pack(folder: Folder, out: Path) -> None:
     markers = {history.final: folder.store.checkpoint(history.final) for history in histories}
     for part in PACKED:
         for path in files_in(folder.root / part):
-            copy_file(path, out / relative(path, folder.root))
+            if path != folder.root / SPARE / HEADER:  # a header comes last, since it marks the pack as whole
+                copy_file(path, out / relative(path, folder.root))
     for state, marker in markers.items():
         if marker:
             write_json(Store(out).checkpoint_path(state) / MARKER, marker)
-    write_json(out / HEADER, {"format": FORMAT, "id": uuid.uuid4().hex})
+    write_with_spare(out, HEADER, new_header())
