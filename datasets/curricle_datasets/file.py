@@ -86,7 +86,7 @@ class FileDataset(Dataset):
             )
         if after < before:
             self.warnings.append(
-                f"dataset.eval_path: {before - after:,} of its {before:,} rows are trained on, so they are not evaluated"
+                f"dataset.eval_path: {before - after:,} of its {before:,} rows are trained on, so are not evaluated"
             )
         return kept
 

@@ -62,7 +62,7 @@ def test_rows_of_eval_path_that_are_trained_on_are_left_out_with_a_warning(plan)
     respaced = ROWS[0] | {"problem": ROWS[0]["problem"].replace(" ", "  ")}
     sweep = plan({"dataset": FILE | {"eval_path": "test.jsonl"}}, {"test.jsonl": [respaced, new, ROWS[15]]})
     assert [p.problem for p in asked(only(sweep))] == [new["problem"]]
-    assert sweep.warnings == ["dataset.eval_path: 2 of its 3 rows are trained on, so they are not evaluated"]
+    assert sweep.warnings == ["dataset.eval_path: 2 of its 3 rows are trained on, so are not evaluated"]
 
 
 def test_evaluating_the_training_file_itself_is_warned_of(plan):

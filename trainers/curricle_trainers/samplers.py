@@ -43,7 +43,7 @@ class Sampler:
             self._rows[problem.difficulty].append(index)
         if empty := sorted({level for levels in schedule.phase_levels for level in levels} - set(self._rows)):
             raise InputError(
-                f"the limits on length (dataset.filter, dataset.max_prompt_tokens) leave no training problem at level {empty[0]}"
+                f"dataset.filter or dataset.max_prompt_tokens leaves no training problem at level {empty[0]}"
             )
         ratings = [p.rating or 0.0 for p in problems] if pass_rates is None else [100 * (1 - r) for r in pass_rates]
         self._ratings = np.array(ratings)
