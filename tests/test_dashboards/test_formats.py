@@ -57,6 +57,11 @@ def test_markdown_keeps_its_shape_and_bolds_the_best(tmp_path):
     assert text.count("**") == 2
 
 
+def test_a_name_cannot_reverse_the_figures_beside_it(tmp_path):
+    write(from_rows([{"name": "a\u202e", "score": 0.12}], {"name": KEY, "score": RATE}), tmp_path / "t.md")
+    assert "| a\ufffd | 12.0 |" in (tmp_path / "t.md").read_text(encoding="utf-8")
+
+
 def test_latex_escapes_names_and_bolds_the_best(tmp_path):
     text = written(tmp_path / "t.tex").read_text(encoding="utf-8")
     assert r"a\_b 100\% \textbar{} c" in text
