@@ -8,7 +8,7 @@ assert jobs.steps == 6
 import logging
 import signal
 from collections import deque
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from unittest.mock import patch
 
@@ -16,6 +16,8 @@ from curricle.cluster.executor import STOP
 from curricle.cluster.failures import classify
 from curricle.cluster.messages import Cluster, Node, Outcome
 from curricle.folder.logs import Log
+from curricle_datasets.grader import GRADERS
+from curricle_datasets.judge import Judge
 from curricle_trainers.data import forget_problems
 from curricle_trainers.job import Pulse
 from curricle_trainers.loop import run_job
@@ -98,14 +100,22 @@ class InlineExecutor:
         return Outcome("done")
 
 
+def _grade_here(judge, grader, *arguments):
+    return GRADERS[grader].grade(*arguments)
+
+
 @contextmanager
-def inline(stop_after=None):
-    """Within it, `run`, `resume`, `extend` and `regrade` start no Ray and publish nothing. Yields their `Jobs`."""
+def inline(stop_after=None, isolate=True):
+    """Within it, `run`, `resume`, `extend` and `regrade` start no Ray and publish nothing. Yields their `Jobs`.
+
+    With `isolate` off, a plugin's reward runs in this process too, with no timeout, which saves each job a start.
+    """
     jobs = Jobs(stop_after)
     with (
         patch("curricle.runner.Executor", lambda setup: InlineExecutor(jobs)),
         patch("curricle.runner.Tracking") as tracking,
         patch("curricle.api.folders.Tracking", tracking),
+        nullcontext() if isolate else patch.object(Judge, "_grade_apart", _grade_here),
     ):
         tracking.return_value.__enter__.return_value.finish.return_value = None
         yield jobs

@@ -5,7 +5,7 @@ import pytest
 from curricle_datasets.embedded import unpack
 from curricle_datasets.picture import cache_path
 
-from tests.test_datasets.test_images import encoded
+from tests.screens import encoded
 
 DAMAGE = {
     "cut": lambda content: content[:20],

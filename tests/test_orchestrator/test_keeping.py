@@ -35,14 +35,14 @@ DAMAGE = {
 
 @pytest.fixture(autouse=True)
 def jobs():
-    with inline() as done:
+    with inline(isolate=False) as done:
         yield done
 
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory, tiny):
     study = Study(tmp_path_factory.mktemp("trained"), tiny, BASE, LENGTHS)
-    with inline():
+    with inline(isolate=False):
         assert curricle.run(study.file, out=study.out).exit_status == 0
     return study
 

@@ -78,7 +78,7 @@ def test_a_damaged_cache_of_an_input_is_fetched_again(bucket, tmp_path, damage):
 @pytest.mark.slow
 def test_a_sweep_stops_resumes_and_is_cleaned_and_an_outage_is_not_taken_for_damage(bucket, tmp_path, tiny):
     study = Study(tmp_path, tiny, {"algorithm": "sft", "train.max_steps": 2})
-    with inline(stop_after=1) as jobs:
+    with inline(stop_after=1, isolate=False) as jobs:
         curricle.run(study.file, out=s3.ROOT)
         store, (trial,) = Folder(s3.ROOT).store, Folder(s3.ROOT).trials()
         note = f"{s3.PREFIX}study/checkpoints/{trial.history.state(1)}/notes.txt"
