@@ -114,3 +114,11 @@ def write_once(path, record):
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(record))
+
+
+def rewrite_trials(root, change):
+    """Replaces each trial's record with `change(record)`, to make the folder of an earlier release."""
+    for path in root.glob("sweeps/*.json"):
+        record = json.loads(path.read_text())
+        path.write_text(json.dumps(record | {"trials": list(map(change, record["trials"]))}))
+    return Folder(root)

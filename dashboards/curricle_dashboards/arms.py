@@ -86,6 +86,27 @@ def pooled(arms: Sequence[Arm], axes: Iterable[str], counted: Sequence[Arm] = ()
     return ", ".join(said) or None
 
 
+def unequal_conditions(arms: Iterable[Arm]) -> dict[str, int]:
+    """Returns the conditions that differ among arms, such as a precision, each with the number of its values."""
+    values: dict[tuple[str, str], set[Any]] = defaultdict(set)
+    for arm in arms:
+        for name, (subject, value) in arm.first.conditions.items():
+            values[name, subject].add(value)
+    return {name: len(own) for (name, _), own in values.items() if len(own) > 1}
+
+
+def splits_differ(arms: Iterable[Arm]) -> bool:
+    """Returns whether `in_dist` means other levels for some arms than for others on the same data set."""
+    kinds = {(arm.first.labels["dataset"], arm.first.train_levels) for arm in arms if arm.first.level_set}
+    return len(kinds) > len({dataset for dataset, _ in kinds})
+
+
+def averaged_over(study: Study, arms: Sequence[Arm], counted: Sequence[Arm] = ()) -> str | None:
+    """Returns the `pooled` note of a row: the axes that its mean is over, and what else differs with them."""
+    others = [f"{name} ({count})" for name, count in unequal_conditions(arms).items() if name not in study.axes]
+    return ", ".join(filter(None, (pooled(arms, study.axes, counted), *others))) or None
+
+
 def show(axis: str, value: Any, among: Iterable[Any]) -> str:
     """A value as it reads in a legend or a sentence, told apart from the axis's others."""
     if axis == "model":

@@ -8,12 +8,21 @@ from typing import Any
 
 import pyarrow as pa
 
-from curricle_dashboards.arms import Arm, arms_of, bucket, determined, pooled, row_keys, title
+from curricle_dashboards.arms import (
+    Arm,
+    arms_of,
+    averaged_over,
+    bucket,
+    determined,
+    row_keys,
+    title,
+    unequal_conditions,
+)
 from curricle_dashboards.columns import MEASURES, NOTE, VALUE, Hints, Row, from_rows, keys, with_bounds
 from curricle_dashboards.errors import RequestError
-from curricle_dashboards.scores import Scorer, Scores, Target, tidy
+from curricle_dashboards.scores import SPLITS, Scorer, Scores, Target, split_targets, tidy
 from curricle_dashboards.statistics import ALPHA, Estimate, holm
-from curricle_dashboards.study import Study, spell
+from curricle_dashboards.study import Study, spell, spell_levels
 
 Baseline = Mapping[str, str]
 """Axes and their values, as typed."""
@@ -49,9 +58,36 @@ class Pair:
         own, base = self.arm.first, self.base.first
         names = [name for name in own.settings | base.settings if own.settings.get(name) != base.settings.get(name)]
         if not own.steps or not base.steps:
-            return [name for name in names if name in ("model", "dataset") or name.startswith("eval.")]
-        sections = {"capo" if name.startswith("capo") else name for name in baseline} - {"dataset"}
-        return [n for n in names if n not in ("seed", *baseline) and n.partition(".")[0] not in sections]
+            names = [name for name in names if name in ("model", "dataset") or name.startswith("eval.")]
+        else:
+            sections = {"capo" if name.startswith("capo") else name for name in baseline} - {"dataset"}
+            names = [n for n in names if n != "seed" and n.partition(".")[0] not in sections]
+        return [
+            name for name in dict.fromkeys([*names, *unequal_conditions([self.arm, self.base])]) if name not in baseline
+        ]
+
+    def splits(self, scorer: Scorer) -> dict[str, Target]:
+        """Returns the splits over the levels that both sides answered, and that both or neither trained on.
+
+        An untrained model has no split of its own, so it takes the other side's.
+        """
+        sides = [side.first for side in (self.arm, self.base) if side.first.steps] or [self.arm.first]
+        answered = scorer.levels(self.base)
+        parts = {level: part for level, own in scorer.levels(self.arm).items() if level in answered for part in own}
+        trained = {level: [level in side.train_levels for side in sides] for level in parts}
+        inside = [part for level, part in parts.items() if all(trained[level])]
+        return split_targets(inside, [part for level, part in parts.items() if not any(trained[level])])
+
+    def narrowed(self, scorer: Scorer, split: str) -> str | None:
+        """Returns a note if a split is over other levels here than in the summary of either side."""
+        own, base = (scorer.splits(side) for side in (self.arm, self.base))
+        target = self.splits(scorer).get(split)
+        if not own or not base or own.get(split) == base.get(split) == target:
+            return None
+        if self.arm.first.level_set != self.base.first.level_set:
+            return None
+        levels = spell_levels([level for _, level in target or () if isinstance(level, int)])
+        return f"levels (compared on {levels})" if target else "levels (none in common)"
 
 
 def pairs_of(study: Study, arms: Sequence[Arm], baseline: Baseline) -> list[Pair]:
@@ -94,7 +130,7 @@ def compare(
     """
     study, arms, found = scorer.study, arms_of(scorer.study), []
     columns: dict[str, Hints] = {}
-    offered = dict.fromkeys(name for arm in arms for name in _targets(scorer, arm, everything=True))
+    offered = dict.fromkeys(name for arm in arms for name in _targets(scorer, Pair(arm, arm), everything=True))
     if unknown := [name for name in on if offered and name not in offered]:
         raise RequestError(f"--on {unknown[0]}: expected one of {', '.join(offered)}")
     for baseline in baselines:
@@ -121,10 +157,11 @@ def compare(
     return from_rows([row for row, _ in found], columns)
 
 
-def _targets(scorer: Scorer, arm: Arm, everything: bool) -> dict[str, Target]:
+def _targets(scorer: Scorer, pair: Pair, everything: bool) -> dict[str, Target]:
     """Every test makes the others harder to pass, so gaps and single levels are tested only on request."""
-    splits = {name: target for name, target in scorer.splits(arm).items() if everything or name != "gap"}
-    levels = {f"d{level}": target for level, target in scorer.levels(arm).items()} if everything else {}
+    shared, named = pair.splits(scorer), scorer.splits(pair.arm) | scorer.splits(pair.base)
+    splits = {name: shared.get(name, {}) for name in SPLITS if name in named and (everything or name != "gap")}
+    levels = {f"d{level}": target for level, target in scorer.levels(pair.arm).items()} if everything else {}
     return splits | scorer.benchmarks() | levels
 
 
@@ -139,28 +176,32 @@ def _rows(
         "baseline": base.first.labels["label"] if "label" in differing else None,
         "missing": scorer.missing(side for pair in pairs for side in (pair.arm, pair.base)),
         "also_differs": ", ".join([*others, *_confounded(pairs[0], baseline, differing)]) or None,
-        "pooled": pooled([pair.arm for pair in pairs], scorer.study.axes, counted),
+        "pooled": averaged_over(scorer.study, [pair.arm for pair in pairs], counted),
     }
     common["baseline"] = common["baseline"] or title(scorer.study, base, differing) or " ".join(baseline.values())
-    targets = [_targets(scorer, pair.arm, bool(on)) for pair in pairs]
+    targets = [_targets(scorer, pair, bool(on)) for pair in pairs]
     rows: list[tuple[Row, Estimate | None]] = []
     for name in dict.fromkeys(on or (name for own in targets for name in own)):
         terms = [
             found for p, own in zip(pairs, targets, strict=True) if (found := p.difference(scorer, own.get(name, {})))
         ]
+        notes = [pair.narrowed(scorer, name) for pair in pairs] if name in SPLITS else []
+        if not all(term.paired for term in terms):
+            notes.append("problems (unpaired)")
+        head = common | {"on": name}
+        head["also_differs"] = ", ".join(filter(None, (common["also_differs"], *dict.fromkeys(notes)))) or None
         if not terms:
+            rows += [(head | {"verdict": "not comparable"}, None)] if any(notes) else []
             continue
         difference = Scores.mean([term.scores for term in terms])
         estimate, before = difference.estimate(), Scores.mean([term.base for term in terms]).estimate().mean
-        low, high = scorer.difference_interval(estimate)
+        low, high = estimate.difference_interval(scorer.is_rate)
         cells = {"baseline_value": before, "value": before + estimate.mean, "difference": estimate.mean}
         cells |= {"difference_low": low, "difference_high": high}
         alone = difference.seeds and estimate.seeds == 1
-        row = {"on": name, "seeds": estimate.seeds, "problems": estimate.problems, "p": estimate.p_value()}
+        row = {"seeds": estimate.seeds, "problems": estimate.problems, "p": estimate.p_value(scorer.is_rate)}
         row |= {"verdict": ", one seed only" if alone else ""} | {key: tidy(value) for key, value in cells.items()}
-        if not all(term.paired for term in terms):
-            row["also_differs"] = ", ".join(filter(None, (common["also_differs"], "problems (unpaired)")))
-        rows.append((common | row, estimate))
+        rows.append((head | row, estimate))
     return rows or [(common | {"verdict": "no results"}, None)]
 
 

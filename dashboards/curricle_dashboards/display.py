@@ -7,9 +7,10 @@ from typing import Any
 import pyarrow as pa
 
 from curricle_dashboards.columns import bounds_in, hints_of
+from curricle_dashboards.statistics import ALPHA
 from curricle_dashboards.study import spell
 
-BLOCKS = ("model", "dataset", "eval_set", "difficulty")
+BLOCKS = ("model", "dataset", "eval_set", "difficulty", "trained_on")
 """Rows that differ in these are not rivals, so each block has its own best."""
 
 
@@ -36,7 +37,8 @@ def number(value: Any, hints: dict[str, str]) -> str:
         rounded = round(value * (100 if hints["unit"] == "rate" else 1), 1) or 0.0
         return f"{rounded:+.1f}" if "signed" in hints and rounded else f"{rounded:.1f}"
     if hints.get("unit") == "p":
-        return "<0.001" if value < 0.001 else f"{value:.3f}"
+        # Rounding must not carry a p across the level at which it is judged.
+        return "<0.001" if value < 0.001 else f"{min(value, ALPHA - 0.001) if value < ALPHA else value:.3f}"
     return f"{value:.4g}" if isinstance(value, float) and hints.get("role") != "key" else spell(value)
 
 
@@ -63,18 +65,22 @@ def display(table: pa.Table) -> Display:
 def _best(
     texts: dict[str, list[str]], hints: dict[str, dict[str, str]], blocks: list[tuple[Any, ...]]
 ) -> set[tuple[str, int]]:
-    """Judged as printed, so that equal figures look equal. Where all are equal, none is best."""
-    # A mean over settings that lacks some trials may lack the hardest.
-    notes = zip(texts.get("pooled", ()), texts.get("missing", ()), strict=False)
-    partial = {row for row, both in enumerate(notes) if all(both)}
+    """Judged as printed, so that equal figures look equal. Where all are equal, none is best.
+
+    A mean that lacks some trials may lack the hardest, so it is never best, and the whole ones compete without it.
+    """
+    lacking = {row for row, note in enumerate(texts.get("missing", ())) if note}
     rivals: dict[object, dict[tuple[str, int], float]] = defaultdict(dict)
+    partial: set[tuple[str, int]] = set()
     for name, own in hints.items():
+        partial.update((name, row) for row in (map(int, own["partial"].split()) if "partial" in own else lacking))
         for row, text in enumerate(texts[name] if "best" in own else ()):
-            if text and row not in partial:
+            if text:
                 contest = (own["pivoted"], row) if "pivoted" in own else (name, blocks[row])
                 rivals[contest][name, row] = float(text) * (1 if own["best"] == "max" else -1)
     best: set[tuple[str, int]] = set()
     for scores in rivals.values():
-        if (top := max(scores.values())) > min(scores.values()):
-            best.update(place for place, score in scores.items() if score == top)
+        whole = {place: score for place, score in scores.items() if place not in partial}
+        if whole and (top := max(whole.values())) > min(scores.values()):
+            best.update(place for place, score in whole.items() if score == top)
     return best

@@ -10,7 +10,20 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from curricle_dashboards import marks
-from curricle_dashboards.arms import Arm, arms_of, bucket, determined, group, pooled, row_keys, set_apart, show, title
+from curricle_dashboards.arms import (
+    Arm,
+    arms_of,
+    bucket,
+    determined,
+    group,
+    pooled,
+    row_keys,
+    set_apart,
+    show,
+    splits_differ,
+    title,
+    unequal_conditions,
+)
 from curricle_dashboards.canvas import Drawing, Panel
 from curricle_dashboards.errors import RequestError
 from curricle_dashboards.palette import GREY, style
@@ -60,6 +73,10 @@ class _Layout:
         over = pooled(self.arms, [axis for axis in self.study.axes if axis not in shown])
         missing = self.scorer.missing(self.arms)
         self.caveats = (f" Averaged over {over}." if over else "") + (f" Unfinished: {missing}." if missing else "")
+        if unequal := [name for name in unequal_conditions(self.arms) if name not in self.study.axes]:
+            self.caveats += f" Trials also differ in {', '.join(unequal)}."
+        if splits_differ(self.arms):
+            self.caveats += " Trials were trained on different levels."
         basis = "seeds and problems" if any(arm.trials[1:] for arm in self.arms) else "problems, from one seed only"
         self.note = f"95% intervals over {basis}.{self.caveats}"
 

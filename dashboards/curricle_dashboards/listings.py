@@ -36,7 +36,7 @@ def samples(study: Study, step: Step = "final") -> pa.Table:
     for trial in study.trials:
         for own in trial.at(step):
             for name in trial.eval_sets:
-                if (answers := study.answers(trial.id, own, name)) is not None:
+                if (answers := study.answers(trial.id, own, name, copies=True)) is not None:
                     parts.append(_tagged(answers, trial=trial.id, step=own, eval_set=name))
     return _labelled(study, pa.concat_tables(parts, promote_options="permissive"), HINTS)
 
@@ -50,7 +50,7 @@ def _tagged(table: pa.Table, **values: object) -> pa.Table:
 def _labelled(study: Study, table: pa.Table, hints: dict[str, Hints]) -> pa.Table:
     """Puts each trial's labels after its id."""
     rows = pc.index_in(table["trial"], pa.array([trial.id for trial in study.trials]))
-    columns = {"trial": (table["trial"], NOTE)}
+    columns = {"trial": (array([trial.planned_id for trial in study.trials]).take(rows), NOTE)}
     for name in study.columns:
         columns[name] = array([trial.labels[name] for trial in study.trials]).take(rows), KEY
     return assemble(columns | {name: (table[name], hints.get(name, VALUE)) for name in table.column_names[1:]})

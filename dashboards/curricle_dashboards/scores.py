@@ -1,7 +1,7 @@
 """Per-problem scores by seed, which can be averaged and subtracted without losing their pairing."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from math import sqrt
 from typing import Self
@@ -87,6 +87,7 @@ class Scorer:
             raise RequestError(f"--step {step}: expected `final` or one of {', '.join(map(str, steps[:40]))}")
         self.study, self.measure, self.step = study, measure, step
         self._read: dict[tuple[str, str], Parts] = {}
+        self._levels: dict[Arm, dict[int, Target]] = {}
 
     @property
     def is_rate(self) -> bool:
@@ -94,18 +95,16 @@ class Scorer:
 
     def levels(self, arm: Arm) -> dict[int, Target]:
         name = arm.first.level_set or ""
-        found = {level for trial in arm.trials for level in self._parts(trial, name) if isinstance(level, int)}
-        return {level: {(name, level): 1.0} for level in sorted(found)}
+        if arm not in self._levels:
+            found = {level for trial in arm.trials for level in self._parts(trial, name) if isinstance(level, int)}
+            self._levels[arm] = {level: {(name, level): 1.0} for level in sorted(found)}
+        return self._levels[arm]
 
     def splits(self, arm: Arm) -> dict[str, Target]:
         """Every level counts equally, whatever its size."""
         parts = {level: part for level, target in self.levels(arm).items() for part in target}
         inside = [part for level, part in parts.items() if level in arm.first.train_levels]
-        outside = [part for part in parts.values() if part not in inside]
-        targets = {"in_dist": even(inside), "ood": even(outside)}
-        if inside and outside:
-            targets["gap"] = targets["in_dist"] | {part: -weight for part, weight in targets["ood"].items()}
-        return {name: target for name, target in targets.items() if target}
+        return split_targets(inside, [part for part in parts.values() if part not in inside])
 
     def benchmarks(self) -> dict[str, Target]:
         """With their averages, in which every benchmark counts equally."""
@@ -138,10 +137,10 @@ class Scorer:
         if not found:
             return {}
         estimate = Scores.mean(found).estimate()
-        low, high = estimate.interval()
-        if self.is_rate:
-            low, high = self.difference_interval(estimate) if name == "gap" else estimate.rate_interval()
-        elif name != "gap":
+        if name == "gap":
+            low, high = estimate.difference_interval(self.is_rate)
+        else:
+            low, high = estimate.rate_interval() if self.is_rate else estimate.interval()
             low = max(low, 0.0)
         return {
             name: tidy(estimate.mean),
@@ -150,19 +149,13 @@ class Scorer:
             "seeds": estimate.seeds,
         }
 
-    def difference_interval(self, estimate: Estimate) -> tuple[float, float]:
-        if not self.is_rate:
-            return estimate.interval()
-        limit, half = max(1.0, abs(estimate.mean)), estimate.rate_half_width()
-        return max(estimate.mean - half, -limit), min(estimate.mean + half, limit)
-
     def has_results(self, arm: Arm) -> bool:
         return any(self._parts(trial, name) for trial in arm.trials for name in trial.eval_sets)
 
-    def missing(self, arms: Iterable[Arm]) -> str | None:
-        """Counts the trials that lack a result at this step, by why."""
+    def missing(self, arms: Iterable[Arm], also: Collection[str] = ()) -> str | None:
+        """Counts the trials that lack a result at this step, on their own sets or those in `also`, by why."""
         trials = {trial.id: trial for arm in arms for trial in arm.trials}.values()
-        lacking = (trial for trial in trials if not all(self._parts(trial, name) for name in trial.eval_sets))
+        lacking = (trial for trial in trials if not all(self._parts(trial, name) for name in (*trial.eval_sets, *also)))
         counts = Counter("not evaluated" if trial.state == "done" else trial.state for trial in lacking)
         return ", ".join(f"{count} {state}" for state, count in counts.items()) or None
 
@@ -192,6 +185,14 @@ def by_problem(index: NDArray[np.int64], values: Floats) -> tuple[NDArray[np.int
 def tidy(value: float) -> float:
     """Without the last digits' rounding errors, which would print 0.5 as 0.49999999999999994."""
     return round(value, 12) or 0.0
+
+
+def split_targets(inside: Sequence[Part], outside: Sequence[Part]) -> dict[str, Target]:
+    """Returns `in_dist`, `ood` and `gap` over these levels, or those of them that the levels allow."""
+    targets = {"in_dist": even(inside), "ood": even(outside)}
+    if inside and outside:
+        targets["gap"] = targets["in_dist"] | {part: -weight for part, weight in targets["ood"].items()}
+    return {name: target for name, target in targets.items() if target}
 
 
 def even(parts: Sequence[Part]) -> Target:

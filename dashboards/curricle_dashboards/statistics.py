@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import sqrt
+from math import inf, sqrt
 from typing import Any, Self
 
 import numpy as np
@@ -76,16 +76,36 @@ class Estimate:
 
     def rate_half_width(self, alpha: float = ALPHA) -> float:
         """For a difference of rates. Where nothing varied, it is the rate that this many problems could miss."""
-        half = self.half_width(alpha)
-        return half if half > 1e-9 else 1 - (alpha / 2) ** (1 / self.problems)
+        varied = self.seed_variance + self.problem_variance > 1e-18
+        return self.half_width(alpha) if varied else 1 - (alpha / 2) ** (1 / self.problems)
 
-    def p_value(self) -> float:
-        """The level at which the interval just reaches 0, and no less than a sign test could give."""
-        low, high = -40.0, 0.0
+    def difference_interval(self, rate: bool = False) -> tuple[float, float]:
+        """Returns the 95% interval of a difference. It excludes 0 exactly when `p_value` is below 0.05."""
+        half = self.rate_half_width() if rate else self.half_width()
+        limit = max(1.0, abs(self.mean)) if rate else inf
+        low, high = max(self.mean - half, -limit), min(self.mean + half, limit)
+        return (min(low, 0.0), max(high, 0.0)) if self._reaches_zero(ALPHA, rate) else (low, high)
+
+    def p_value(self, rate: bool = False) -> float:
+        """Returns the level at which a difference's interval just reaches 0, and no less than a sign test's."""
+        if self._reaches_zero(1.0, rate):
+            return 1.0
+        # The search stays on the side of 0.05 that the interval is on, so its last digits cannot contradict it.
+        low, high = (ALPHA, 1.0) if self._reaches_zero(ALPHA, rate) else (2.0**-40, ALPHA)
         for _ in range(30):
-            middle = (low + high) / 2
-            low, high = (middle, high) if self.half_width(2**middle) >= abs(self.mean) - 1e-12 else (low, middle)
-        return min(1.0, max(2**high, 2.0 ** (1 - self.nonzero)))
+            middle = sqrt(low * high)
+            low, high = (middle, high) if self._reaches_zero(middle, rate) else (low, middle)
+        return max(low, self._sign_test)
+
+    @property
+    def _sign_test(self) -> float:
+        """The least p that a sign test could give on the problems that differ."""
+        return 2.0 ** (1 - self.nonzero)
+
+    def _reaches_zero(self, alpha: float, rate: bool) -> bool:
+        if alpha <= self._sign_test:
+            return True
+        return (self.rate_half_width(alpha) if rate else self.half_width(alpha)) >= abs(self.mean) - 1e-12
 
     def detectable(self, comparisons: int) -> float:
         """The true difference that four such studies in five would find, among this many comparisons."""

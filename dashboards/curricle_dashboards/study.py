@@ -1,8 +1,9 @@
 """What dashboards are given: a description of each trial, and its results as Arrow tables."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -15,6 +16,8 @@ Step = int | Literal["final", "all"]
 @dataclass(frozen=True)
 class Trial:
     id: str
+    """Unique in the study. It is `planned_id`, numbered where folders made or evaluated that trial differently."""
+    planned_id: str
     name: str
     labels: dict[str, Any]
     """Its value in each of the study's `columns`."""
@@ -22,11 +25,14 @@ class Trial:
     """The axes that have no effect on it."""
     settings: dict[str, Any]
     """All that determines its weights or how it answers in evaluation, by column name."""
+    conditions: dict[str, tuple[str, Any]]
+    """What else decides its results, as (subject, value). Only values with the same subject should be equal."""
     state: str
     error: str | None
     steps: int
     switch_step: int
     train_levels: tuple[int, ...]
+    """Those of every stage, a warm start too."""
     eval_steps: tuple[int, ...]
     level_set: str | None
     """The name of its evaluation by difficulty."""
@@ -84,8 +90,13 @@ class Study(ABC):
         """`trial`, `step`, `epoch`, `eval_set`, `difficulty`, `split`, `n` and the measures."""
 
     @abstractmethod
-    def answers(self, trial: str, step: int, eval_set: str, columns: Sequence[str] | None = None) -> pa.Table | None:
-        """A row for each completion, in order of problem (`index`), or None if there is no such evaluation."""
+    def answers(
+        self, trial: str, step: int, eval_set: str, columns: Sequence[str] | None = None, copies: bool = False
+    ) -> pa.Table | None:
+        """A row for each completion, in order of problem (`index`), or None if there is no such evaluation.
+
+        A problem that was asked several times is there once, unless `copies` is set.
+        """
 
     @abstractmethod
     def problems(self, trial: str, step: int, eval_set: str) -> dict[int, str]:
@@ -124,6 +135,12 @@ class Study(ABC):
         for name in names:
             if name not in self.columns:
                 raise RequestError(f"{option} {name}: there is no such axis. There are: {', '.join(self.columns)}")
+
+
+def spell_levels(levels: Collection[int]) -> str:
+    """Returns (1, 2, 3, 7) as `1-3,7`."""
+    runs = [[level for _, level in run] for _, run in groupby(enumerate(sorted(levels)), lambda at: at[1] - at[0])]
+    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
 def spell(value: Any) -> str:

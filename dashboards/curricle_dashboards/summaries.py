@@ -6,12 +6,22 @@ from statistics import fmean
 
 import pyarrow as pa
 
-from curricle_dashboards.arms import Arm, arms_of, bucket, determined, group, pooled, row_keys, set_apart
+from curricle_dashboards.arms import (
+    Arm,
+    arms_of,
+    averaged_over,
+    bucket,
+    determined,
+    group,
+    row_keys,
+    set_apart,
+    splits_differ,
+)
 from curricle_dashboards.columns import BEST, KEY, MEASURES, NOTE, VALUE, Hints, Row, from_rows, keys, with_bounds
 from curricle_dashboards.comparison import Baseline, Pair, pairs_of
 from curricle_dashboards.errors import RequestError
 from curricle_dashboards.scores import SPLITS, Scorer, Scores, Target, tidy
-from curricle_dashboards.study import Step, Study
+from curricle_dashboards.study import Step, Study, spell_levels
 
 SUFFIXES = ("_low", "_high", "_gain")
 
@@ -30,8 +40,10 @@ def summary(scorer: Scorer, by: Sequence[str] = ()) -> pa.Table:
             row |= cells | {"seeds": 0}
         for split in SPLITS:
             row |= scorer.cells(split, ((arm, targets.get(split)) for arm, targets in after))
-        rows.append(row)
+        rows.append(row | {"trained_on": " or ".join(dict.fromkeys(spell_levels(a.first.train_levels) for a in arms))})
     unit, columns = MEASURES[scorer.measure], keys(names) | {"step": NOTE, "seeds": NOTE}
+    if splits_differ(arms_of(study)):
+        columns["trained_on"] = NOTE
     for split in SPLITS[:2]:
         columns |= with_bounds(f"step0_{split}", unit)
     columns |= with_bounds("in_dist", _ranked(scorer)) | with_bounds("ood", _ranked(scorer)) | with_bounds("gap", unit)
@@ -55,6 +67,7 @@ def benchmarks(
         raise RequestError(f"--average {clash}: its columns would have the names of others. Give it another name")
     for arms in _rows_of(study, names, by):
         row, own = _head(scorer, arms, names), [pairs.get(arm.first.id, []) for arm in arms]
+        row["missing"] = scorer.missing(arms, {name for arm in arms for name in arm.first.benchmarks})
         for name, target in targets.items():
             row |= scorer.cells(name, ((arm, target) for arm in arms))
         for name, target in gains.items():
@@ -92,7 +105,7 @@ def training_means(study: Study, by: Sequence[str], step: Step = "all") -> pa.Ta
     names, rows = row_keys(study, by), []
     metrics: dict[str, Hints] = {}
     for arms in _rows_of(study, names, by):
-        head = arms[0].labels(names) | {"pooled": pooled(arms, study.axes)}
+        head = arms[0].labels(names) | {"pooled": averaged_over(study, arms)}
         for own, values in by_step(study, arms, step).items():
             metrics |= dict.fromkeys(values, VALUE)
             means = {name: fmean(numbers) for name, numbers in values.items()}
@@ -121,14 +134,14 @@ def _gain(scorer: Scorer, name: str, pairs: Sequence[Pair], target: Target) -> R
     if not terms:
         return {}
     estimate = Scores.mean(terms).estimate()
-    low, high = scorer.difference_interval(estimate)
+    low, high = estimate.difference_interval(scorer.is_rate)
     return {name: tidy(estimate.mean), f"{name}_low": tidy(low), f"{name}_high": tidy(high)}
 
 
 def _head(scorer: Scorer, arms: Sequence[Arm], names: Sequence[str]) -> Row:
     steps = {step for arm in arms for step in arm.first.at(scorer.step)}
     counted = list(filter(scorer.has_results, arms))
-    notes = {"missing": scorer.missing(arms), "pooled": pooled(arms, scorer.study.axes, counted)}
+    notes = {"missing": scorer.missing(arms), "pooled": averaged_over(scorer.study, arms, counted)}
     return arms[0].labels(names) | {"step": steps.pop() if len(steps) == 1 else None, "seeds": 0} | notes
 
 

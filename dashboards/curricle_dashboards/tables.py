@@ -13,6 +13,8 @@ from curricle_dashboards.scores import Scorer
 from curricle_dashboards.study import Step, Study, spell
 
 TABLES = ("levels", "summary", "benchmarks", *gui.TABLES, "training", "samples")
+QUALIFIERS = ("trained_on", "missing", "pooled")
+"""The notes without which a row's values could mislead."""
 
 
 def make_table(
@@ -62,7 +64,7 @@ def _narrowed(table: pa.Table, columns: Sequence[str]) -> pa.Table:
         raise RequestError(f"--columns {unknown[0]}: expected some of {', '.join(offered)}")
     bounds = bounds_in(table)
     values = [name + side for name in columns for side in ("", "_low", "_high") if not side or name + side in bounds]
-    wanted = [*named, *values, "seeds", "missing", "pooled"]
+    wanted = [*named, *values, "seeds", *QUALIFIERS]
     return table.select([name for name in dict.fromkeys(wanted) if name in table.column_names])
 
 
@@ -101,18 +103,27 @@ def pivot(table: pa.Table, across: str, axes: Sequence[str]) -> pa.Table:
     alone = len(set(values) - bounds_in(table)) == 1
     rows: dict[tuple[object, ...], Row] = {}
     columns: dict[str, Hints] = {}
+    partial: set[tuple[tuple[object, ...], str]] = set()
     for source in table.to_pylist():
-        row, head = rows.setdefault(tuple(source[name] for name in index), {}), spell(source[across])
+        key, head = tuple(source[name] for name in index), spell(source[across])
+        row = rows.setdefault(key, {})
         for name in values:
             column = head + name.removeprefix(values[0]) if alone else f"{head} {name}"
             if column in row or column in index:
                 raise RequestError(f"--pivot {across}: two rows would share a cell. Narrow them with --where or --by")
             row[column], columns[column] = source[name], hints[name] | ({} if across in BLOCKS else {"pivoted": name})
+            if source.get("missing"):
+                partial.add((key, column))
         row |= {name: source[name] for name in index}
         if source.get("seeds"):
             row["seeds"] = min(source["seeds"], row.get("seeds", source["seeds"]))
-        for note in ("missing", "pooled"):
+        for note in QUALIFIERS:
             if source.get(note):
                 row[note] = "; ".join(filter(None, (row.get(note), f"{head}: {source[note]}")))
-    notes = {note: NOTE for note in ("seeds", "missing", "pooled") if note in hints}
+    notes = {note: NOTE for note in ("seeds", *QUALIFIERS) if note in hints}
+    # The row's `missing` now speaks of several means, so each column keeps which of its own are partial.
+    for column, own in columns.items():
+        if "best" in own:
+            places = (str(place) for place, key in enumerate(rows) if (key, column) in partial)
+            columns[column] = {**own, "partial": " ".join(places)}
     return from_rows(list(rows.values()), dict.fromkeys(index, KEY) | columns | notes)

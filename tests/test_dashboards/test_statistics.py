@@ -5,7 +5,8 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 
-from curricle_dashboards.scores import Scores
+from curricle_dashboards.display import number
+from curricle_dashboards.scores import Scores, tidy
 from curricle_dashboards.statistics import Estimate, holm, wilson
 
 STUDIES = 2000
@@ -27,9 +28,9 @@ def simulate(seeds, problems, spread):
         logits[2] += EFFECT
         base, same, better = (random.random(logits.shape) < expit(logits)).astype(float)
         low, high = Estimate.of([base]).rate_interval()
-        difference = Estimate.of([better - base])
-        covered = abs(difference.mean - gain) <= difference.rate_half_width()
-        outcomes.append((low <= rate <= high, covered, Estimate.of([same - base]).p_value() < 0.05))
+        least, most = Estimate.of([better - base]).difference_interval(rate=True)
+        claimed = Estimate.of([same - base]).p_value(rate=True) < 0.05
+        outcomes.append((low <= rate <= high, least <= gain <= most, claimed))
     return np.mean(outcomes, axis=0)
 
 
@@ -68,6 +69,57 @@ def test_a_few_unanimous_problems_prove_nothing():
     assert Estimate.of([np.ones((1, 4))]).p_value() == 0.125
     assert Estimate.of([np.zeros((3, 30))]).rate_interval() == pytest.approx((0, 0.1135), abs=1e-4)
     assert Estimate.of([np.zeros((3, 30))]).rate_half_width() > 0.1
+
+
+def differences(random):
+    """Strata of every awkward kind: few seeds and problems, few that differ, no variation, and the largest rates."""
+    seeds, rate = random.integers(1, 5), random.random() < 0.7
+    kind, sizes = random.integers(4), random.choice([1, 2, 4, 6, 9, 30, 100], random.integers(1, 4))
+    strata = []
+    for size in sizes:
+        gained = (random.random((seeds, size)) < random.random()).astype(float)
+        stratum = [
+            gained - (random.random((seeds, size)) < 0.2),
+            np.stack([np.roll(gained[0], seed * size // seeds) for seed in range(seeds)]),
+            np.tile(gained[0], (seeds, 1)),
+            np.full((seeds, size), random.choice([0, 0.125, 1])),
+        ][kind]
+        strata.append(stratum / len(sizes) * (1 if rate else 37))
+    sign = random.choice([-1, 1])
+    return Estimate.of([sign * stratum for stratum in strata]), rate
+
+
+def test_p_is_below_the_level_exactly_when_the_interval_excludes_zero():
+    random, significant = np.random.default_rng(5), []
+    for _ in range(1500):
+        estimate, rate = differences(random)
+        low, high = map(tidy, estimate.difference_interval(rate))
+        significant.append(estimate.p_value(rate) < 0.05)
+        assert significant[-1] == (low > 0 or high < 0), estimate
+        assert low <= tidy(estimate.mean) <= high
+    assert 0.2 < np.mean(significant) < 0.8
+
+
+def test_p_and_the_interval_agree_on_either_side_of_the_edge():
+    noise = np.random.default_rng(6).normal(size=(3, 40))
+    noise -= noise.mean()
+    edge = Estimate.of([noise]).half_width()
+    for shift, significant in (-1e-10, False), (0, False), (1e-10, True):
+        estimate = Estimate.of([noise + edge + shift])
+        assert (estimate.p_value() < 0.05) == (tidy(estimate.difference_interval()[0]) > 0) == significant
+
+
+def test_seeds_that_do_not_vary_are_tested_as_their_interval_is_made():
+    gained = np.zeros((2, 30))
+    gained[0, :3] = gained[1, 3:6] = 1
+    estimate = Estimate.of([gained])
+    assert estimate.difference_interval(rate=True) == pytest.approx((-0.016, 0.216), abs=1e-3)
+    assert estimate.p_value(rate=True) == pytest.approx(2 * 0.9**30)
+    assert Estimate.of([np.ones((1, 4))]).difference_interval(rate=True) == (0, 1)
+
+
+def test_a_p_is_never_rounded_across_the_level():
+    assert [number(p, {"unit": "p"}) for p in (0.0499, 0.05, 0.0123)] == ["0.049", "0.050", "0.012"]
 
 
 def test_wilson_intervals_agree_with_scipy():

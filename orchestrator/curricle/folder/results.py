@@ -6,7 +6,6 @@ from typing import Any
 
 from curricle.sweep.keys import OUTSIDE_ID, flatten
 from curricle.trial import EvalSet, Trial, spell
-from curricle_trainers.effective import SAMPLING
 from curricle_trainers.files import Record
 from curricle_trainers.store import Store
 
@@ -50,13 +49,6 @@ def settings(trial: Trial) -> dict[str, Any]:
     return {key: value for key, value in flatten(trial.config, "config").items() if not OUTSIDE_ID.match(key)}
 
 
-def decoding(trial: Trial) -> dict[str, Any]:
-    """The settings that change its answers and not its weights, with any that a benchmark has of its own."""
-    own = trial.config["eval"]
-    places = {"eval": own} | {f"eval.{benchmark['name']}": benchmark for benchmark in own["benchmarks"]}
-    return {f"{at}.{key}": known[key] for at, known in places.items() for key in SAMPLING if known[key] is not None}
-
-
 def result_sets(trial: Trial) -> list[EvalSet]:
     """A validation set guides choices, so it is never a result."""
     return [eval_set for eval_set in trial.eval_sets if eval_set.kind in ("levels", "benchmark")]
@@ -72,8 +64,14 @@ def evaluations(
                 yield step, eval_set, summary
 
 
+def trained_levels(trial: Trial) -> tuple[int, ...]:
+    """Returns the levels that any stage of a trial trained on. Older records leave out those of its warm start."""
+    return tuple(sorted({*trial.train_levels, *(trial.config["warm_start"]["train_levels"] or ())}))
+
+
 def split(trial: Trial, eval_set: EvalSet, difficulty: int) -> str:
-    return "in_dist" if eval_set.kind != "benchmark" and difficulty in trial.train_levels else "ood"
+    """Returns `in_dist` for a level that some stage trained on, and otherwise `ood`."""
+    return "in_dist" if eval_set.kind != "benchmark" and difficulty in trained_levels(trial) else "ood"
 
 
 def split_means(trial: Trial, eval_set: EvalSet, summary: Record, measure: str) -> dict[str, float]:
