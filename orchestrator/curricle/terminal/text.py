@@ -37,7 +37,8 @@ def fold_cell(text: str, width: int) -> list[str]:
     """Returns the lines of a one-line `text`, none wider than `width` cells."""
     if cell_len(text) <= width:
         return [text]
-    room, pieces = max(2, width - len(HANG)), []
+    room = max(2, width - len(HANG))
+    pieces: list[str] = []
     for word in re.findall(r"\s*\S+", text):
         if cell_len(word.lstrip()) <= room and (pieces or cell_len(word) <= width):
             pieces.append(word)
