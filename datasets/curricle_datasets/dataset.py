@@ -8,6 +8,7 @@ from curricle_datasets.problem import Problem
 from curricle_datasets.registry import Registry
 
 if TYPE_CHECKING:
+    from curricle_datasets.published.hub import HubData
     from curricle_datasets.settings import BenchmarkSettings, DatasetSettings
 
 Attachments = dict[str, tuple[str, ...]]
@@ -27,6 +28,8 @@ class Dataset(ABC):
     has_ratings: bool
     has_images: bool = False
     attachments: Attachments = NO_ATTACHMENTS
+    hub: "HubData | None" = None
+    """What `train` downloads, so that access to it can be checked beforehand."""
 
     @abstractmethod
     def train_identity(self) -> object:
@@ -49,6 +52,8 @@ class Benchmark(ABC):
     grader: str
     has_images: bool = False
     attachments: Attachments = NO_ATTACHMENTS
+    hub: "HubData | None" = None
+    """What `problems` downloads, so that access to it can be checked beforehand."""
 
     @abstractmethod
     def identity(self) -> object:

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing import Pipe
@@ -15,6 +16,8 @@ from curricle_datasets.grader import GRADERS
 from curricle_datasets.problem import Grade
 
 STARTUP_SECONDS = 300.0
+LOADING_TIMEOUTS = (12, 3)
+"""How many timeouts a plugin's first answer in a process may take. Each that proves too short is used up."""
 
 
 class GraderError(RuntimeError):
@@ -39,6 +42,8 @@ class _Child:
                 process_group=0,  # Ctrl-C is the parent's to handle.
             )
         self.prepared: set[str] = set()
+        self.used: set[str] = set()
+        """The graders that have been given an answer."""
 
     def ask(self, seconds: float, *request: object) -> Any:
         try:
@@ -62,8 +67,30 @@ class _Child:
         self._process.wait()
 
 
+class _Loading:
+    """The time that a plugin's reward gets for its first answer in a process, in which it may load a model."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout, self._slowest = timeout, 0.0
+        self._allowances = [count * timeout for count in LOADING_TIMEOUTS]
+
+    @property
+    def seconds(self) -> float:
+        """A reward that has loaded once always gets the time to do so again."""
+        return max([self._timeout + 1.5 * self._slowest, *self._allowances])
+
+    def took(self, seconds: float) -> None:
+        self._slowest = max(self._slowest, seconds)
+
+    def failed(self) -> None:
+        del self._allowances[:1]
+
+
 class Judge:
-    """Create it after loading plugins. An isolated grader has `timeout` seconds for each answer."""
+    """Create it after loading plugins. An isolated grader has `timeout` seconds for each answer.
+
+    A plugin's has longer for its first, and again after a hang has cost it its process.
+    """
 
     def __init__(self, timeout: float = 10.0) -> None:
         self._timeout = timeout
@@ -73,6 +100,7 @@ class Judge:
         self._lock = threading.Lock()
         self._child: _Child | None = None
         self._closed = False
+        self._loading: dict[str, _Loading] = {}
 
     def submit(self, grader: str, completion: str, answer: str, truncated: bool) -> Future[Grade]:
         if GRADERS[grader].isolated:
@@ -109,7 +137,7 @@ class Judge:
             if grader not in child.prepared:
                 child.ask(STARTUP_SECONDS, "prepare", self._plugins, grader)
                 child.prepared.add(grader)
-            return child.ask(self._timeout, "grade", grader, completion, answer, truncated)
+            return self._ask(child, grader, completion, answer, truncated)
         except _Lost:
             with self._lock:
                 child.kill()
@@ -118,6 +146,20 @@ class Judge:
             if grader not in child.prepared:
                 raise GraderError(f"the process for the grader {grader} did not start; see the log") from None
             return Grade(False, False, GRADERS[grader].reward_range[0], timed_out=True)
+
+    def _ask(self, child: _Child, grader: str, *arguments: object) -> Grade:
+        from_plugin = isinstance(GRADERS.versions[grader], str)
+        if grader in child.used or not from_plugin:
+            return child.ask(self._timeout, "grade", grader, *arguments)
+        child.used.add(grader)
+        loading, began = self._loading.setdefault(grader, _Loading(self._timeout)), time.monotonic()
+        try:
+            grade = child.ask(loading.seconds, "grade", grader, *arguments)
+        except _Lost:
+            loading.failed()
+            raise
+        loading.took(time.monotonic() - began)
+        return grade
 
     def _running_child(self) -> _Child:
         with self._lock:

@@ -11,7 +11,8 @@ from curricle.planning import Sweep
 from curricle.scheduler import Scheduler, Task
 from curricle.sizing import Placement, Sizer
 from curricle.stages import Stage
-from curricle_trainers.settings import Model
+from curricle.ways import ways_of
+from curricle_trainers.settings import Config, Model
 
 
 def assign(
@@ -26,7 +27,7 @@ def assign(
     vllm = all(node.vllm for node in workers) if workers else find_spec("vllm") is not None
     models: dict[Model, tuple[Pin, ModelInfo]] = {}
     for model, own in by_model.items():
-        configs = [stage.recipe.config for stage in own]
+        configs = [recipe.config for stage in own for recipe in stage.recipes.values()]
         gpus = any(cluster.gpus if c.resources.gpus is None else c.resources.gpus for c in configs)
         try:
             models[model] = settle(folder, configs, sweep.source.model_path(model.name), gpus, vllm)
@@ -34,13 +35,13 @@ def assign(
             unavailable[str(error)] = {id for stage in own for id in stage.trials}
     sizer = Sizer(cluster, len(sweep.trials))
 
-    def place(stage: Stage) -> Placement:
-        pin, info = models[stage.recipe.config.model]
-        return sizer.place(stage.recipe.config, info, pin.engine, pin.precision)
+    def place(config: Config) -> Placement:
+        pin, info = models[config.model]
+        return sizer.place(config, info, pin.engine, pin.precision)
 
     def relieve(task: Task) -> Placement | None:
         config = task.stage.recipe.config
         return sizer.relieve(task.placement, config, models[config.model][1])
 
-    tasks = [Task(stage, place(stage)) for stage in stages if stage.recipe.config.model in models]
+    tasks = [Task.of(s, ways_of(s, place), sizer.fits) for s in stages if s.recipe.config.model in models]
     return Scheduler(tasks, cluster, relieve, sweep.source.max_concurrent), unavailable

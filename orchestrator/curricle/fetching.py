@@ -1,6 +1,7 @@
 """Downloads what a sweep needs of the Hugging Face hub into the local cache."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from curricle.folder.pins import binding_pin
@@ -10,6 +11,7 @@ from curricle.planning import Sweep
 from curricle_datasets.dataset import TASKS
 from curricle_datasets.errors import InputError
 from curricle_datasets.generated import GeneratedTask
+from curricle_datasets.passing import is_passing, retrying
 from curricle_trainers.sources import read_problems
 
 TOKENIZER = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
@@ -45,8 +47,12 @@ def fetch_all(sweep: Sweep, folder: Folder | None) -> Iterator[str]:
 def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
     from huggingface_hub import errors, snapshot_download
 
+    download = partial(snapshot_download, name, revision=revision, allow_patterns=patterns)
     try:
-        elsewhere = ["onnx/*", "original/*"]
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=elsewhere))
-    except (errors.HfHubHTTPError, errors.HFValidationError, errors.LocalEntryNotFoundError) as error:
-        raise InputError(f"{name}: {str(error).strip().splitlines()[0]}") from None
+        return Path(retrying(partial(download, ignore_patterns=["onnx/*", "original/*"])))
+    except Exception as error:
+        known = errors.HfHubHTTPError, errors.HFValidationError, errors.LocalEntryNotFoundError
+        if not (isinstance(error, known) or is_passing(error)):
+            raise
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"{name}: {cause}") from None

@@ -9,12 +9,13 @@ from curricle.cluster.messages import Cluster, Outcome
 from curricle.hub import ModelInfo, describe
 from curricle.planning import Sweep
 from curricle.scheduler import Scheduler, Task
-from curricle.sizing import GB, Sizer, parse_gpus
+from curricle.sizing import GB, Placement, Sizer, parse_gpus
 from curricle.stages import Stage
+from curricle.ways import ways_of
 from curricle_datasets.errors import InputError
 from curricle_trainers.effective import is_rl
 from curricle_trainers.memory import checkpoint_bytes
-from curricle_trainers.settings import Model
+from curricle_trainers.settings import Config, Model
 
 CPUS_PER_GPU = 16
 
@@ -28,13 +29,14 @@ def forecast(sweep: Sweep, stages: Sequence[Stage], gpus: str) -> dict[str, Any]
         model: describe(sweep.source.model_path(model.name), model.revision)
         for model in dict.fromkeys(stage.recipe.config.model for stage in stages)
     }
-    sizer, tasks = Sizer(cluster, len(sweep.trials)), []
-    for stage in stages:
-        config = stage.recipe.config
+    sizer = Sizer(cluster, len(sweep.trials))
+
+    def place(config: Config) -> Placement:
         engine = "torch" if config.rollout.engine == "torch" else "vllm"
         precision = "float32" if config.train.precision == "float32" else "bfloat16"
-        tasks.append(Task(stage, sizer.place(config, models[config.model], engine, precision)))
+        return sizer.place(config, models[config.model], engine, precision)
 
+    tasks = [Task.of(stage, ways_of(stage, place), sizer.fits) for stage in stages]
     spans = _simulate(Scheduler(tasks, cluster, lambda _: None, sweep.source.max_concurrent), models)
     length = max((end for _, end in spans.values()), default=1.0)
     saved = {

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from curricle_datasets.errors import InputError
+from curricle_datasets.passing import is_passing, retrying
 from curricle_trainers.shape import Shape
 
 
@@ -37,14 +38,14 @@ def describe(path: str, revision: str | None) -> ModelInfo:
 
 def find_weights(name: str, commit: str) -> str:
     """Says where a hub model's weights would come from. A cached config.json shows nothing about them."""
-    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
     snapshot = _download(name, commit).parent
     if any(_is_whole(snapshot / file) for file in ("model.safetensors", "pytorch_model.bin")):
         return "in the cache"
     try:
-        get_hf_file_metadata(hf_hub_url(name, "config.json", revision=commit))
-    except (OSError, errors.HfHubHTTPError):
+        retrying(lambda: get_hf_file_metadata(hf_hub_url(name, "config.json", revision=commit)))
+    except Exception:  # the hub's client lets its HTTP library's errors through
         raise ModelError(f"model {name}: its weights are not all cached, and the hub is offline or refuses") from None
     return "on the hub"
 
@@ -60,15 +61,21 @@ def _download(name: str, revision: str | None) -> Path:
     from huggingface_hub import errors, hf_hub_download
 
     try:
-        return Path(hf_hub_download(name, "config.json", revision=revision))
+        return Path(retrying(lambda: hf_hub_download(name, "config.json", revision=revision)))
     except errors.GatedRepoError:
         reason = f"it is gated. Accept its terms at https://huggingface.co/{name}, then run `hf auth login`"
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         reason = "there is no such folder, and no such model on the hub (if it is private, run `hf auth login`)"
     except errors.RevisionNotFoundError:
         reason = f"it has no revision {revision}"
-    except errors.LocalEntryNotFoundError:
-        reason = "there is no such folder, it is not in the cache, and the hub is offline or refuses it"
-    except (OSError, errors.HfHubHTTPError) as error:
-        reason = str(error).strip().splitlines()[0]
+    except Exception as error:  # the hub's client lets its HTTP library's errors through
+        if is_passing(error):
+            reason = (
+                "there is no such folder, it is not in the cache, and the hub is offline or failing. "
+                "`curricle resume` tries again"
+            )
+        elif isinstance(error, errors.LocalEntryNotFoundError):
+            reason = "there is no such folder, it is not in the cache, and the hub is offline or refuses it"
+        else:
+            reason = str(error).strip().partition("\n")[0]
     raise ModelError(f"model {name}: {reason}")

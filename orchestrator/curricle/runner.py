@@ -3,7 +3,7 @@
 import shlex
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 
@@ -20,9 +20,10 @@ from curricle.folder.sharing import adopt
 from curricle.folder.status import statuses
 from curricle.halving import Rounds
 from curricle.planning import Sweep
+from curricle.preflight import Preflight
 from curricle.progress import Progress, counted, say
 from curricle.scheduler import Scheduler
-from curricle.stages import cut_stages
+from curricle.stages import Stage, cut_stages
 from curricle.stopping import Stop
 from curricle.sweep.source import redact
 from curricle.tracking.process import Tracking
@@ -41,8 +42,6 @@ EXPLANATIONS = {
     "stop": "Stopped by `curricle stop`.",
     "unfit_node": "A node that joined is not fit for the sweep: mend it or take it away.",
 }
-
-Round = tuple[Scheduler, dict[str, set[str]]]
 
 
 @dataclass(frozen=True)
@@ -100,23 +99,34 @@ class Runner:
             say(ending)
         return reason
 
-    def _scheduled(self) -> Iterator[Round]:
-        """Each round that has work left. Ray starts with the first."""
+    def _ready(self, preflight: Preflight, fail: Callable[[dict[str, set[str]]], None]) -> Iterator[list[Stage]]:
+        """Yields the stages of each round that has work left, without those of trials that fail their checks."""
         for goals in self._rounds:
             for name, decision in self._rounds.decisions.items():
                 write_json(self._folder.root / "decisions" / f"{name}.json", decision)
             self._rounds.decisions.clear()
-            if stages := cut_stages(goals, self._folder.store):
-                if not self._executor:
-                    self._start_ray()
-                yield assign(self._folder, self._sweep, stages, self._cluster)
+            stages = cut_stages(goals, self._folder.store)
+            if stages and (faults := preflight.faults(stages)):
+                fail(faults)
+                sound = [goal for goal in goals if goal.recipe.id not in self._rounds.failed]
+                stages = cut_stages(sound, self._folder.store)
+            if stages:
+                yield stages
 
     def _work(self, run: Run, progress: Progress, tracking: Tracking) -> str | None:
         dispatcher = Dispatcher(self._folder, run, self._sweep, progress, self._stop)
-        for scheduler, unavailable in self._scheduled():
-            for error, trials in unavailable.items():
+
+        def fail(faults: dict[str, set[str]]) -> None:
+            for error, trials in faults.items():
                 progress.say(f"{counted(len(trials), 'trial')} failed: {error}")
-                dispatcher.fail(trials, error)
+                dispatcher.fail(trials - dispatcher.failed, error)
+            self._rounds.failed |= dispatcher.failed
+
+        for ready in self._ready(Preflight(self._sweep, self._folder, progress.say), fail):
+            if not self._executor:
+                self._start_ray()
+            scheduler, unavailable = assign(self._folder, self._sweep, ready, self._cluster)
+            fail(unavailable)
             if stages := [task.stage for task in scheduler.waiting]:
                 steps = sum(stage.end - stage.start for stage in stages)
                 progress.say(f"{counted(steps, 'step')} {UNDER_WAY} {counted(len(stages), 'stage')}")

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 from curricle.cluster.messages import Cluster, Outcome, Size
 from curricle.sizing import GB, Placement
 from curricle.stages import Stage
+from curricle.ways import Way
 
 QUEUE = 8
 """Jobs that may wait for room on an attached cluster, or as many as are running if that is more."""
@@ -23,6 +25,21 @@ class Task:
     """Ray has found it room."""
     asked: set[str] = field(default_factory=set)
     """The keys of the evaluations that it was started with."""
+    ways: Sequence[Way] = ()
+    """The first favours no trial."""
+    way: Way | None = None
+    """The one in force."""
+
+    @classmethod
+    def of(cls, stage: Stage, ways: Sequence[Way], fits: Callable[[Placement], bool]) -> Self:
+        """Returns a task that is run in the first way that fits its GPUs, or failing that in the first."""
+        task = cls(stage, ways[0].placement, ways=ways)
+        task.follow(next((way for way in ways if not way.placement.size.gpus or fits(way.placement)), ways[0]))
+        return task
+
+    def follow(self, way: Way) -> None:
+        """Has the stage run in this way from now on."""
+        self.way, self.placement, self.stage.recipe = way, way.placement, way.recipe
 
 
 class Scheduler:
@@ -80,20 +97,20 @@ class Scheduler:
         if not stage.trials:  # they failed elsewhere while it ran
             return set(), outcome.message
         self.waiting.insert(0, task)
-        failed, message = set(), outcome.message
-        if outcome.kind == "error":
-            # One trial's evaluation must not take down the others that share its steps.
-            wanted = [trials for (_, key), (_, trials) in stage.evaluations.items() if key == outcome.evaluation]
-            failed = set().union(*wanted) if outcome.evaluation in task.asked else set(stage.trials)
-        elif outcome.kind == "crash":
+        message = outcome.message
+        if outcome.kind == "crash":
             task.crashes += 1
-            if task.crashes > stage.recipe.config.resources.retries:
-                failed, message = set(stage.trials), f"{message} (tried {task.crashes} times)"
+            if task.crashes <= stage.recipe.config.resources.retries:
+                return set(), message
+            message = f"{message} (tried {task.crashes} times)"
         elif outcome.kind == "out_of_memory":
             if larger := self._relieve(task):
                 task.placement = larger
-            else:
-                failed, message = set(stage.trials), _too_large(task, message)
+                return set(), message
+            message = _too_large(task, message)
+        elif outcome.kind != "error":
+            return set(), message
+        failed = _blame(task, outcome)
         self.drop(failed)
         return failed, message
 
@@ -108,6 +125,22 @@ class Scheduler:
                 if not wanted_by:
                     del stage.evaluations[name]
         self.waiting = [task for task in self.waiting if task.stage.trials]
+
+
+def _blame(task: Task, outcome: Outcome) -> set[str]:
+    """Returns the trials that fail with a job that will not be tried again as it is, and readies it for the rest."""
+    stage, suspects = task.stage, set(task.stage.trials)
+    if outcome.evaluation in task.asked:  # one trial's evaluation must not take down those that share its steps
+        wanted = (trials for (_, key), (_, trials) in stage.evaluations.items() if key == outcome.evaluation)
+        suspects = set().union(*wanted)
+    # An error in the common way is nobody's own. But other settings may well cure a hang or a lack of memory.
+    settled = outcome.kind == "error" and task.way in task.ways[:1]
+    untried = [way for way in task.ways if not settled and way is not task.way and way.trials & suspects]
+    if untried:
+        task.follow(untried[0])
+    else:
+        task.crashes = 0
+    return suspects.difference(*(way.trials for way in untried))
 
 
 def _too_large(task: Task, cause: str) -> str:

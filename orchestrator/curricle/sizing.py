@@ -84,6 +84,8 @@ class Sizer:
         return larger and self._option(config, model, old.runtime.engine, old.runtime.precision, *larger)
 
     def fits(self, placement: Placement) -> bool:
+        if placement.size.card in self._larger:
+            return self._larger[placement.size.card].fits(placement)
         share, card = min(1.0, placement.size.gpus), self._cluster.gpu_memory
         return placement.memory <= USABLE * share * card if card else share == 1
 

@@ -24,6 +24,13 @@ class Stage:
     evaluations: dict[tuple[int, str], tuple[Evaluation, set[str]]] = field(default_factory=dict)
     """By step and key, each with the trials that want it."""
     after: set["Stage"] = field(default_factory=set)
+    recipes: dict[str, Recipe] = field(default_factory=dict)
+    """By trial, the recipe with which it would run the stage alone."""
+
+    def serve(self, trial: str, recipe: Recipe) -> None:
+        """Adds a trial to those that wait for it."""
+        self.trials.add(trial)
+        self.recipes[trial] = recipe
 
 
 @dataclass(frozen=True)
@@ -68,7 +75,7 @@ def cut_stages(goals: Sequence[Goal], store: Store | None = None) -> list[Stage]
     checkpointed = store.checkpointed() if store else {}
 
     def lacks(goal: Goal, step: int) -> bool:
-        return not all(store and store.evaluation(goal.history.state(step), e.key) for e in goal.due[step])
+        return not all(store and store.is_evaluated(goal.history.state(step), e.key) for e in goal.due[step])
 
     def track(trial: str, goal: Goal, needs_weights: bool) -> _Track:
         points = resume_points(store, goal.history, checkpointed) if store else []
@@ -109,7 +116,7 @@ def _cut(tracks: list[_Track]) -> list[Stage]:
             if travellers[following] < travellers[state]:
                 if state not in stages:
                     stages[state] = Stage(track.goal.recipe, start, step, after=set(track.stages[-1:]))
-                stages[state].trials.add(track.trial)
+                stages[state].serve(track.trial, track.goal.recipe)
                 track.stages.append(stages[state])
                 start = step
     return list(stages.values())
@@ -148,7 +155,7 @@ class _Evaluations:
         for evaluation in evaluations:
             name = state, evaluation.key
             if name not in self._wanted_by:
-                if self._store and self._store.evaluation(*name):
+                if self._store and self._store.is_evaluated(*name):
                     continue
                 if stage is None:
                     self._alone[name] = Stage(
@@ -161,7 +168,7 @@ class _Evaluations:
                 )
             self._wanted_by[name].add(track.trial)
             if name in self._alone:
-                self._alone[name].trials.add(track.trial)
+                self._alone[name].serve(track.trial, track.goal.recipe)
 
 
 def _in_order(stages: list[Stage]) -> list[Stage]:

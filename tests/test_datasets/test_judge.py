@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from curricle_datasets.errors import InputError
-from curricle_datasets.judge import GraderError, Judge
+from curricle_datasets.judge import GraderError, Judge, _Lost
 from curricle_datasets.problem import Grade
 
 UNRULY = """
@@ -79,6 +79,7 @@ def test_the_child_outlives_the_thread_that_first_used_it(plugin):
 def test_an_answer_that_takes_the_child_down_costs_that_answer_only(plugin, tmp_path, fault):
     plugin(UNRULY)
     with Judge(timeout=1) as judge:
+        judge.submit("unruly", "a", "a", False)
         bad = judge.submit("unruly", fault, str(tmp_path / "pid"), False)
         good = judge.submit("unruly", "a", "a", False)
     assert bad.result() == Grade(False, False, -7, timed_out=True)
@@ -90,6 +91,60 @@ def test_a_slow_start_does_not_count_against_an_answer(plugin):
     plugin(UNRULY)
     with Judge(timeout=1) as judge:
         assert judge.submit("sleepy", "a", "a", False).result().correct
+
+
+LAZY = """
+import functools, time
+import curricle_datasets.grader as graders
+from curricle_datasets.problem import Grade
+
+@functools.cache
+def load(note):
+    with open(note, "a") as file:
+        file.write("loaded ")
+    time.sleep(0.8)
+
+def grade(completion, answer, truncated):
+    load(answer)
+    time.sleep(60 * (completion == "hang"))
+    return Grade(True, True, 1)
+
+graders.GRADERS.add("lazy", graders.Grader(grade, (0, 1), "{problem}", str, isolated=True), "v")
+"""
+
+
+@pytest.mark.slow
+def test_a_reward_may_load_something_on_its_first_call_and_again_after_a_hang(plugin, tmp_path):
+    plugin(LAZY)
+    note = tmp_path / "loads"
+    with Judge(timeout=0.5) as judge:
+        grades = [judge.submit("lazy", text, str(note), False) for text in ("a", "b", "hang", "c", "d")]
+    assert [grade.result().timed_out for grade in grades] == [False, False, True, False, False]
+    assert note.read_text() == "loaded " * 2
+
+
+@pytest.mark.parametrize(("grader", "waits"), [("unruly", [120, 30, 10, 10]), ("math", [10] * 4)])
+def test_only_a_plugin_gets_time_to_load_and_one_that_always_hangs_loses_it(plugin, monkeypatch, grader, waits):
+    class Hanging:
+        def __init__(self):
+            self.prepared, self.used = {grader}, set()
+
+        def ask(self, seconds, *request):
+            asked.append(seconds)
+            raise _Lost
+
+        def alive(self):
+            return False
+
+        def kill(self):
+            pass
+
+    plugin(UNRULY)
+    asked = []
+    monkeypatch.setattr("curricle_datasets.judge._Child", Hanging)
+    with Judge() as judge:
+        assert all(judge.submit(grader, "a", "a", False).result().timed_out for _ in waits)
+    assert asked == waits
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from statistics import fmean
+from types import SimpleNamespace
 
 import pytest
 
@@ -227,6 +228,83 @@ def test_a_sweep_that_stopped_trials_on_purpose_has_finished(root):
         run.end(reason)
         publisher(root).publish()
         assert (runs(root)["study"].info.status, runs(root)["up_to_diff"].info.status) == (status, "KILLED")
+
+
+def test_a_users_descriptions_names_and_tags_stay(root):
+    build(root, GRID, reached=lambda trial: 2)
+    live = publisher(root)
+    live.publish()
+    ids = {name: run.info.run_id for name, run in runs(root).items()}
+    build(root, GRID, reached=lambda trial: 2 if "up" in trial.name else None)
+    live.publish()
+    ours = runs(root)["study"].data.tags["mlflow.note.content"]
+    assert "1 done" in ours
+    theirs = {"mlflow.note.content": f"{ours} Looks promising.", "verdict": "keep"}
+    for name in ("study", "up_to_diff"):
+        for key, value in (theirs | {"mlflow.runName": f"my {name}"}).items():
+            client(root).set_tag(ids[name], key, value)
+    build(root, GRID | {"seed": [0, 1]})
+    for own in (live, publisher(root)):
+        own.publish()
+        found = runs(root)
+        assert all(theirs.items() <= found[name].data.tags.items() for name in ("my study", "my up_to_diff"))
+        assert found["standard seed=0"].info.run_id == ids["standard"]
+
+
+def test_on_databricks_the_experiment_is_a_path_and_searches_name_few_experiments(root, monkeypatch):
+    from mlflow import MlflowClient
+
+    from curricle.tracking import publisher as module
+
+    class Workspace(MlflowClient):
+        def __init__(self, uri):
+            super().__init__(database.uri(root / DATABASE))
+
+        def create_experiment(self, name, location, tags):
+            assert name.startswith("/")
+            return super().create_experiment(name, (root / "artifacts").as_uri(), tags)
+
+        def search_experiments(self):
+            return [SimpleNamespace(experiment_id=str(number)) for number in range(250)]
+
+        def search_runs(self, experiments, *arguments, **options):
+            assert len(experiments) <= 100
+            return super().search_runs(experiments, *arguments, **options)
+
+    monkeypatch.setattr(module, "MlflowClient", Workspace)
+    for _ in range(2):
+        module.Publisher(build(root, GRID), "databricks").publish()
+    assert len(runs(root)) == 3 and client(root).get_experiment("1").name == "/Shared/study"
+
+
+DAMAGE = {
+    "empty": lambda content: b"",
+    "text": lambda content: b"not a database" * 100,
+    "cut short": lambda content: content[: len(content) // 2],
+    "overwritten": lambda content: content[:-40960] + b"\xff" * 40960,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_database_is_told_from_a_sound_one_and_never_overwritten(root, damage):
+    path = root / DATABASE
+    assert database.is_sound(path)
+    damaged = DAMAGE[damage](path.read_bytes())
+    for _ in range(2):
+        path.write_bytes(damaged)
+        assert not database.is_sound(path)
+        database.set_aside(path)
+    assert [old.read_bytes() for old in root.glob("mlflow*")] == [damaged] * 2
+
+
+def test_a_damaged_database_is_rebuilt_and_the_user_is_told_where_the_old_one_is(root):
+    build(root, GRID).latest().end("time_limit")
+    (root / DATABASE).write_bytes(b"my notes" * 100)
+    said = []
+    with Tracking(root, None, said.append) as tracking:
+        assert tracking.finish(timeout=None) is None
+    aside = root / "mlflow.damaged-1.db"
+    assert len(runs(root)) == 3 and aside.read_bytes() == b"my notes" * 100 and str(aside) in said[0]
 
 
 def test_a_failed_report_costs_nothing_else(root, monkeypatch):

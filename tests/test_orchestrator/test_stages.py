@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 from curricle import stages as planner
 from curricle_trainers.files import write_json
 from curricle_trainers.recipe import Recipes
-from curricle_trainers.store import MARKER, TRAINING, WEIGHTS, Store
+from curricle_trainers.store import INDEX, MARKER, TRAINING, WEIGHTS, Store
 
 from tests.lab import config_of
 
 BASE = {"model": "m", "dataset": {"train_levels": "1-3", "train_size": 8}, "train.batch_size": 4}
+ATTEMPT = "a" * 8
 WARM = {"warm_start.train": {"batch_size": 4, "max_steps": 6}}
 
 
@@ -25,9 +26,9 @@ def cut_stages(recipes, store=None):
 
 
 def pretend_saved(store, state):
-    write_json(store.checkpoint_path(state) / MARKER, {"attempt": "a", "files": {}, "scalars": {}})
+    write_json(store.checkpoint_path(state) / MARKER, {"attempt": ATTEMPT, "files": {}, "scalars": {}})
     for part in (WEIGHTS, TRAINING):
-        (store.checkpoint_path(state) / "a" / part).mkdir(parents=True, exist_ok=True)
+        write_json(store.checkpoint_path(state) / ATTEMPT / part / INDEX, {})
 
 
 def test_switch_points_fork_from_one_positive_only_trunk():

@@ -43,6 +43,7 @@ class PublishedBenchmark(Benchmark):
             self.attachments = attachments(settings.path, rows) if self.has_images else {}
             self._identity["rows"] = content(self._problems)
         else:
+            self.hub = source.hub
             self._identity |= {"hub": source.hub.identity(), "size": settings.size}
 
     def identity(self) -> object:

@@ -43,6 +43,7 @@ class PublishedDataset(Dataset):
         self.has_traces, self.has_images = source.has_traces, source.has_images
 
         self._levels: ByLevel | None = None
+        self.hub = None if settings.path else source.hub
         counts = source.counts
         if settings.path:
             with blame("dataset.path"):

@@ -4,20 +4,23 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from curricle.api.sweeps import existing, options_of
 from curricle.cluster.executor import Executor
-from curricle.cluster.health import build, examine, witness
+from curricle.cluster.health import build, examine, finding, witness
 from curricle.cluster.messages import Finding, Needs, Setup
 from curricle.fetching import fetch_all
 from curricle.folder.lease import holder
 from curricle.folder.logs import read_logs
 from curricle.folder.records import Folder
-from curricle.planning import make_sweep
+from curricle.planning import Sweep, make_sweep
+from curricle.preflight import adapters, check_adapter, hub_data
 from curricle.progress import say
 from curricle.remote.addresses import Submission, next_run, remember
 from curricle.runner import UNDER_WAY
+from curricle.stages import Goal, cut_stages
 from curricle.sweep.source import Source
 from curricle.trial import select
 from curricle_datasets.errors import InputError
@@ -116,21 +119,36 @@ def doctor(
     out: str | Path | None = None,
     address: str | None = None,
 ) -> list[Check]:
-    """Checks this machine, or every node at `address`: also for a sweep's models and MLflow, and the folder `out`."""
-    needs = Needs(build(), thorough=True)
+    """Checks this machine, or every node at `address`: also for the folder `out`, and for what a sweep needs.
+
+    That is its models, its data, its MLflow and its LoRA targets.
+    """
+    needs, own = Needs(build(), thorough=True), []
     if sweep:
-        made = make_sweep(source := Source.read(sweep, overrides))
-        models = {(source.model_path(r.config.model.name), r.config.model.revision) for r in made.recipes.values()}
-        needs = replace(needs, models=tuple(sorted(models, key=str)), tracking_uri=source.tracking_uri)
+        needs, own = _needs_of(make_sweep(Source.read(sweep, overrides)), needs, out)
     if not (address and address.startswith("http")):
-        return examine_nodes(needs, out, address)
+        return examine_nodes(needs, out, address) + own
     from curricle.remote.errand import Errand, credentials
 
     request = {"verb": "doctor", "needs": vars(needs), "out": out and str(locate(out)), "credentials": credentials()}
     replies = list(Errand(address, request).replies())
     if replies[-1]["status"]:
         raise InputError("".join(reply.get("err", "") for reply in replies).removeprefix("error: ").strip())
-    return [Check(**check) for reply in replies for check in reply.get("checks", ())]
+    return [Check(**check) for reply in replies for check in reply.get("checks", ())] + own
+
+
+def _needs_of(sweep: Sweep, needs: Needs, out: str | Path | None) -> tuple[Needs, list[Check]]:
+    """Returns what every node must have for the sweep's remaining work, and the checks that need no node."""
+    folder, source = None, sweep.source
+    with suppress(InputError, OSError):  # the check of storage reports that
+        folder = existing(out)
+    stages = cut_stages([Goal.whole(recipe) for recipe in sweep.recipes.values()], folder.store if folder else None)
+    models = {(source.model_path(r.config.model.name), r.config.model.revision) for r in sweep.recipes.values()}
+    data = tuple(vars(own) for own in hub_data(stages))
+    needs = replace(needs, models=tuple(sorted(models, key=str)), tracking_uri=source.tracking_uri, data=data)
+    remedy = "Correct lora.targets, or leave it out to adapt every linear layer."
+    found = [finding("LoRA", partial(check_adapter, adapter, sweep, folder), remedy) for adapter in adapters(stages)]
+    return needs, [Check("driver", **vars(own)) for own in found]
 
 
 def examine_nodes(needs: Needs, out: str | Path | None, address: str | None) -> list[Check]:
@@ -150,11 +168,11 @@ def examine_nodes(needs: Needs, out: str | Path | None, address: str | None) -> 
             # Nodes are held to the machine that would drive the sweep.
             setup = Setup(replace(needs, build=build()), address, secrets=credentials())
             nodes = stack.enter_context(Executor(setup)).cluster().nodes
-            found += [(node.name, finding) for node in nodes for finding in node.findings]
+            found += [(node.name, own) for node in nodes for own in node.findings]
         else:
             report = examine(needs, 0)
-            found += [(report.host, finding) for finding in report.findings]
-    return [Check(node, **vars(finding)) for node, finding in found]
+            found += [(report.host, own) for own in report.findings]
+    return [Check(node, **vars(own)) for node, own in found]
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -13,8 +13,10 @@ from curricle.folder.lease import Lease
 from curricle.folder.records import Folder
 from curricle.progress import say
 from curricle.stopping import Stop
+from curricle.sweep.source import redact
 from curricle.tracking import database
 from curricle.tracking.process import DATABASE, QUIET, Tracking, TrackingError
+from curricle.tracking.uris import check_driver, with_driver
 from curricle_datasets.errors import InputError
 from curricle_trainers.files import is_remote
 
@@ -26,6 +28,7 @@ def sync(folder: str | Path, *, uri: str | None = None) -> None:
         raise InputError(
             f"{folder}: a folder on S3 has no MLflow database of its own. Give --uri, or use `curricle ui`"
         )
+    check_driver(uri or opened.source().tracking_uri)
     with (
         Lease(opened.root, "sync"),
         Tracking(opened.root, uri or opened.source().tracking_uri, say) as tracking,
@@ -37,20 +40,21 @@ def sync(folder: str | Path, *, uri: str | None = None) -> None:
 def ui(folder: str | Path, *, port: int = 5000) -> int:
     """Serves the folder's MLflow UI on loopback until interrupted, and gives the server's exit status."""
     opened = Folder(folder)
-    if (uri := opened.source().tracking_uri) and uri.startswith("http"):
-        say(f"This sweep's runs are at {uri}")
+    if (uri := opened.source().tracking_uri) and uri.startswith(("http", "databricks")):
+        say(f"This sweep's runs are at {redact(uri)}")
         return 0
+    check_driver(uri)
     if not uri and (is_remote(opened.root) or not os.access(opened.root, os.W_OK)):  # MLflow writes even to show
         with TemporaryDirectory() as copy:
             pack(folder, copy)
             return ui(copy, port=port)
     if not uri:
-        if not (opened.root / DATABASE).is_file():
+        if not database.is_sound(opened.root / DATABASE):
             sync(folder)
         database.relocate(opened.root)
     say(f"MLflow is starting at http://127.0.0.1:{port}{'' if uri else database.page(opened.root)}\nCtrl-C stops it.")
     server = [sys.executable, "-P", "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
-    store = {"MLFLOW_BACKEND_STORE_URI": uri or database.uri(opened.root / DATABASE)}
+    store = {"MLFLOW_BACKEND_STORE_URI": with_driver(uri) if uri else database.uri(opened.root / DATABASE)}
     return _serve(
         [*server, "--no-serve-artifacts"], os.environ | QUIET | store | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     )

@@ -50,9 +50,9 @@ class Coordinator(tune.Trainable):
         try:
             outcome = self._watch()
         except ray.exceptions.RayError as error:
-            outcome = classify(error, self._order.job.folder, "rank0")
+            outcome = classify(error, self._order.job.folder, "rank0", self._pulse.evaluating)
             if outcome.kind != "out_of_memory":
-                outcome = Outcome("crash", "a rank's process or its node died")
+                outcome = Outcome("crash", "a rank's process or its node died", evaluation=self._pulse.evaluating)
         if outcome and outcome.kind != "done":
             self.cleanup()
             spread = self._site.address and len(self._order.size.bundles()) > 1
@@ -102,5 +102,6 @@ class Coordinator(tune.Trainable):
         if stop and activity != "saving" and (idle > STOP_PATIENCE or starting):
             return Outcome("stopped")
         if idle > max(self._order.stall_seconds, START_PATIENCE * starting):
-            return Outcome("crash", f"no progress for {idle:.0f} s while {activity} (resources.stall_timeout)")
+            message = f"no progress for {idle:.0f} s while {activity} (resources.stall_timeout)"
+            return Outcome("crash", message, evaluation=self._pulse.evaluating)
         return None

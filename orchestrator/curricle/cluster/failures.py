@@ -8,6 +8,7 @@ from pathlib import Path
 from curricle.cluster.messages import Outcome
 from curricle.sweep.source import redact
 from curricle_datasets.errors import InputError
+from curricle_datasets.passing import is_passing
 from curricle_trainers.files import is_remote
 from curricle_trainers.job import Interrupted, TrainingError
 
@@ -38,5 +39,6 @@ def classify(error: BaseException, folder: Path, process: str, evaluation: str |
     if is_disk_full(error) or (not ours and not is_remote(folder) and shutil.disk_usage(folder).free < 2**16):
         return Outcome("disk_full", message, process)
     if not ours and OUT_OF_MEMORY.search(signature):
-        return Outcome("out_of_memory", message, process)
-    return Outcome("crash" if not ours and PASSING.search(signature) else "error", message, process, evaluation)
+        return Outcome("out_of_memory", message, process, evaluation)
+    passing = is_passing(error) or (not ours and PASSING.search(signature))
+    return Outcome("crash" if passing else "error", message, process, evaluation)

@@ -14,7 +14,6 @@ from functools import cache, partial
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import curricle_datasets
 import curricle_trainers
@@ -22,11 +21,20 @@ from curricle.cluster.messages import Finding, Needs
 from curricle.hub import describe, find_weights
 from curricle.sweep.source import redact
 from curricle.tracking.process import QUIET
+from curricle.tracking.uris import DRIVERS, check_driver, database_kind, with_driver, without_login
+from curricle_datasets.errors import InputError
+from curricle_datasets.published.hub import HubFile, HubSplit
 from curricle_trainers.files import is_remote, locate, read_json, remove_tree, write_json
 
 PATIENCE = 10.0
-PORTS = {"postgresql": 5432, "mysql": 3306, "mssql": 1433}
 SAME_VERSIONS = "Install the same Curricle on every node, with constraints.txt."
+CONNECT = """
+import os, sqlalchemy
+try:
+    sqlalchemy.create_engine(os.environ["MLFLOW_TRACKING_URI"]).connect().close()
+except sqlalchemy.exc.DBAPIError as error:
+    raise SystemExit(str(error.orig).partition("\\n")[0])
+"""
 
 
 class Unfit(Exception):
@@ -81,16 +89,21 @@ def examine(needs: Needs, gpus: int) -> Report:
         remedy = "Use a folder that every node mounts at the same path, or an s3:// URI with credentials on every node."
         checks.append(("storage", partial(_storage, needs.witness), remedy))
     if needs.tracking_uri:
-        checks.append(("MLflow", partial(_mlflow, needs.tracking_uri), "Start the server, or correct tracking.uri."))
+        checks.append(("MLflow", partial(_mlflow, needs.tracking_uri), _mlflow_remedy(needs.tracking_uri)))
     for path, revision in needs.models:
         local = "Put the model's folder on storage that every node mounts at the same path."
         hub = "Give the node the hub or a token, or fill its HF_HOME with `curricle fetch`."
         checks.append(("model", partial(_model, path, revision), local if Path(path).is_absolute() else hub))
-    findings = tuple(_finding(*check) for check in checks)
+    for fields in needs.data:
+        data = HubFile(**fields) if "file" in fields else HubSplit(**fields)
+        remedy = "Give the node the hub and a token with access, fill its HF_HOME with `curricle fetch`, or set `path`."
+        checks.append(("data", data.check, remedy))
+    findings = tuple(finding(*check) for check in checks)
     return Report(socket.gethostname(), min((size for _, size in cards), default=0), bool(find_spec("vllm")), findings)
 
 
-def _finding(name: str, check: Callable[[], str], remedy: str) -> Finding:
+def finding(name: str, check: Callable[[], str], remedy: str) -> Finding:
+    """Returns what a check says, with the remedy if it raises."""
     try:
         return Finding(name, redact(check()))
     except Exception as error:  # whatever stops a check would stop a trial
@@ -138,17 +151,30 @@ def _storage(witness: str) -> str:
     return "shared" + ("" if is_remote(place) else f", {shutil.disk_usage(place).free / 2**30:,.0f} GB free")
 
 
+def _mlflow_remedy(uri: str) -> str:
+    try:
+        check_driver(uri)
+    except InputError:
+        return DRIVERS[database_kind(uri) or ""]
+    return "Start the server, or correct tracking.uri."
+
+
 def _mlflow(uri: str) -> str:
-    parts = urlsplit(uri)
-    if port := PORTS.get(parts.scheme.partition("+")[0]):
-        socket.create_connection((parts.hostname, parts.port or port), PATIENCE).close()
-        return "its database answers"
-    if not uri.startswith("http"):
+    check_driver(uri)
+    if uri.startswith("sqlite"):
         return "not checked"
-    once = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": f"{PATIENCE:g}"}
-    test = "from mlflow import MlflowClient; MlflowClient().search_experiments(max_results=1)"
-    _try(test, f"{uri} cannot be used", QUIET | once | {"MLFLOW_TRACKING_URI": uri})
-    return f"{uri} answers"
+    test = (
+        CONNECT
+        if database_kind(uri)
+        else "from mlflow import MlflowClient; MlflowClient().search_experiments(max_results=1)"
+    )
+    patience = dict.fromkeys(("MLFLOW_HTTP_REQUEST_TIMEOUT", "PGCONNECT_TIMEOUT"), f"{PATIENCE:g}")
+    once = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_TRACKING_URI": with_driver(uri)}
+    try:
+        _try(test, "cannot be used", QUIET | patience | once)
+    except Unfit as error:
+        raise Unfit(f"{redact(uri)}: {without_login(str(error), uri)}") from None
+    return "its database answers" if database_kind(uri) else f"{uri} answers"
 
 
 def _model(path: str, revision: str | None) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from curricle_trainers.job import Job
 
@@ -16,8 +16,10 @@ class Needs:
     witness: str | None = None
     models: tuple[tuple[str, str | None], ...] = ()
     """Each a folder or hub id, and its revision."""
-    tracking_uri: str | None = None
+    tracking_uri: str | None = field(default=None, repr=False)
     thorough: bool = False
+    data: tuple[dict[str, Any], ...] = ()
+    """The fields of each split or file of the hub's data sets."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from curricle.folder.records import Folder, header_of
+from curricle.sweep.source import redact
 from curricle_datasets.errors import InputError
 from curricle_datasets.hashing import digest
 from curricle_trainers.files import is_remote, locate, read_json, write_json
@@ -29,7 +30,7 @@ def next_run(root: Path) -> int:
 
 
 def remember(folder: str | Path, submission: Submission) -> None:
-    write_json(_path(folder), asdict(submission))
+    write_json(_path(folder), asdict(submission) | {"address": redact(submission.address)})
 
 
 def recall(folder: str | Path) -> Submission | None:

@@ -8,6 +8,7 @@ from typing import Any
 import requests
 
 from curricle.cluster.executor import TOKEN
+from curricle.sweep.source import redact
 from curricle_datasets.errors import InputError
 
 CONNECT_SECONDS = 10.0
@@ -23,14 +24,15 @@ def _token() -> str | None:
 
 class Jobs:
     def __init__(self, address: str) -> None:
+        self._where = f"--address {redact(address) if '://' in address else address.rpartition('@')[2]}"
         if not address.startswith(("http://", "https://")):
-            raise InputError(f"--address {address}: expected the URL of Ray's dashboard, such as http://head:8265")
+            raise InputError(f"{self._where}: expected the URL of Ray's dashboard, such as http://head:8265")
         self.address, self._token = address.rstrip("/"), _token()
         if self._token and not (self._token.isascii() and self._token.isprintable()):
             raise InputError(f"the Ray token must be one line of ASCII. {TOKEN}")
         self._ask("GET", "jobs/curricle", CONNECT_SECONDS, absent=True)  # the token is judged before any upload
         if b"ray_version" not in self._ask("GET", "version", CONNECT_SECONDS, absent=True).content:
-            raise InputError(f"--address {address}: what answers there is not Ray's dashboard (port 8265 by default)")
+            raise InputError(f"{self._where}: what answers there is not Ray's dashboard (port 8265 by default)")
 
     def start(self, entrypoint: str, archive: bytes) -> str:
         """Runs a shell command on the head, in the unpacked zip `archive`. Gives the job's id."""
@@ -54,7 +56,7 @@ class Jobs:
     ) -> requests.Response:
         """With `absent`, "not found" is an answer too."""
         headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
-        url, where = f"{self.address}/api/{path}", f"--address {self.address}"
+        url, where = f"{self.address}/api/{path}", self._where
         try:
             answer = requests.request(method, url, headers=headers, timeout=(CONNECT_SECONDS, patience), **content)
         except requests.RequestException as error:

@@ -10,6 +10,25 @@ from curricle.sweep.document import Document, apply_overrides, find_sweep, liter
 from curricle_datasets.errors import InputError
 
 SECRET = re.compile(r"pass|pwd|token|key|secret|sig|auth|credential", re.IGNORECASE)
+ODBC = re.compile(r"(pwd|password)(=|%3d)", re.IGNORECASE)
+URI = re.compile(r"(?<![a-z0-9+.-])([a-z0-9+.-]+:/+)(\S+)", re.IGNORECASE)
+TRACKING_URI = re.compile(r"(https?|sqlite|postgresql|mysql|mssql|databricks)([\w+-]*://\S*|[^\s@]*)$")
+BEFORE_OPTIONS = re.compile(r"(?:[^?]*@)?[^/?@:]*(?::\d*)?/[^?@]*(?=\?[\w.-]+=)")
+"""A URI's login, host and path, if options follow them. An @ in an option does not end the login."""
+
+
+def split_login(address: str) -> tuple[str, str, str]:
+    """Returns the user, the password and the rest of what follows a URI's scheme.
+
+    The user may hold an @ and the password anything, encoded or not, so the login runs to the last @.
+    """
+    before = BEFORE_OPTIONS.match(address)
+    login = (before[0] if before else address).rpartition("@")[0]
+    user, _, password = login.partition(":")
+    if "/" in user:  # that @ is in the path
+        login = user.partition("/")[0].rpartition("@")[0]
+        user, password = login, ""
+    return user, password, address[len(login) + 1 :] if login else address
 
 
 def redact(text: str) -> str:
@@ -17,17 +36,20 @@ def redact(text: str) -> str:
 
     A database keeps its user and options, and still opens.
     """
+    return URI.sub(_without_credentials, re.sub(r"\bhf_[A-Za-z0-9]{30,}", "hf_...", text))
 
-    def without_password(match: re.Match[str]) -> str:
-        return match[1] if match[1].startswith("http") or not match[2] else f"{match[1]}{match[2]}@"
 
-    def without_secrets(match: re.Match[str]) -> str:
-        options = [option for option in match[2].split("&") if not SECRET.search(option.partition("=")[0])]
-        return f"{match[1]}?{'&'.join(options)}" if options and not match[1].startswith("http") else match[1]
-
-    text = re.sub(r"\bhf_[A-Za-z0-9]{30,}", "hf_...", text)
-    text = re.sub(r"\b([a-z][\w+]*://)([^\s/:@]*)(?::\S*)?@", without_password, text)
-    return re.sub(r"\b([a-z][\w+]*://[^\s?]*)\?(\S*)", without_secrets, text)
+def _without_credentials(uri: re.Match[str]) -> str:
+    user, _, rest = split_login(uri[2])
+    place, _, query = rest.partition("?")
+    place = URI.sub(_without_credentials, re.sub(r";(password|pwd)=[^;]*", "", place, flags=re.IGNORECASE))
+    if "http" in uri[1].lower():  # there a token may stand as the user, or in any option
+        return uri[1] + place
+    # ODBC has its whole login in one option.
+    options = [
+        o for o in query.split("&") if "=" in o and not SECRET.search(o.partition("=")[0]) and not ODBC.search(o)
+    ]
+    return uri[1] + (f"{user}@" if user else "") + place + (f"?{'&'.join(options)}" if options else "")
 
 
 @dataclass(frozen=True)
@@ -64,7 +86,7 @@ class Source:
             interpolated = tuple(re.findall(r"\$\{base\.([\w.]+)\}", repr(document)))
             return replace(self, document=_checked(resolve(document)), overridden=overridden, interpolated=interpolated)
         except InputError as error:
-            raise InputError(f"{self.file}: {redact(str(error))}") from None
+            raise InputError(f"{self.file}: {_without_password(str(error))}") from None
 
     @property
     def name(self) -> str:
@@ -94,6 +116,15 @@ class Source:
         return sorted({str(path) for path in map(self.locate, set(names)) if path.is_dir()})
 
 
+def _without_password(message: str) -> str:
+    """Returns an error in a sweep's text, which may quote a URI too malformed for `redact`, or a piece of one."""
+    if re.match(r"tracking\S*: .*To mean a plain", message):
+        return (
+            "tracking.uri: its ${...} cannot be resolved. Set the variable that it names, or write a plain ${ as \\${"
+        )
+    return redact(re.sub(r"(://[^\s/:]*):(?!\d+[/\s]).*@", r"\1@", message))
+
+
 def _checked(document: Document) -> Document:
     name, plugins, tracking = (
         str(document["name"]),
@@ -109,9 +140,7 @@ def _checked(document: Document) -> Document:
         raise InputError("max_concurrent: expected a number of jobs, 1 or more")
     if not isinstance(tracking, dict) or set(tracking) - {"uri"}:
         raise InputError("tracking: its only key is `uri`")
-    if tracking.get("uri") and not re.match(
-        r"(https?|sqlite|postgresql|mysql|mssql|databricks)\S*$", str(tracking["uri"])
-    ):
+    if tracking.get("uri") and not TRACKING_URI.match(str(tracking["uri"])):
         raise InputError(
             "tracking.uri: expected an MLflow server (https://...) or a database (postgresql://...), with no spaces"
         )

@@ -14,12 +14,14 @@ from curricle.folder.standing import has_finished
 from curricle.sweep.source import redact
 from curricle.tracking import database
 from curricle.tracking.process import DATABASE
+from curricle.tracking.uris import check_driver, with_driver, without_login
+from curricle_datasets.errors import InputError
 
 INTERVAL = 3.0
 
 
-def main() -> None:
-    folder, uri, finish = Folder(sys.argv[1]), json.loads(sys.stdin.readline()), threading.Event()
+def main(uri: str | None) -> None:
+    folder, finish = Folder(sys.argv[1]), threading.Event()
 
     def listen() -> None:
         for _ in sys.stdin:
@@ -27,15 +29,17 @@ def main() -> None:
         os._exit(1)  # at once, since the next run's publisher must be the only one
 
     threading.Thread(target=listen, daemon=True).start()
+    check_driver(uri)
     from curricle.tracking.publisher import Publisher
 
     path = folder.root / DATABASE
     if not uri:
-        if not (path.is_file() and path.stat().st_size):
+        if not database.is_sound(path):
+            database.set_aside(path)
             database.create(path)
         database.relocate(folder.root)
     opened = None if uri else path.stat().st_ino
-    publisher = Publisher(folder, uri or database.uri(path))
+    publisher = Publisher(folder, with_driver(uri) if uri else database.uri(path))
     while True:
         last, began = finish.is_set(), time.monotonic()
         if not uri and path.stat().st_ino != opened:
@@ -61,10 +65,13 @@ def _hurried(folder: Folder) -> bool:
 
 
 if __name__ == "__main__":
+    given = json.loads(sys.stdin.readline())
     try:
         with redirect_stdout(sys.stderr):  # MLflow prints a link for each run, and our pipe is read only at the end
-            main()
+            main(given)
     except Exception as error:
-        print(redact(f"{type(error).__name__}: {error}").splitlines()[0][:300], flush=True)
+        ours = isinstance(error, InputError)
+        said = redact(str(error)) if ours else without_login(f"{type(error).__name__}: {error}", given)
+        print(said.splitlines()[0][:300], flush=True)
         os._exit(1)
     os._exit(0)

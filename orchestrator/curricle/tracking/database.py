@@ -3,16 +3,46 @@
 import os
 import sqlite3
 from contextlib import closing
+from itertools import count
 from pathlib import Path
 from urllib.parse import quote
 
-from curricle.tracking.process import DATABASE
+from curricle.tracking.process import DATABASE, SET_ASIDE
 
 ARTIFACTS = "mlartifacts"
+TABLES = {"alembic_version", "experiments", "runs", "metrics", "params", "tags"}
 
 
 def uri(path: Path) -> str:
     return f"sqlite:///{quote(str(path))}"
+
+
+def is_sound(path: Path) -> bool:
+    """Returns whether the file is an undamaged database of MLflow's. One that is only locked raises instead."""
+    if not path.is_file():
+        return False
+    try:
+        with closing(sqlite3.connect(path, timeout=30)) as database:
+            tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+            return tables >= TABLES and database.execute("PRAGMA quick_check(1)").fetchone() == ("ok",)
+    except UnicodeDecodeError:  # a damaged schema, quoted in SQLite's message
+        return False
+    except sqlite3.DatabaseError as error:
+        if (
+            isinstance(error, sqlite3.OperationalError)
+            and getattr(error, "sqlite_errorname", "SQLITE_ERROR") != "SQLITE_ERROR"
+        ):
+            raise
+        return False
+
+
+def set_aside(path: Path) -> None:
+    """Renames a damaged database and its journal, since they may hold a user's notes."""
+    names = (path.with_name(SET_ASIDE.replace("*", str(number))) for number in count(1))
+    aside = next(name for name in names if not name.exists())
+    for suffix in ("-journal", "-wal", "-shm", ""):
+        if (old := Path(f"{path}{suffix}")).is_file():
+            old.rename(f"{aside}{suffix}")
 
 
 def create(path: Path) -> None:

@@ -13,6 +13,7 @@ from typing import Self
 from curricle_trainers.files import is_remote
 
 DATABASE = "mlflow.db"
+SET_ASIDE = "mlflow.damaged-*.db"
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 """Without these MLflow contacts outside hosts."""
 RETRY_SECONDS = 20.0
@@ -32,12 +33,18 @@ class Tracking:
 
     def __enter__(self) -> Self:
         if not self._off:
+            self._known_aside = self._aside()
             self._start()
         return self
 
     def __exit__(self, *_: object) -> None:
         if not self._off:
             self._end()
+            for path in self._aside() - self._known_aside:
+                self._warn(f"{DATABASE} was damaged, so it is rebuilt. The old one, with any notes, is now {path}")
+
+    def _aside(self) -> set[Path]:
+        return set() if self._uri else set(self._root.glob(SET_ASIDE))
 
     def tend(self) -> None:
         """Starts the publisher again a while after it has failed."""

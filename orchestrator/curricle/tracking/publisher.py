@@ -33,6 +33,11 @@ from curricle_trainers.files import Record, names_in
 STATUS = {"done": "FINISHED", "failed": "FAILED", "stopped": "KILLED", "running": "RUNNING", "pending": "RUNNING"}
 PARENT = ""
 """Stands for the sweep's own run among the trials' ids."""
+NAME, NOTE = "mlflow.runName", "mlflow.note.content"
+"""The tags that MLflow's UI lets a user edit, as a run's name and its Description."""
+OUR_NOTE = re.compile(r"Trials: (\d+ [a-z]+(, )?)*\. The report, the tables and the sweep file are under Artifacts\.")
+SEARCHED = 100
+"""Databricks searches this many experiments at a time, at most."""
 
 
 class Publisher:
@@ -40,7 +45,7 @@ class Publisher:
         self._folder, self._client = folder, MlflowClient(uri)
         self._name = folder.sweep_of(folder.latest())["document"]["name"]
         self._remote = uri.startswith(("http", "databricks"))
-        self._experiment = self._open_experiment()
+        self._experiment = self._open_experiment(_experiment_name(self._name, uri))
         self._runs = {run.data.tags.get("curricle.trial", PARENT): Run(self._client, run) for run in self._search()}
         self._sent: dict[str, set[tuple[int, str]]] = defaultdict(set)
         if PARENT not in self._runs:
@@ -73,7 +78,9 @@ class Publisher:
         states = Counter(standing.status.state for standing in everyone if not standing.superseded)
         tally = ", ".join(f"{count} {state}" for state, count in states.items())
         note = f"Trials: {tally}. The report, the tables and the sweep file are under Artifacts."
-        tags = {"mlflow.runName": self._name, "mlflow.note.content": note, "curricle.superseded": "false"}
+        tags = {"curricle.sweep": self._name, "curricle.superseded": "false"}
+        tags |= self._parent.suggest(NOTE, note, OUR_NOTE.fullmatch)
+        tags |= self._parent.suggest(NAME, self._name, lambda old: old == self._parent.tags.get("curricle.sweep"))
         self._parent.tag(tags | _origin_tags(runs[-1].record))
         lease = holder(self._folder.root)
         live = lease and lease["run"] == runs[-1].number and not runs[-1].ended
@@ -128,16 +135,16 @@ class Publisher:
         run.tag(marks)
         self._send_points(run, trial, stepped, editions)
         run.set_status(STATUS["stopped" if standing.superseded and status.state == "pending" else status.state])
+        name = run.suggest(NAME, trial.name[:250], lambda old: _arm(old, trial) == run.tags.get("curricle.arm"))
         tags = {
-            "mlflow.runName": trial.name[:250],
-            "curricle.arm": re.sub(r"(^| )seed=\d+", "", trial.name).strip() or trial.config["algorithm"]["name"],
+            "curricle.arm": _arm(trial.name, trial),
             "curricle.label": trial.config["label"],
             "curricle.steps": str(trial.steps),
             "curricle.state": status.state,
             "curricle.error": status.error,
             "curricle.superseded": "true" if standing.superseded else "false",
         }
-        run.tag(parent | tags | _origin_tags(origin) | {"curricle.published": content})
+        run.tag(parent | name | tags | _origin_tags(origin) | {"curricle.published": content})
 
     def _send_points(self, run: Run, trial: Trial, stepped: dict[str, list[int]], editions: dict[str, int]) -> None:
         store, sent = self._folder.store, self._sent[trial.id]
@@ -164,22 +171,32 @@ class Publisher:
     def _search(self) -> list[Any]:
         # The newest thousand, among which a renamed sweep finds its runs.
         experiments = [*{self._experiment, *(other.experiment_id for other in self._client.search_experiments())}]
-        query, runs, token = f"tags.`curricle.folder` = '{self._folder.id}'", [], None
-        while True:
-            page = self._client.search_runs(experiments, query, ViewType.ALL, page_token=token)
-            runs += page
-            if not (token := page.token):
-                return runs
+        query, runs = f"tags.`curricle.folder` = '{self._folder.id}'", []
+        for start in range(0, len(experiments), SEARCHED):
+            search = partial(self._client.search_runs, experiments[start : start + SEARCHED], query, ViewType.ALL)
+            runs += (page := search())
+            while page.token:
+                runs += (page := search(page_token=page.token))
+        return runs
 
-    def _open_experiment(self) -> str:
-        experiment = self._client.get_experiment_by_name(self._name)
+    def _open_experiment(self, name: str) -> str:
+        experiment = self._client.get_experiment_by_name(name)
         if experiment is None:
             location = None if self._remote else (self._folder.root / ARTIFACTS).as_uri()
             tags = {"mlflow.experimentKind": "custom_model_development"}
-            return self._client.create_experiment(self._name, location, tags)
+            return self._client.create_experiment(name, location, tags)
         if experiment.lifecycle_stage == "deleted":
             self._client.restore_experiment(experiment.experiment_id)
         return experiment.experiment_id
+
+
+def _experiment_name(sweep: str, uri: str) -> str:
+    """Returns the sweep's name, or on Databricks a path in the workspace."""
+    return f"/Shared/{sweep.replace('/', '_')}" if uri.startswith("databricks") and not sweep.startswith("/") else sweep
+
+
+def _arm(name: str, trial: Trial) -> str:
+    return re.sub(r"(^| )seed=\d+", "", name).strip() or trial.config["algorithm"]["name"]
 
 
 def _attach(run: Run, name: str, content: str, write: Callable[[Path], None]) -> bool:

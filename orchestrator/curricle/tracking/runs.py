@@ -1,7 +1,7 @@
 """One MLflow run, changed only where it differs from what is wanted. So any call may be repeated."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,14 @@ class Run:
         self._waiting: list[Metric] = []
         if run.info.lifecycle_stage == "deleted":
             client.restore_run(self.id)
+
+    def suggest(self, key: str, value: str, is_ours: Callable[[str], object]) -> dict[str, str]:
+        """Returns the tag to set for a field that users can edit, or nothing if one has."""
+        if self.tags.get(key) == value:
+            return {}
+        if key not in self.tags or is_ours(self.tags[key]):  # a user may have edited it since it was read
+            self.tags = dict(self._client.get_run(self.id).data.tags)
+        return {key: value} if key not in self.tags or is_ours(self.tags[key]) else {}
 
     def tag(self, tags: Mapping[str, str | None]) -> None:
         """An empty value removes a tag."""

@@ -19,6 +19,7 @@ from curricle_trainers.files import Record
 from curricle_trainers.job import Interrupted, Pulse, TrainingError
 from curricle_trainers.network import Policy
 from curricle_trainers.rollout.engine import Completion, Engine, Request, Sampling
+from curricle_trainers.rollout.timeouts import Timeouts
 from curricle_trainers.vision.tokens import image_in
 
 MAX_IMAGES = 64
@@ -52,6 +53,7 @@ class Generator:
         """A rank has no engine when there are fewer rollout workers than ranks."""
         self._policy, self._engine, self._judge, self._pulse = policy, engine, judge, pulse
         self._synced: str | None = None
+        self._timeouts: dict[str, Timeouts] = {}
         replicas = ranks.gather(engine.replicas if engine else 0)
         self._owners = [rank for rank, count in enumerate(replicas) for _ in range(count)]
 
@@ -74,13 +76,21 @@ class Generator:
         rollouts = sorted((r for share in ranks.gather(mine) for r in share or ()), key=lambda r: r.completion.id)
         if stale := {rollout.completion.version for rollout in rollouts} - {state}:
             raise TrainingError(f"stale rollouts: made with weights {stale.pop()}, while the policy is {state}")
+        # A rank's own share of a small batch may be a single hard problem, so the verdict is on the whole.
+        timeouts = self._timeouts.setdefault(data.source, Timeouts(data.grader))
+        for rollout in rollouts:
+            timeouts.count(rollout.problem, rollout.grade)
+        timeouts.end_batch()
         return rollouts
 
     def grade(self, data: ProblemSet, texts: Iterable[tuple[int, str, bool]]) -> Iterator[Grade]:
         """Grades each (problem's index, completion, truncated) on this rank."""
-        for grade in [self._submit(data, *text) for text in texts]:
+        timeouts = Timeouts(data.grader)
+        for index, grade in [(text[0], self._submit(data, *text)) for text in texts]:
             self._pulse.beats += 1
+            timeouts.add(index, grade.result())
             yield grade.result()
+        timeouts.end_batch()
 
     def _submit(self, data: ProblemSet, index: int, text: str, truncated: bool) -> Future[Grade]:
         return self._judge.submit(data.grader, text, data.problems[index].answer, truncated)
@@ -123,10 +133,11 @@ class Generator:
                 graded.append(
                     (completion, text, self._submit(data, indices[completion.id], text, completion.truncated))
                 )
-        rollouts = []
+        rollouts, timeouts = [], Timeouts(data.grader)
         for completion, text, grade in graded:
             self._pulse.beats += 1
             if self._pulse.stop:
                 return None
             rollouts.append(Rollout(indices[completion.id], completion, text, grade.result()))
+            timeouts.add(rollouts[-1].problem, rollouts[-1].grade)
         return rollouts

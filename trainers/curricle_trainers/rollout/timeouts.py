@@ -1,0 +1,50 @@
+"""Fails a job whose grades mostly time out, since its rewards and accuracies would mean nothing."""
+
+from dataclasses import dataclass, field
+
+from curricle_datasets.problem import Grade
+from curricle_trainers.job import TrainingError
+
+WINDOW = 16
+"""Batches are judged together until they hold this many grades."""
+EARLY_TIMEOUTS, EARLY_PROBLEMS = 8, 4
+"""What it takes to give up in the middle of a batch, each of whose timeouts is a long wait."""
+
+
+@dataclass
+class Timeouts:
+    """A count of one grader's recent grades. One hard problem is no fault of the grader's, even in a tiny batch."""
+
+    grader: str
+    graded: int = 0
+    timed_out: int = 0
+    problems: set[int] = field(default_factory=set)
+    """Those with an answer that timed out."""
+
+    def count(self, problem: int, grade: Grade) -> None:
+        """Counts a grade for the verdict at the batch's end."""
+        self.graded += 1
+        if grade.timed_out:
+            self.timed_out += 1
+            self.problems.add(problem)
+
+    def add(self, problem: int, grade: Grade) -> None:
+        """Counts a grade as it arrives. Raises TrainingError once the rest of the batch is not worth waiting for."""
+        self.count(problem, grade)
+        if self.timed_out >= EARLY_TIMEOUTS and len(self.problems) >= EARLY_PROBLEMS:
+            self._refuse_if_most()
+
+    def end_batch(self) -> None:
+        """Raises TrainingError if most grades timed out, on more than one problem or in several batches' worth."""
+        if len(self.problems) > 1 or self.timed_out > 2 * WINDOW:
+            self._refuse_if_most()
+        if self.graded >= WINDOW and 2 * self.timed_out <= self.graded:
+            self.graded, self.timed_out, self.problems = 0, 0, set()
+
+    def _refuse_if_most(self) -> None:
+        if 2 * self.timed_out > self.graded:
+            raise TrainingError(
+                f"grader {self.grader} timed out or crashed on {self.timed_out} of {self.graded} answers, so its "
+                "rewards would mean nothing. Make it faster, and have it load what it needs when its file is "
+                "imported or on its first call"
+            )
