@@ -244,8 +244,8 @@ def test_a_users_descriptions_names_and_tags_stay(root):
         for key, value in (theirs | {"mlflow.runName": f"my {name}"}).items():
             client(root).set_tag(ids[name], key, value)
     build(root, GRID | {"seed": [0, 1]})
-    for own in (live, publisher(root)):
-        own.publish()
+    for restarted in (False, True):
+        (publisher(root) if restarted else live).publish()
         found = runs(root)
         assert all(theirs.items() <= found[name].data.tags.items() for name in ("my study", "my up_to_diff"))
         assert found["standard seed=0"].info.run_id == ids["standard"]

@@ -123,7 +123,8 @@ def doctor(
 
     That is its models, its data, its MLflow and its LoRA targets.
     """
-    needs, own = Needs(build(), thorough=True), []
+    needs = Needs(build(), thorough=True)
+    own: list[Check] = []
     if sweep:
         needs, own = _needs_of(make_sweep(Source.read(sweep, overrides)), needs, out)
     if not (address and address.startswith("http")):
