@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, cast
 
 from torch import Tensor
-from torch.distributed.checkpoint import FileSystemReader, FileSystemWriter, state_dict_loader, state_dict_saver
+from torch.distributed.checkpoint import state_dict_loader, state_dict_saver
 from torch.distributed.checkpoint._fsspec_filesystem import FileSystem, FsspecReader, FsspecWriter
 from torch.distributed.checkpoint.api import CheckpointException
+from torch.distributed.checkpoint.filesystem import FileSystemReader, FileSystemWriter
 
 from curricle_trainers import ranks
 from curricle_trainers.files import Record, files_in, is_remote, relative
