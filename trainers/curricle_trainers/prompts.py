@@ -53,101 +53,25 @@ def _limits(name: str, revision: str | None) -> tuple[int, frozenset[int]]:
     return getattr(config, "max_position_embeddings", 2**20), stops
 
 
-class Prompter:
-    def __init__(self, model: str, revision: str | None, settings: Prompt, grader: Grader) -> None:
-        self._tokenizer, self._settings, self._grader = load_tokenizer(model, revision), settings, grader
+def stop_tokens(model: str, revision: str | None, settings: Prompt) -> tuple[int, ...]:
+    """Returns the tokens that end a response, beginning with the one that SFT teaches."""
+    markup = _Markup(model, revision, settings)
+    return tuple(sorted(markup.stops, key=lambda token: (token != markup.end, token)))
+
+
+class _Markup:
+    """The part of prompting that depends on the model and not on the task: its chat template and stop tokens."""
+
+    def __init__(self, model: str, revision: str | None, settings: Prompt) -> None:
+        self._tokenizer, self._settings = load_tokenizer(model, revision), settings
         self._model, self._vision = model, load_vision(model, revision)
         template = (self._vision or self._tokenizer).chat_template
         self._chat = bool(template) if settings.chat is None else settings.chat
         if self._chat and not template:
             raise InputError(f"prompt.chat: {model} has no chat template")
         self.context, stops = _limits(model, revision)
-        self._end = self._end_of_turn()
-        self.stops = stops | {self._end, self._tokenizer.eos_token_id}
-
-    def image(self, problem: Problem) -> ImageToken | None:
-        return self._eyes().see(problem.image, self._settings.max_pixels) if problem.image else None
-
-    def framed(self, problem: Problem) -> Problem:
-        """With its points in the coordinates in which the model answers."""
-        frame = self._frame(problem)
-        return self._grader.reframe(problem, frame) if frame and self._grader.reframe else problem
-
-    def text(self, problem: Problem) -> str:
-        """An image is one placeholder."""
-        if not self._settings.template and (frame := self._frame(problem)):
-            problem = replace(problem, problem=problem.problem + FRAME.format(*frame))
-        messages, prefill = turns(problem, self._grader, self._settings)
-        rendered, shown_in, markup = problem.rendered and not self._settings.template, None, ""
-        if problem.image and not rendered:
-            placeholder = self._eyes().placeholder_text
-            # verl's data marks the image's place in its text, where it would be a second placeholder.
-            messages = [turn | {"content": turn["content"].replace(placeholder, "")} for turn in messages]
-            shown_in = max((i for i, turn in enumerate(messages) if turn["role"] == "user"), default=0)
-            markup = self._eyes().markup.format(placeholder)
-        if rendered:
-            text = messages[-1]["content"]
-        elif self._chat:
-            text = self._apply(messages, shown_in, add_generation_prompt=True)
-        else:
-            text = "".join(markup * (i == shown_in) + turn["content"] + "\n\n" for i, turn in enumerate(messages))
-        # Some templates open the model's turn with <think> themselves.
-        return text if text.rstrip().endswith(prefill) else text + prefill
-
-    def prompts(self, problems: Sequence[Problem], source: str) -> list[Tokens]:
-        """Each with one BOS where the model has one. `source` names the data in errors."""
-        bos = self._tokenizer.bos_token_id
-        plain = self._tokenizer("a")["input_ids"]
-        prompts = []
-        for problem, tokens in zip(problems, self._encode([self.text(p) for p in problems]), strict=True):
-            templated = self._chat and not problem.rendered
-            prompts.append(tokens if templated or plain[0] != bos or tokens[:1] == (bos,) else (bos, *tokens))
-            if image := self.image(problem):
-                prompts[-1] = self._with_image(prompts[-1], image, source, problem)
-            if len(prompts[-1]) >= self.context:
-                raise self.too_long(source, problem, len(prompts[-1]))
-        return prompts
-
-    def targets(self, problems: Sequence[Problem]) -> list[Tokens]:
-        """What SFT teaches, up to the token that ends the model's turn."""
-        return [(*tokens, self._end) for tokens in self._encode([self._grader.target(p) for p in problems])]
-
-    def decode(self, response: Tokens) -> str:
-        # Special tokens stay, since </think> is one in some vocabularies.
-        return self._tokenizer.decode(list(response[:-1] if response[-1] in self.stops else response))
-
-    def too_long(self, source: str, problem: Problem, tokens: int) -> InputError:
-        remedy = "lower prompt.max_pixels" if problem.image else "set dataset.filter"
-        return InputError(
-            f"{source}: a problem of level {problem.difficulty} takes {tokens} tokens, "
-            f"and the model's context is {self.context}. Leave that level out, or {remedy}. "
-            f"It begins {problem.problem[:60]!r}"
-        )
-
-    def _frame(self, problem: Problem) -> Size | None:
-        """None unless the answer has points on an image."""
-        if not (problem.image and self._grader.reframe and (seen := self.image(problem))):
-            return None
-        frames = {"resized": seen.picture.size, "original": problem.image.size, "thousandths": (1000, 1000)}
-        return frames[self._settings.coordinates or self._eyes().coordinates]
-
-    def _eyes(self) -> Vision:
-        if not self._vision:
-            raise InputError(
-                f"model: {self._model} reads only text, and these problems have images. "
-                "Use a vision-language model, such as Qwen2.5-VL or SmolVLM"
-            )
-        return self._vision
-
-    def _with_image(self, prompt: Tokens, image: ImageToken, source: str, problem: Problem) -> Tokens:
-        vision = self._eyes()
-        expanded = vision.expand(prompt, image) if prompt.count(vision.placeholder) == 1 else ()
-        if not expanded or image in (expanded[0], expanded[-1]):
-            raise InputError(
-                f"{source}: a prompt with an image needs {vision.placeholder_text} once, with text on both sides. "
-                f"Check the chat template, and any markup in the problem that begins {problem.problem[:60]!r}"
-            )
-        return expanded
+        self.end = self._end_of_turn()
+        self.stops = stops | {token for token in (self.end, self._tokenizer.eos_token_id) if token is not None}
 
     def _encode(self, texts: list[str]) -> list[Tokens]:
         encoded = self._tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"] if texts else []
@@ -173,3 +97,106 @@ class Prompter:
                 if token in added and added[token].special:
                     return token
         return self._tokenizer.eos_token_id
+
+
+class Prompter(_Markup):
+    """Turns a task's problems into one model's tokens, and its responses back into text."""
+
+    def __init__(self, model: str, revision: str | None, settings: Prompt, grader: Grader) -> None:
+        super().__init__(model, revision, settings)
+        self._grader = grader
+        bos = self._tokenizer.bos_token_id
+        self._bos: Tokens = (bos,) if self._tokenizer("a")["input_ids"][0] == bos else ()
+
+    def image(self, problem: Problem) -> ImageToken | None:
+        return self._eyes().see(problem.image, self._settings.max_pixels) if problem.image else None
+
+    def framed(self, problem: Problem) -> Problem:
+        """With its points in the coordinates in which the model answers."""
+        frame = self._frame(problem)
+        return self._grader.reframe(problem, frame) if frame and self._grader.reframe else problem
+
+    def turns(self, problem: Problem) -> tuple[list[dict[str, str]], str]:
+        """Returns the messages and the prefill, with the frame of any points on an image."""
+        if not self._settings.template and (frame := self._frame(problem)):
+            problem = replace(problem, problem=problem.problem + FRAME.format(*frame))
+        return turns(problem, self._grader, self._settings)
+
+    def text(self, problem: Problem) -> str:
+        """Returns the whole prompt, in which an image is one placeholder."""
+        messages, prefill = self.turns(problem)
+        rendered, shown_in, markup = problem.rendered and not self._settings.template, None, ""
+        if problem.image and not rendered:
+            placeholder = self._eyes().placeholder_text
+            # verl's data marks the image's place in its text, where it would be a second placeholder.
+            messages = [turn | {"content": turn["content"].replace(placeholder, "")} for turn in messages]
+            shown_in = max((i for i, turn in enumerate(messages) if turn["role"] == "user"), default=0)
+            markup = self._eyes().markup.format(placeholder)
+        if rendered:
+            text = messages[-1]["content"]
+        elif self._chat:
+            text = self._apply(messages, shown_in, add_generation_prompt=True)
+        else:
+            text = "".join(markup * (i == shown_in) + turn["content"] + "\n\n" for i, turn in enumerate(messages))
+        # Some templates open the model's turn with <think> themselves.
+        return text if text.rstrip().endswith(prefill) else text + prefill
+
+    def prompts(self, problems: Sequence[Problem], source: str) -> list[Tokens]:
+        """Each with one BOS where the model has one. `source` names the data in errors."""
+        prompts = []
+        for problem, tokens in zip(problems, self._encode([self.text(p) for p in problems]), strict=True):
+            prompts.append(self._opening(problem, tokens) + tokens)
+            if image := self.image(problem):
+                prompts[-1] = self._with_image(prompts[-1], image, source, problem)
+            if len(prompts[-1]) >= self.context:
+                raise self.too_long(source, problem, len(prompts[-1]))
+        return prompts
+
+    def opening(self, problem: Problem) -> Tokens:
+        """Returns the tokens that `prompts` puts before those of the text: a BOS, or none."""
+        return self._opening(problem, self._encode([self.text(problem)])[0])
+
+    def targets(self, problems: Sequence[Problem]) -> list[Tokens]:
+        """What SFT teaches, up to the token that ends the model's turn."""
+        return [(*tokens, self.end) for tokens in self._encode([self._grader.target(p) for p in problems])]
+
+    def decode(self, response: Tokens) -> str:
+        # Special tokens stay, since </think> is one in some vocabularies.
+        return self._tokenizer.decode(list(response[:-1] if response[-1] in self.stops else response))
+
+    def too_long(self, source: str, problem: Problem, tokens: int) -> InputError:
+        remedy = "lower prompt.max_pixels" if problem.image else "set dataset.filter"
+        return InputError(
+            f"{source}: a problem of level {problem.difficulty} takes {tokens} tokens, "
+            f"and the model's context is {self.context}. Leave that level out, or {remedy}. "
+            f"It begins {problem.problem[:60]!r}"
+        )
+
+    def _opening(self, problem: Problem, tokens: Tokens) -> Tokens:
+        templated = self._chat and not problem.rendered
+        return () if templated or tokens[:1] == self._bos else self._bos
+
+    def _frame(self, problem: Problem) -> Size | None:
+        """None unless the answer has points on an image."""
+        if not (problem.image and self._grader.reframe and (seen := self.image(problem))):
+            return None
+        frames = {"resized": seen.picture.size, "original": problem.image.size, "thousandths": (1000, 1000)}
+        return frames[self._settings.coordinates or self._eyes().coordinates]
+
+    def _eyes(self) -> Vision:
+        if not self._vision:
+            raise InputError(
+                f"model: {self._model} reads only text, and these problems have images. "
+                "Use a vision-language model, such as Qwen2.5-VL or SmolVLM"
+            )
+        return self._vision
+
+    def _with_image(self, prompt: Tokens, image: ImageToken, source: str, problem: Problem) -> Tokens:
+        vision = self._eyes()
+        expanded = vision.expand(prompt, image) if prompt.count(vision.placeholder) == 1 else ()
+        if not expanded or image in (expanded[0], expanded[-1]):
+            raise InputError(
+                f"{source}: a prompt with an image needs {vision.placeholder_text} once, with text on both sides. "
+                f"Check the chat template, and any markup in the problem that begins {problem.problem[:60]!r}"
+            )
+        return expanded

@@ -62,6 +62,16 @@ class Reinforcement:
             self.kl_coef *= 1 + min(0.5, max(-0.5, error * len(samples) / settings.kl_horizon))
         return metrics | {"trained_share": len(useful) / len(samples)}
 
+    def entropy(self, samples: list[Sample]) -> float:
+        """Returns the policy's mean entropy over the response tokens, at the cost of a forward pass."""
+        policy = self._actor.network
+
+        def columns(batch: MicroBatch) -> dict[str, Tensor]:
+            return {"entropy": self._score(policy, batch, entropy=True).entropy}
+
+        annotate(policy, samples, columns, self._beat)
+        return torch.cat([sample.columns.pop("entropy") for sample in samples]).mean().item()
+
     def _estimate(self, samples: list[Sample], scores: Sequence[float], negative_weight: float) -> dict[str, float]:
         """Adds the columns `advantages` and `keep`, and for a critic `values` and `returns`."""
         metrics = {}

@@ -22,6 +22,12 @@ def _least(probs: Tensor, top_p: float) -> Tensor:
     return top.gather(1, last)
 
 
+def entropy(logits: Tensor, temperature: float) -> Tensor:
+    """Returns the entropy, in nats, of each row's whole distribution after temperature: [N, V] -> [N]."""
+    probs = (logits / temperature).softmax(1)
+    return torch.special.entr(probs, out=probs).sum(1)
+
+
 def draw(logits: Tensor, uniform: Tensor, temperature: float, top_p: float) -> tuple[Tensor, Tensor]:
     """logits [N, V] and uniform [N] in [0, 1) -> tokens [N], and their log-probs as drawn.
 

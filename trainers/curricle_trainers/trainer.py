@@ -1,6 +1,7 @@
 """All the state of a trial, and the step that moves it on."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from statistics import fmean
 
 import torch
@@ -19,11 +20,13 @@ from curricle_trainers.learner import Learner, Sample
 from curricle_trainers.model import CausalLM
 from curricle_trainers.network import Critic, Policy
 from curricle_trainers.rl import Reinforcement
+from curricle_trainers.rollout.engine import Completion
 from curricle_trainers.rollout.generator import Generator
 from curricle_trainers.samplers import Sampler
 from curricle_trainers.settings import Lora
 from curricle_trainers.sft import sft_update
 from curricle_trainers.store import TRAINING, WEIGHTS, Store
+from curricle_trainers.wording import wording_of
 
 
 class Trainer:
@@ -81,14 +84,22 @@ class Trainer:
         scores, weight = [float(rollout.grade.reward) for rollout in rollouts], recipe.schedule.negative_weight(step)
         if not torch.tensor(scores).isfinite().all():
             raise TrainingError(f"grader {data.grader} gave a reward that is NaN or infinite")
+        entropy = self._entropy(samples, [rollout.completion for rollout in rollouts])
         metrics = self._rl.update(samples, scores, weight, lr_factor) | measures([r.row() for r in rollouts])
         metrics["reward"], metrics["capo_phase"] = fmean(scores), 2 if weight else 1
-        metrics["entropy"] = -torch.cat([sample.columns["engine"] for sample in samples]).mean().item()
+        metrics["entropy"] = entropy
         if CURRICULA[config.curriculum.name].order == "adaptive":
             metrics["target_difficulty"] = self._sampler.target
             low, high = GRADERS[data.grader].reward_range
             self._sampler.observe((metrics["reward"] - low) / (high - low))
         return samples, metrics
+
+    def _entropy(self, samples: list[Sample], completions: list[Completion]) -> float:
+        """Returns the mean entropy of the whole distribution after temperature, over every response token."""
+        if self._recipe.config.rollout.top_p == 1:  # tokens come from that distribution, so this is unbiased
+            return -torch.cat([sample.columns["engine"] for sample in samples]).mean().item()
+        reported = [entropy for completion in completions for entropy in completion.entropies]
+        return fmean(reported) if reported else self._rl.entropy(samples)
 
     def save(self, state: str) -> None:
         parts: dict[str, Mapping[str, Tensor]] = {
@@ -96,8 +107,9 @@ class Trainer:
             TRAINING: self._training_tensors(),
         }
         scalars = {"kl_coef": self._rl.kl_coef, "target": self._sampler.target}
-        # Reading the weights back needs no more of the recipe than this and its LoRA settings.
-        checkpoints.save(self._store, state, parts, scalars | {"trains_vision": self._recipe.trains_vision})
+        # Saving the weights as a model needs no more of the recipe than these and its settings, and so no plugin.
+        usage = {"trains_vision": self._recipe.trains_vision, "wording": asdict(wording_of(self._data))}
+        checkpoints.save(self._store, state, parts, scalars | usage)
 
     def restore(self, state: str) -> None:
         """Loads all but the policy's weights, which a job that only evaluates needs too."""

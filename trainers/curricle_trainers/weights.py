@@ -8,13 +8,12 @@ from peft import get_peft_model
 from curricle_datasets.errors import InputError
 from curricle_trainers import checkpoints
 from curricle_trainers.job import Runtime
-from curricle_trainers.lora import lora_config
+from curricle_trainers.lora import lora_config, matching_layers
 from curricle_trainers.model import CausalLM, load_model
 from curricle_trainers.network import Policy
-from curricle_trainers.prompts import load_tokenizer
+from curricle_trainers.saving import Decoding, generation_config, write_merged, write_processors
 from curricle_trainers.settings import Lora
 from curricle_trainers.store import WEIGHTS, Store
-from curricle_trainers.vision.families import load_vision
 
 Trained = tuple[str, Lora]
 """A checkpoint's state, and the adapter that it holds, if any."""
@@ -27,29 +26,38 @@ def merged_model(store: Store, runtime: Runtime, dtype: str, *stages: Trained) -
     for state, lora in stages:
         stage = load_model(runtime, runtime.storage(lora))
         stage.load_state_dict(model.state_dict())
-        policy = Policy(stage, runtime, lora, 0, _trains_vision(store, state))
+        policy = Policy(stage, runtime, _as_trained(lora, stage), 0, _trains_vision(store, state))
         checkpoints.load(store, state, WEIGHTS, policy.trainable())
         for name, tensor in policy.weights():
             model.get_parameter(name).copy_(tensor)
     return model
 
 
-def save_model(store: Store, runtime: Runtime, stages: list[Trained], out: Path, adapter: bool) -> None:
+def save_model(
+    store: Store, runtime: Runtime, stages: list[Trained], out: Path, adapter: bool, decoding: Decoding | None = None
+) -> None:
     """Writes a Hugging Face folder: the merged model, or only the last stage's adapter."""
+    generation = generation_config(runtime, decoding or Decoding())
     if not adapter:
-        merged_model(store, runtime, runtime.precision, *stages).save_pretrained(out)
+        write_merged(merged_model(store, runtime, runtime.precision, *stages), generation, out)
     elif len(stages) != 1 or not stages[0][1].rank:
         raise InputError("--adapter needs a LoRA trial with no warm start; save this one merged")
     else:
         state, lora = stages[0]
         base = load_model(runtime, "float32")
-        model = get_peft_model(base, lora_config(lora, base, _trains_vision(store, state)), revision=runtime.revision)
+        config = lora_config(_as_trained(lora, base), base, _trains_vision(store, state))
+        model = get_peft_model(base, config, revision=runtime.revision)
         trainable = {n.removeprefix("base_model."): p for n, p in model.named_parameters() if p.requires_grad}
         checkpoints.load(store, state, WEIGHTS, trainable)
-        model.save_pretrained(out, save_embedding_layers=False)
-    load_tokenizer(runtime.model, runtime.revision).save_pretrained(out)
-    if vision := load_vision(runtime.model, runtime.revision):
-        vision.save(out)
+        model.save_pretrained(str(out), save_embedding_layers=False)
+        generation.save_pretrained(out)
+    write_processors(runtime, out)
+
+
+def _as_trained(lora: Lora, model: CausalLM) -> Lora:
+    """The first release ignored a target that matched no layer, so its checkpoints have only the others."""
+    matched = tuple(target for target in lora.targets if matching_layers(model, target))
+    return lora.model_copy(update={"targets": matched or lora.targets})
 
 
 def _trains_vision(store: Store, state: str) -> bool:

@@ -1,25 +1,41 @@
 """Saving a trial as a Hugging Face model."""
 
-from collections.abc import Sequence
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from pydantic import ValidationError
+
+from curricle.card import Card
 from curricle.folder.pins import locate_model, read_pin
 from curricle.folder.records import Folder
-from curricle.trial import select
+from curricle.trial import Trial, select
 from curricle_datasets.errors import InputError
 from curricle_trainers.files import names_in
 from curricle_trainers.job import Runtime
-from curricle_trainers.settings import Lora, Model
+from curricle_trainers.recipe import Recipes
+from curricle_trainers.settings import Config, Lora, Model, Prompt
 from curricle_trainers.store import WEIGHTS
+
+if TYPE_CHECKING:
+    from curricle_trainers.wording import Wording
+
+PARTIAL = ".curricle-partial"
+"""The folder inside the destination that holds a model until all of it is written."""
 
 
 def save_model(folder: str | Path, out: str | Path, *, where: Sequence[str] = (), adapter: bool = False) -> int:
-    """Writes one trial's newest weights as a Hugging Face folder, and gives their step."""
+    """Writes one trial's newest weights as a Hugging Face folder with a model card, and returns their step."""
     opened, out = Folder(folder), Path(out)
     trial, *others = select(opened.trials(), where)
     if others:
         raise InputError(f"{len(others) + 1} trials match; pick one, as with --where trial={trial.id}")
-    if out.is_file() or names_in(out):
+    if re.match(r"[a-z][a-z0-9]+:/", str(out)):
+        raise InputError(f"{out}: a model is saved to a local folder, which you can then upload")
+    if out.is_file() or set(names_in(out)) - {PARTIAL}:
         raise InputError(f"{out} already exists; give a new or empty folder")
     step = max(trial.history.among(opened.store.checkpointed()), default=0)
     model = Model(**trial.config["model"])
@@ -33,7 +49,57 @@ def save_model(folder: str | Path, out: str | Path, *, where: Sequence[str] = ()
             path = opened.store.checkpoint_path(state)
             raise InputError(f"{path} has no sound weights; delete it, and `curricle resume` trains it again")
     info, _ = locate_model(model, opened.source().model_path(model.name), pin)
-    from curricle_trainers import weights
+    from curricle_trainers import prompts, saving, weights
 
-    weights.save_model(opened.store, Runtime(info.path, info.revision, precision=pin.precision), stages, out, adapter)
+    runtime, own = Runtime(info.path, info.revision, precision=pin.precision), trial.config["eval"]
+    limit = own["max_tokens"] or trial.config["rollout"]["max_tokens"]
+    decoding = saving.Decoding(Prompt(**trial.config["prompt"]), limit, own["temperature"], own["top_p"])
+    tokenizer = prompts.load_tokenizer(info.path, info.revision)
+    stops = {stop: tokenizer.decode([stop]) for stop in prompts.stop_tokens(info.path, info.revision, decoding.prompt)}
+    wording = _wording(opened, trial, step, runtime)
+    card = Card(trial, step, pin, opened.store, adapter, bool(info.shape.tower), wording, stops).text()
+    with _all_or_nothing(out) as partial:
+        weights.save_model(opened.store, runtime, stages, partial, adapter, decoding)
+        (partial / "README.md").write_text(card, encoding="utf-8", errors="backslashreplace")
     return step
+
+
+def _wording(folder: Folder, trial: Trial, step: int, runtime: Runtime) -> "Wording | None":
+    """Returns the prompt as the checkpoint records it, or else as today's task words it if that has not changed."""
+    from curricle_trainers.data import load_problems
+    from curricle_trainers.wording import Wording, wording_of
+
+    marker = folder.store.checkpoint(trial.history.state(step))
+    if marker and "wording" in marker["scalars"]:
+        return Wording(**marker["scalars"]["wording"])
+    source, settings = folder.source(), trial.config
+    if any(eval_set.kind == "levels" for eval_set in trial.eval_sets):  # then no benchmark needs opening
+        settings = settings | {"eval": settings["eval"] | {"benchmarks": []}}
+    # A plugin's names do not validate, since reading a folder runs none of its code. Data may be out of reach.
+    with suppress(ValidationError, InputError, OSError):
+        recipes = Recipes(lambda path: str(source.locate(path)), trial.training_versions, trial.evaluation_versions)
+        for today in recipes.make(Config(**settings)).evaluations[:1]:
+            if any(eval_set.asking == today.asking for eval_set in trial.eval_sets):
+                return wording_of(load_problems(today.source, today.split, today.prompt, runtime))
+    return None
+
+
+@contextmanager
+def _all_or_nothing(out: Path) -> Iterator[Path]:
+    """Yields a folder whose files move to `out` on success. After a failure, `out` is as it was."""
+    from safetensors import SafetensorError
+
+    partial, created = out / PARTIAL, [path for path in (out, *out.parents) if not path.exists()]
+    try:
+        shutil.rmtree(partial, ignore_errors=True)  # left by a save that was killed
+        partial.mkdir(parents=True)
+        yield partial
+        for path in list(partial.iterdir()):
+            path.rename(out / path.name)
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"{out}: the model could not be saved: {error}") from None
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+        for path in created:
+            with suppress(OSError):  # it is not empty once the model is in it
+                path.rmdir()

@@ -37,6 +37,8 @@ class Completion:
     truncated: bool
     version: str | None
     """Of the weights that made it."""
+    entropies: Sequence[float] = ()
+    """Of the whole distribution at each token, after temperature. An engine may report them when top-p is below 1."""
 
 
 class Engine(Protocol):

@@ -11,7 +11,7 @@ from curricle_trainers.model import hidden_states, load_model, logits
 from curricle_trainers.packing import fill, pack
 from curricle_trainers.rollout.cache import Cache
 from curricle_trainers.rollout.engine import Completion, Request, Sampling
-from curricle_trainers.sampling import draw
+from curricle_trainers.sampling import draw, entropy
 from curricle_trainers.shape import Shape
 from curricle_trainers.vision.tokens import ImageToken
 
@@ -76,18 +76,24 @@ class TorchEngine:
         active = list(range(len(requests)))
         drawn: list[list[int]] = [[] for _ in requests]
         scored: list[list[float]] = [[] for _ in requests]
+        entropies: list[list[float]] = [[] for _ in requests]
         tokens = torch.tensor([request.prompt[-1] for request in requests], device=device)
         for step in range(steps):
             scores = logits(self._model, hidden_states(self._model, tokens[:, None], cache.positions, cache)[:, 0])
             tokens, logprobs = draw(scores, uniform[active, step].to(device), sampling.temperature, sampling.top_p)
             if logprobs.isnan().any():
                 raise TrainingError("the model's logits are NaN: training has diverged, so lower train.lr")
+            if sampling.temperature and sampling.top_p < 1:  # the log-probs then tell only of the nucleus
+                for i, value in zip(active, entropy(scores, sampling.temperature).tolist(), strict=True):
+                    entropies[i].append(value)
             done: dict[int, Completion] = {}
             for i, token, logprob in zip(active, tokens.tolist(), logprobs.tolist(), strict=True):
                 drawn[i].append(token)
                 scored[i].append(logprob)
                 if (stopped := token in sampling.stops) or step + 1 == requests[i].max_tokens:
-                    done[i] = Completion(requests[i].id, tuple(drawn[i]), scored[i], not stopped, self._version)
+                    done[i] = Completion(
+                        requests[i].id, tuple(drawn[i]), scored[i], not stopped, self._version, entropies[i]
+                    )
             yield list(done.values())
             if len(done) == len(active):
                 return
