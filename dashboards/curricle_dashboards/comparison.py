@@ -71,6 +71,8 @@ class Pair:
 
         An untrained model has no split of its own, so it takes the other side's.
         """
+        if self._agree(scorer):
+            return scorer.splits(self.arm)
         sides = [side.first for side in (self.arm, self.base) if side.first.steps] or [self.arm.first]
         answered = scorer.levels(self.base)
         parts = {level: part for level, own in scorer.levels(self.arm).items() if level in answered for part in own}
@@ -80,14 +82,18 @@ class Pair:
 
     def narrowed(self, scorer: Scorer, split: str) -> str | None:
         """Returns a note if a split is over other levels here than in the summary of either side."""
+        if self._agree(scorer) or self.arm.first.level_set != self.base.first.level_set:
+            return None
         own, base = (scorer.splits(side) for side in (self.arm, self.base))
         target = self.splits(scorer).get(split)
         if not own or not base or own.get(split) == base.get(split) == target:
             return None
-        if self.arm.first.level_set != self.base.first.level_set:
-            return None
         levels = spell_levels([level for _, level in target or () if isinstance(level, int)])
         return f"levels (compared on {levels})" if target else "levels (none in common)"
+
+    def _agree(self, scorer: Scorer) -> bool:
+        trained_alike = self.arm.first.train_levels == self.base.first.train_levels
+        return trained_alike and scorer.levels(self.arm).keys() == scorer.levels(self.base).keys()
 
 
 def pairs_of(study: Study, arms: Sequence[Arm], baseline: Baseline) -> list[Pair]:
@@ -101,6 +107,8 @@ def pairs_of(study: Study, arms: Sequence[Arm], baseline: Baseline) -> list[Pair
         present = dict.fromkeys(" ".join(map(spell, arm.values(baseline))) for arm in arms)
         raise RequestError(f"--baseline {typed} matches no trial. Values there: {', '.join(list(present)[:20])}")
     free = determined(arms, list(baseline), study.axes)
+    if "model" in baseline:  # no two models share a revision
+        free.append("model.revision")
     fixed = [axis for axis in study.axes if axis not in free and axis not in baseline]
     exact, pairs = bucket(bases, lambda base: base.values(fixed)), []
     for arm in arms:
@@ -199,7 +207,7 @@ def _rows(
         cells = {"baseline_value": before, "value": before + estimate.mean, "difference": estimate.mean}
         cells |= {"difference_low": low, "difference_high": high}
         alone = difference.seeds and estimate.seeds == 1
-        row = {"seeds": estimate.seeds, "problems": estimate.problems, "p": estimate.p_value(scorer.is_rate)}
+        row: Row = {"seeds": estimate.seeds, "problems": estimate.problems, "p": estimate.p_value(scorer.is_rate)}
         row |= {"verdict": ", one seed only" if alone else ""} | {key: tidy(value) for key, value in cells.items()}
         rows.append((head | row, estimate))
     return rows or [(common | {"verdict": "no results"}, None)]

@@ -137,6 +137,15 @@ def test_two_ids_for_one_seed_are_kept_apart_in_records_that_do_not_say_why(tmp_
     assert seeds_by("sweep", [first, second]) == {"a": 2, "b": 2}
 
 
+def test_a_regraded_trial_of_an_earlier_reward_is_no_seed_of_todays(tmp_path):
+    grid = {"algorithm": ["sft", "grpo"]}
+    first, second = made(tmp_path / "a", [0, 1], grid=grid), made(tmp_path / "b", [2], grid=grid)
+    rewrite_trials(first, lambda trial: trial | {"content": None, "training_versions": {}})
+    found = [(row["algorithm"], row["sweep"], row["seeds"]) for row in rows([first, second], "summary")]
+    assert found == [("sft", None, 3), ("grpo", "a", 2), ("grpo", "b", 1)]
+    assert compare([first, second], "sweep=a", on=["ood"])["also_differs"].to_pylist() == ["reward version"]
+
+
 def test_an_axis_of_one_folder_does_not_split_the_seeds_that_it_has_no_effect_on(tmp_path):
     first = made(tmp_path / "a", [0, 1], grid={"algorithm": ["sft", "grpo"], "algorithm.group_size": [4, 16]})
     second = made(tmp_path / "b", [2, 3], {"algorithm": "sft"})
@@ -172,6 +181,12 @@ def test_comparisons_and_means_name_the_conditions_that_differ(tmp_path):
     second = made(tmp_path / "b", [0], pin={"precision": "bfloat16"})
     assert set(compare([first, second], "algorithm=zero_shot")["also_differs"].to_pylist()) == {"train.precision"}
     assert "train.precision (2)" in rows([first, second], "summary", by=["model"])[0]["pooled"]
+
+
+def test_each_revision_of_a_model_is_compared_with_another_model(tmp_path):
+    folders = [made(tmp_path / name, [0], pin={"revision": name}) for name in "ab"]
+    folders.append(made(tmp_path / "c", [0], {"model": "acme/big"}))
+    assert compare(folders, "model=acme/big", on=["ood"])["model.revision"].to_pylist() == ["a", "b"]
 
 
 def test_figures_and_the_report_show_both_evaluations_of_a_trial(tmp_path):

@@ -15,6 +15,9 @@ from curricle.trial import Trial
 from curricle_dashboards.arms import bucket
 from curricle_trainers.settings import KL_ESTIMATORS
 
+DEFAULTS = {key: default(key) for key in LEAVES if not OUTSIDE_ID.match(key)}
+"""Of the settings of training, for records that are older than some of them."""
+
 
 @dataclass(frozen=True, eq=False)
 class Entry:
@@ -38,7 +41,7 @@ class Entry:
     @cached_property
     def training(self) -> dict[str, Any]:
         """The settings and pins that determine its weights, by column, each in one spelling."""
-        known = {key: default(key) for key in LEAVES if not OUTSIDE_ID.match(key)} | settings(self.trial)
+        known = DEFAULTS | settings(self.trial)
         implied = {
             "algorithm.clip_high": known["algorithm.clip"],
             "algorithm.kl_estimator": KL_ESTIMATORS[known["algorithm.kl_in"]],
@@ -142,10 +145,11 @@ def _by_content(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
 
 
 def _linked(entries: Sequence[Entry]) -> dict[Entry, str]:
-    """Names the content of trials whose records lack it: they are alike if they share their files, id or content."""
+    """Names the content of trials whose records lack it: they are alike if they share their inputs, id or content."""
     groups: list[set[str]] = []
     for entry in entries:
-        own = {entry.trial.id, entry.trial.content or entry.trial.id, f"{entry.origin.data} {entry.origin.code}"}
+        inputs = f"{entry.origin.data} {entry.origin.code} {entry.origin.reward}"
+        own = {entry.trial.id, entry.trial.content or entry.trial.id, inputs}
         joined = own.union(*(group for group in groups if group & own))
         groups = [*(group for group in groups if not group & own), joined]
     return {entry: min(next(group for group in groups if entry.trial.id in group)) for entry in entries}

@@ -12,6 +12,7 @@ from curricle.folder.records import Folder, Run
 from curricle.folder.results import evaluations
 from curricle.folder.standing import Standing
 from curricle.trial import Trial
+from curricle_datasets.catalog import grader_of
 from curricle_datasets.dataset import TASKS
 from curricle_datasets.errors import InputError
 from curricle_datasets.grader import GRADERS
@@ -40,6 +41,8 @@ class Origin:
     """Names the bytes of its data file, if it has one."""
     code: str | None
     """Names the code of its sweep's plugins, if it uses any."""
+    reward: int | None
+    """The version of the built-in grader that rewards it in RL. Regrading leaves that as it was."""
 
 
 def origins(standings: Sequence[Standing]) -> list[Origin]:
@@ -101,6 +104,7 @@ class _Reader:
             pins=self._pinned(trial),
             data=copy and PurePosixPath(copy).parts[1],
             code=digest(sorted(map(self._code_of, plugins))) if plugins else None,
+            reward=_reward_version(trial),
         )
 
     def _pinned(self, trial: Trial) -> Pins:
@@ -117,6 +121,19 @@ class _Reader:
             except (OSError, SyntaxError, ValueError):
                 self._code[path] = path
         return self._code[path]
+
+
+def _reward_version(trial: Trial) -> int | None:
+    dataset = trial.config["dataset"]
+    if trial.config["algorithm"]["name"] in ("sft", "zero_shot"):
+        return None
+    try:
+        grader = dataset["grader"] or grader_of(dataset["name"])
+    except InputError:
+        # Only a file's rows or a plugin tell its grader. Its evaluations' keys have the version until it is regraded.
+        trained = {name: trial.training_versions.get(name, 1) for name in trial.evaluation_versions}
+        return min((own for name, own in trained.items() if own != trial.evaluation_versions[name]), default=None)
+    return trial.training_versions.get(f"{GRADERS.kind} {grader}", 1)
 
 
 def _uses_plugin(trial: Trial) -> bool:

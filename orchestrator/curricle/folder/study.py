@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import product
 from typing import Any
 
@@ -68,6 +69,8 @@ class FolderStudy(study.Study):
         self._entries = _by_handle(gather(self.folders, superseded))
         self._stepped: dict[Folder, dict[str, list[int]]] = {}
         self._distinct: dict[tuple[Folder, str, str, int], Distinct] = {}
+        # A caller asks for one evaluation's answers and then its problems.
+        self._find = lru_cache(maxsize=4)(self._look_up)
         self._gui: dict[str, bool] = {}
         own = label(list(self._entries.values()), superseded)
         described = [_describe(handle, entry, own[entry]) for handle, entry in self._entries.items()]
@@ -155,7 +158,7 @@ class FolderStudy(study.Study):
                 rows.append({"dataset": name, "difficulty": problem.difficulty} | words)
         return pa.Table.from_pylist(rows)
 
-    def _find(self, handle: str, step: int, eval_set: str) -> _Stored | None:
+    def _look_up(self, handle: str, step: int, eval_set: str) -> _Stored | None:
         entry = self._entries[handle]
         for source in entry.sources if step <= entry.trial.steps else ():
             state, key = source.trial.history.state(step), entry.keys[eval_set]
@@ -248,6 +251,8 @@ def _conditions(entry: Entry) -> dict[str, tuple[str, Any]]:
         found["data file"] = dataset["path"], origin.data
     if origin.code:
         found["plugin code"] = "", origin.code
+    if origin.reward:
+        found["reward version"] = f"{dataset['name']} {dataset['grader']}", origin.reward
     benchmarks = {benchmark["name"]: benchmark for benchmark in config["eval"]["benchmarks"]}
     for eval_set in result_sets(entry.trial):
         # Asked in the same way, of the same source, the keys differ only by that source's rows or its grader.
