@@ -209,15 +209,13 @@ def test_damaged_completions_are_neither_reused_nor_adopted(study, trained, tmp_
     assert curricle.run(study.file, ["base.eval.max_tokens=7"], out=study.out).exit_status == 0
 
 
-def test_completions_that_are_cut_short_count_as_work_unless_that_would_take_training(study, tmp_path):
-    trial = study.folder.trials()[-1]
-    states, key = (trial.history.origin, trial.history.final), trial.eval_sets[0].key
-    assert all(study.folder.store.is_evaluated(state, key) for state in states)
+def test_completions_that_are_cut_short_are_made_again_unless_that_would_take_training(study, tmp_path, jobs):
+    before = curricle.export(study.out, "samples")
     for path in study.out.glob("evals/*.parquet"):
         DAMAGE["cut"](path)
     curricle.pack(study.out, tmp_path / "packed")
-    assert [study.folder.store.is_evaluated(state, key) for state in states] == [False, False]
-    assert [Folder(tmp_path / "packed").store.is_evaluated(state, key) for state in states] == [False, True]
+    assert [curricle.resume(out).exit_status for out in (study.out, tmp_path / "packed")] == [0, 0]
+    assert curricle.export(study.out, "samples") == before and not jobs.steps
 
 
 def test_a_damaged_probe_is_made_again_in_the_middle_of_a_trial(tmp_path, tiny, jobs):
