@@ -85,7 +85,9 @@ def _simulate(scheduler: Scheduler, models: dict[Model, ModelInfo]) -> dict[Task
     while scheduler.waiting or running:
         for task in chain.from_iterable(iter(scheduler.release, [])):
             task.placed = True
-            config, steps = task.stage.recipe.config, max(1, task.stage.end - task.stage.start)
+            # An evaluation counts as one step of a trial, and its own recipe has no such step.
+            config = next(iter(task.stage.recipes.values())).config
+            steps = max(1, task.stage.end - task.stage.start)
             tokens = config.algorithm.group_size * config.rollout.max_tokens if is_rl(config) else 500
             work = models[config.model].shape.parameters * steps * config.train.batch_size * tokens
             spans[task] = now, now + work / (task.placement.size.gpus or 0.01)
