@@ -15,7 +15,8 @@ import torch
 
 from benchmarks.workload import GRPO, LEAN, SFT, WORK, Turns, recipe_of
 from curricle_datasets.judge import Judge
-from curricle_trainers import network, onednn
+from curricle_trainers import network as networks
+from curricle_trainers import onednn
 from curricle_trainers.job import Job, Pulse, Runtime
 from curricle_trainers.model import load_model
 from curricle_trainers.packing import Span
@@ -29,7 +30,7 @@ from curricle_trainers.trainer import Trainer
 def trainer_of(recipe):
     config, pulse = recipe.config, Pulse()
     runtime = Runtime.of(config, config.model.name, "cpu")
-    policy = network.Policy(load_model(runtime, "float32"), runtime, config.lora, config.seed).place()
+    policy = networks.Policy(load_model(runtime, "float32"), runtime, config.lora, config.seed).place()
     generator = Generator(policy, start_engine(runtime), Judge(), pulse)
     job = Job(recipe, recipe.schedule.steps, {}, WORK, runtime)
     return Trainer(job, policy, lambda dtype: load_model(runtime, dtype), generator, pulse)
@@ -87,7 +88,7 @@ def techniques():
         seconds(1)
     cases = {
         "plain": [1],
-        "prompts computed once": [1, (network, "pack", unshared), (torch_engine, "pack", unshared)],
+        "prompts computed once": [1, (networks, "pack", unshared), (torch_engine, "pack", unshared)],
         "no old-log-prob pass": [1, (Reinforcement, "_estimate", with_old_pass(Reinforcement._estimate))],
         "masked samples skipped": [0],
     }

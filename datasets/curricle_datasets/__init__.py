@@ -1,5 +1,6 @@
 """Tasks, graders and benchmarks. Importing this registers the built-in ones, and loads no large library."""
 
+from dataclasses import replace
 from functools import partial
 
 from curricle_datasets.dataset import BENCHMARKS, TASKS
@@ -27,7 +28,7 @@ TASKS.add("linear_depth", LINEAR_DEPTH)
 TASKS.add("part_whole", PART_WHOLE)
 TASKS.add("knights_knaves", KNIGHTS_KNAVES)
 TASKS.add("find_control", FIND_CONTROL)
-TASKS.add("math", MATH_TRAIN)
+TASKS.add("math", MATH_TRAIN, version=2, earlier={1: replace(MATH_TRAIN, keeps_unanswered=True)})
 TASKS.add("multiple_choice", ARC_TRAIN)
 TASKS.add("gui", GUI_TRAIN)
 TASKS.add("file", FileDataset, version=2, earlier={1: partial(FileDataset, ties_in_file_order=True)})

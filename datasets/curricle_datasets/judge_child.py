@@ -1,7 +1,9 @@
 """The process that runs isolated graders. Arguments: the descriptor of the channel, the id of the parent."""
 
 import ctypes
+import io
 import os
+import re
 import signal
 import sys
 import threading
@@ -16,6 +18,14 @@ from curricle_datasets.judge import GraderError
 from curricle_datasets.problem import Grade
 
 PR_SET_PDEATHSIG = 1
+
+
+class _Inert(io.TextIOWrapper):
+    """Spells out control codes, since a reward may print a completion to the user's terminal."""
+
+    def write(self, text: str) -> int:
+        super().write(re.sub(r"[^\n\t -~]", lambda c: c[0] if c[0].isprintable() else ascii(c[0])[1:-1], text))
+        return len(text)
 
 
 def die_with(parent: int) -> None:
@@ -60,4 +70,6 @@ def serve(channel: Connection) -> None:
 
 if __name__ == "__main__":
     die_with(int(sys.argv[2]))
+    if sys.stderr.isatty():
+        sys.stdout = sys.stderr = _Inert(sys.stderr.buffer, errors="backslashreplace", write_through=True)
     serve(Connection(int(sys.argv[1])))

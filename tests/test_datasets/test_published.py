@@ -136,3 +136,11 @@ def test_math_reads_its_answers_from_the_published_solutions(dataset, reference)
     problems = dataset("math", path=path).train()
     # The published targets are normalised, and matrices in them have lost their row breaks.
     assert sum(same(targets[problem.problem], problem.answer) for problem in problems) >= 0.97 * len(problems)
+
+
+def test_a_row_of_math_with_an_empty_box_is_left_out(tmp_path, dataset, caplog):
+    rows = [{"problem": f"Count {n}", "solution": f"So \\boxed{{{n}}}.", "level": 3} for n in ("1", "", "2")]
+    (tmp_path / "math.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    opened = dataset("math", path=tmp_path / "math.jsonl", train_levels=3)
+    assert sorted(problem.answer for problem in opened.train()) == ["1", "2"] and opened.train_sizes == {3: 2}
+    assert "empty answer" in caplog.text

@@ -174,6 +174,7 @@ def test_reusing_a_pack_leaves_a_stopped_trial_its_checkpoints(trained, tmp_path
     curricle.clean(out)
     folder = Folder(out)
     assert folder.store.is_sound(folder.trials()[0].history.state(3), WEIGHTS)
+    assert curricle.save_model(out, tmp_path / "saved") == 3
 
 
 def test_an_interrupted_adoption_does_not_harm_the_folder_that_it_links_to(study, tmp_path):

@@ -77,7 +77,8 @@ class Recipes:
         warm_config = warm_start(config)
         warm = self._make(warm_config, salt) if warm_config else None
         prompt, schedule = for_images(_prompt(config, grader), images), Schedule.of(config, data.dataset.train_sizes)
-        rows = [data.train_rows, config.dataset.filter.changed("tokenizer", "max_prompt_tokens", "max_total_tokens")]
+        limits = config.dataset.filter.changed("tokenizer", "max_prompt_tokens", "max_total_tokens")
+        rows: list[object] = [data.train_rows, limits]
         if config.dataset.max_prompt_tokens:
             rows.append(config.dataset.max_prompt_tokens)
         probe = eval_specs.probe(config, prompt, self.sources, rows)

@@ -1,5 +1,6 @@
 """A published training set. Benchmarks evaluate what it teaches."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -14,6 +15,8 @@ from curricle_datasets.rows import Row, read_rows
 from curricle_datasets.selection import ByLevel, by_level, content, shuffled, take
 from curricle_datasets.settings import DatasetSettings
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class TrainingSet:
@@ -25,6 +28,8 @@ class TrainingSet:
     train_levels: tuple[int, ...]
     has_traces: bool
     has_images: bool = False
+    keeps_unanswered: bool = False
+    """Version 1 of `math` trained on rows with an empty answer, which no response can match."""
 
     def __call__(self, settings: DatasetSettings) -> Dataset:
         return PublishedDataset(self, settings)
@@ -48,7 +53,7 @@ class PublishedDataset(Dataset):
         if settings.path:
             with blame("dataset.path"):
                 rows = read_rows(settings.path, IMAGE_HEADER if self.has_images else HEADER)
-                self._levels = self._read(rows)
+                self._levels = self._answered(self._read(rows))
             self.attachments = attachments(settings.path, rows) if self.has_images else {}
             counts = {level: len(problems) for level, problems in self._levels.items()}
         chosen = settings.train_levels or source.train_levels
@@ -58,7 +63,8 @@ class PublishedDataset(Dataset):
         sizes = [list(pair) for pair in self.train_sizes.items()]
         self._identity = {
             "task": settings.name,
-            "version": TASKS.versions[settings.name],
+            # A local file is named by its parsed rows, so a fix changes only the ids of files that it affects.
+            "version": 1 if settings.path else TASKS.version(TASKS.at(settings.name, settings.versions)),
             "grader": self.grader,
             "train": content(self.train()) if settings.path else [source.hub.identity(), self._seed, sizes],
         }
@@ -79,7 +85,16 @@ class PublishedDataset(Dataset):
 
     def _read(self, rows: list[Row]) -> ByLevel:
         # MATH is sorted by subject, so its first rows would be no fair sample.
-        return by_level(shuffled(map(self._source.read, rows), self._seed))
+        return by_level(shuffled(map(self._source.read, rows), self._seed, self._source.keeps_unanswered))
+
+    def _answered(self, levels: ByLevel) -> ByLevel:
+        """Returns the rows that have a gold answer. MATH has two whose box is empty."""
+        if self._source.keeps_unanswered:
+            return levels
+        problems = take(levels, levels, None)
+        for problem in (problem for problem in problems if not problem.answer):
+            log.warning("Left out a problem with an empty answer. It begins %r", problem.problem[:60])
+        return by_level(problem for problem in problems if problem.answer)
 
     def _download(self) -> ByLevel:
         levels = self._read(self._source.hub.rows("dataset.path"))
@@ -90,4 +105,4 @@ class PublishedDataset(Dataset):
                     f"{self._source.hub.repository} has {found} rows at level {level}, where the plan had "
                     f"{expected}. To train on it as it now is, download it and set dataset.path."
                 )
-        return levels
+        return self._answered(levels)

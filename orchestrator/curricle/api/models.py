@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from curricle.card import Card
 from curricle.folder.pins import locate_model, read_pin
 from curricle.folder.records import Folder
+from curricle.progress import say
 from curricle.trial import Trial, select
 from curricle_datasets.errors import InputError
 from curricle_trainers.files import names_in
@@ -37,7 +38,10 @@ def save_model(folder: str | Path, out: str | Path, *, where: Sequence[str] = ()
         raise InputError(f"{out}: a model is saved to a local folder, which you can then upload")
     if out.is_file() or set(names_in(out)) - {PARTIAL}:
         raise InputError(f"{out} already exists; give a new or empty folder")
-    step = max(trial.history.among(opened.store.checkpointed()), default=0)
+    # A pack's markers have no weights, so an earlier checkpoint may be the newest that can be saved.
+    steps = list(trial.history.among(opened.store.checkpointed()))
+    kept = [step for step in steps if opened.store.part_path(trial.history.state(step), WEIGHTS)]
+    step = max(kept or steps, default=0)
     model = Model(**trial.config["model"])
     pin = read_pin(opened, model)
     if pin is None or (trial.steps and not step):
@@ -61,6 +65,8 @@ def save_model(folder: str | Path, out: str | Path, *, where: Sequence[str] = ()
     with _all_or_nothing(out) as partial:
         weights.save_model(opened.store, runtime, stages, partial, adapter, decoding)
         (partial / "README.md").write_text(card, encoding="utf-8", errors="backslashreplace")
+    if step < trial.steps:
+        say(f"warning: {trial.name} has {trial.steps} steps, and its newest weights here are those of step {step}")
     return step
 
 

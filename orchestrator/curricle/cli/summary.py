@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from curricle.folder.records import Folder
-from curricle.folder.results import evaluations, overall, result_sets, split_means
+from curricle.folder.results import evaluations, overall, result_sets, split_means, trained_levels
 from curricle.terminal.streams import tell
 from curricle.terminal.table import Column, print_table
 from curricle.terminal.text import one_line
@@ -31,7 +31,7 @@ def print_summary(folder: Path, trial_ids: Sequence[str]) -> None:
     # Trials from one model and prompt have one step 0, so it is shown once, above them.
     blocks: dict[str, dict[object, list[tuple[Trial, int]]]] = defaultdict(lambda: defaultdict(list))
     for trial, step in latest[:SHOWN]:
-        title = f"{trial.config['dataset']['name']}, trained on {spell_levels(trial.train_levels)}"
+        title = f"{trial.config['dataset']['name']}, trained on {spell_levels(trained_levels(trial))}"
         blocks[title][trial.config["model"]["name"], *_scores(opened.store, trial, 0).items()].append((trial, step))
     for title, starts in blocks.items():
         rows = []
