@@ -16,10 +16,10 @@ install: .venv/installed
 	$(BIN)/pip install -q -c constraints.txt -e '.[dev,cluster]'
 	touch $@
 
-.venv-vllm/installed: pyproject.toml constraints.txt tests/tools/cpu_vllm.py
+.venv-vllm/installed: pyproject.toml constraints.txt tests/support/cpu_vllm.py
 	$(PYTHON) -m venv .venv-vllm
 	.venv-vllm/bin/pip install -q -c constraints.txt -e . pytest hypothesis
-	.venv-vllm/bin/python tests/tools/cpu_vllm.py $(CACHE)/vllm-0.32.0-torch-2.13.0
+	.venv-vllm/bin/python tests/support/cpu_vllm.py $(CACHE)/vllm-0.32.0-torch-2.13.0
 	touch $@
 
 .venv-servers/installed:
@@ -43,23 +43,23 @@ test-quick: install
 	$(BIN)/pytest -m 'not (slow or reference or chaos or cluster or papers or vllm or install)'
 
 test-papers: install
-	$(BIN)/pytest -m papers tests/test_orchestrator/test_ready_sweeps.py
+	$(BIN)/pytest -m papers tests/e2e/test_ready_sweeps.py
 
 test-vllm: .venv-vllm/installed
-	.venv-vllm/bin/pytest -m vllm tests/test_vllm.py -k 'not smolvlm'
+	.venv-vllm/bin/pytest -m vllm tests/e2e/test_vllm.py -k 'not smolvlm'
 
 test-smolvlm: .venv-vllm/installed
-	.venv-vllm/bin/pytest -s -m vllm tests/test_vllm.py -k smolvlm
+	.venv-vllm/bin/pytest -s -m vllm tests/e2e/test_vllm.py -k smolvlm
 
 test-install: install
-	$(BIN)/pytest -m install tests/test_install.py
+	$(BIN)/pytest -m install tests/e2e/test_install.py
 
 test-cluster: install .venv-servers/installed
-	unshare --map-root-user --net --mount --pid --fork --kill-child --mount-proc $(BIN)/pytest -s -m cluster tests/test_cluster
+	unshare --map-root-user --net --mount --pid --fork --kill-child --mount-proc $(BIN)/pytest -s -m cluster tests/e2e/cluster
 	$(BIN)/python -m benchmarks.many_trials $(TRIALS)
 
 chaos: install
-	CURRICLE_CHAOS_KILLS=$(KILLS) $(BIN)/pytest -s -m chaos tests/test_orchestrator/test_chaos.py
+	CURRICLE_CHAOS_KILLS=$(KILLS) $(BIN)/pytest -s -m chaos tests/e2e/test_chaos.py
 
 bench: install
 	$(BIN)/pip install -q -c constraints.txt trl==1.20.0

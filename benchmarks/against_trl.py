@@ -16,7 +16,7 @@ from huggingface_hub import constants
 
 import curricle
 from benchmarks.workload import GRPO, START, SWITCHES, WORK
-from curricle.cluster.executor import TUNE, private_ray
+from curricle.cluster.tune_process import TUNE, private_ray
 from curricle.folder.records import Folder
 
 CORES = 2

@@ -15,14 +15,15 @@ from statistics import fmean
 import torch
 from transformers import logging
 
-from curricle_trainers.job import Job, Pulse, Runtime
-from curricle_trainers.loop import run_job
-from curricle_trainers.memory import estimate
-from curricle_trainers.rollout.engine import start_engine
-from curricle_trainers.shape import Shape
+from curricle_trainers.engines.base import start_engine
+from curricle_trainers.models.dimensions import ModelDims
+from curricle_trainers.models.memory import estimate
+from curricle_trainers.runtime import Heartbeat, Runtime
+from curricle_trainers.training.loop import run_job
+from curricle_trainers.trial.job import Job
 
-from tests.lab import picture_recipe, series, toy_recipe
-from tests.tiny import FAMILIES, VISION_FAMILIES, build_model
+from tests.support.lab import picture_spec, series, toy_spec
+from tests.support.tiny import FAMILIES, VISION_FAMILIES, build_model
 
 QWEN3 = {
     "hidden_size": 1024,
@@ -47,10 +48,10 @@ PROMPT_TOKENS = 27
 logging.disable_progress_bar()
 
 
-def train(recipe, folder, device, ends=(STEPS,)):
-    runtime = Runtime.of(recipe.config, recipe.config.model.name, device)
+def train(spec, folder, device, ends=(STEPS,)):
+    runtime = Runtime.of(spec.config, spec.config.model.name, device)
     for end in ends:
-        run_job(Job(recipe, end, {}, folder, runtime), start_engine(runtime), Pulse())
+        run_job(Job(spec, end, {}, folder, runtime), start_engine(runtime), Heartbeat())
     return runtime
 
 
@@ -64,35 +65,35 @@ def agree(family, root):
     """The largest relative difference of a gradient's norm from the CPU's, and the engine's gap from the trainer."""
     torch.set_num_threads(2)
     model, found = str(build_model(root / family, family)), {"family": family}
-    make = picture_recipe if family in VISION_FAMILIES else toy_recipe
+    make = picture_spec if family in VISION_FAMILIES else toy_spec
     for precision in ("float32", "bfloat16"):
         for algorithm in ("sft", "ppo"):
             settings = {"algorithm.name": algorithm, "train.max_steps": STEPS, "train.lr": 1e-4}
             expected, gpu = root / f"{family}-cpu", root / f"{family}-{precision}"
-            train(recipe := make(model, settings), expected, "cpu")
+            train(spec := make(model, settings), expected, "cpu")
             train(make(model, settings | {"train.precision": precision}), gpu, "cuda", ends=(1, STEPS))
             if algorithm == "ppo":
-                found[f"{precision} logprob_gap"] = max(series(gpu, recipe, "logprob_gap"))
+                found[f"{precision} logprob_gap"] = max(series(gpu, spec, "logprob_gap"))
             if algorithm == "sft" or precision == "float32":  # in bfloat16, RL draws other samples
-                pairs = zip(series(gpu, recipe, "grad_norm"), series(expected, recipe, "grad_norm"), strict=True)
+                pairs = zip(series(gpu, spec, "grad_norm"), series(expected, spec, "grad_norm"), strict=True)
                 found[f"{precision} {algorithm}"] = max(abs(ours / theirs - 1) for ours, theirs in pairs)
     return found | {"agrees": all(gap < (0.1 if "bfloat16" in name else 1e-3) for name, gap in list(found.items())[1:])}
 
 
 def trial(model, job, out, barrier=None):
     torch.set_num_threads(2)
-    recipe = toy_recipe(model, WORK | JOBS[job])
+    spec = toy_spec(model, WORK | JOBS[job])
     if barrier:
         barrier.wait()
-    runtime = train(recipe, out, "cuda")
-    shape = Shape.of(json.loads((Path(model) / "config.json").read_text()))
+    runtime = train(spec, out, "cuda")
+    shape = ModelDims.of(json.loads((Path(model) / "config.json").read_text()))
     return {
         "job": job,
-        "tokens_per_second": fmean(series(out, recipe, "tokens_per_second")[1:]),
-        "logprob_gap": max(series(out, recipe, "logprob_gap")),
+        "tokens_per_second": fmean(series(out, spec, "tokens_per_second")[1:]),
+        "logprob_gap": max(series(out, spec, "logprob_gap")),
         "peak_gib": torch.cuda.max_memory_allocated() / 2**30,
         "reserved_gib": torch.cuda.max_memory_reserved() / 2**30,
-        "estimate_gib": estimate(shape, recipe.config, runtime, 1, PROMPT_TOKENS).peak / 2**30,
+        "estimate_gib": estimate(shape, spec.config, runtime, 1, PROMPT_TOKENS).peak / 2**30,
     }
 
 

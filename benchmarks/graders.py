@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from curricle_datasets.catalog import open_benchmark
-from curricle_datasets.judge import Judge
-from curricle_datasets.rows import read_rows
+from curricle_datasets.files.rows import read_rows
+from curricle_datasets.graders.sandbox import GraderSandbox
 from curricle_datasets.settings import BenchmarkSettings
 
 FILES = {
@@ -84,7 +84,7 @@ def spellings(folder: Path, benchmark: str, right: bool) -> Iterator[Case]:
         yield Case(opened.grader, f"So we get $\\boxed{{{given}}}$.", problem.answer, right)
 
 
-def disagreements(judge: Judge, cases: list[Case]) -> tuple[list[Case], int]:
+def disagreements(judge: GraderSandbox, cases: list[Case]) -> tuple[list[Case], int]:
     """The cases graded against expectation, and how many answers ran out of time."""
     futures = [judge.submit(case.grader, case.completion, case.gold, False) for case in cases]
     grades = [future.result() for future in futures]
@@ -100,7 +100,7 @@ def main() -> None:
     for benchmark in FILES:
         checks[f"{benchmark}, respelled"] = spellings(folder, benchmark, right=True)
         checks[f"{benchmark}, perturbed"] = spellings(folder, benchmark, right=False)
-    with Judge() as judge:
+    with GraderSandbox() as judge:
         judge.submit("math", "1", "1", False).result()
         for title, stream in checks.items():
             cases, start = list(stream), time.perf_counter()

@@ -15,9 +15,9 @@ import psutil
 
 import curricle
 from curricle.folder.records import Folder
-from curricle_trainers.files import names_in
+from curricle_trainers.storage.files import names_in
 
-from tests.tiny import build_model
+from tests.support.tiny import build_model
 
 ROLES = {"curricle": "planner", "curricle.cluster": "tuner", "curricle.tracking": "publisher"}
 WARM = 10

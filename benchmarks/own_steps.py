@@ -14,32 +14,33 @@ from unittest.mock import patch
 import torch
 
 from benchmarks.workload import GRPO, LEAN, SFT, WORK, Turns, recipe_of
-from curricle_datasets.judge import Judge
-from curricle_trainers import network as networks
-from curricle_trainers import onednn
-from curricle_trainers.job import Job, Pulse, Runtime
-from curricle_trainers.model import load_model
-from curricle_trainers.packing import Span
-from curricle_trainers.rl import Reinforcement
+from curricle_datasets.graders.sandbox import GraderSandbox
+from curricle_trainers.engines.base import start_engine
+from curricle_trainers.models import onednn
+from curricle_trainers.models import policy as networks
+from curricle_trainers.models.loading import load_model
+from curricle_trainers.models.packing import Span
 from curricle_trainers.rollout import torch_engine
-from curricle_trainers.rollout.engine import start_engine
-from curricle_trainers.rollout.generator import Generator
-from curricle_trainers.trainer import Trainer
+from curricle_trainers.rollout.manager import RolloutManager
+from curricle_trainers.runtime import Heartbeat, Runtime
+from curricle_trainers.training.rl import PolicyGradient
+from curricle_trainers.training.trainer import Trainer
+from curricle_trainers.trial.job import Job
 
 
-def trainer_of(recipe):
-    config, pulse = recipe.config, Pulse()
+def trainer_of(spec):
+    config, heartbeat = spec.config, Heartbeat()
     runtime = Runtime.of(config, config.model.name, "cpu")
-    policy = networks.Policy(load_model(runtime, "float32"), runtime, config.lora, config.seed).place()
-    generator = Generator(policy, start_engine(runtime), Judge(), pulse)
-    job = Job(recipe, recipe.schedule.steps, {}, WORK, runtime)
-    return Trainer(job, policy, lambda dtype: load_model(runtime, dtype), generator, pulse)
+    policy = networks.Policy(load_model(runtime, "float32"), runtime, config.lora, config.seed).shard()
+    generator = RolloutManager(policy, start_engine(runtime), GraderSandbox(), heartbeat)
+    job = Job(spec, spec.schedule.steps, {}, WORK, runtime)
+    return Trainer(job, policy, lambda dtype: load_model(runtime, dtype), generator, heartbeat)
 
 
-def take_turns(recipe):
-    trainer, turns = trainer_of(recipe), Turns()
-    samples = recipe.config.train.batch_size * recipe.config.algorithm.group_size
-    for step in range(recipe.schedule.steps):
+def take_turns(spec):
+    trainer, turns = trainer_of(spec), Turns()
+    samples = spec.config.train.batch_size * spec.config.algorithm.group_size
+    for step in range(spec.schedule.steps):
         turns.wait()
         metrics = trainer.step(step)
         rl = "reward" in metrics and {
@@ -58,7 +59,7 @@ def unshared(contexts, tails=()):
 
 def with_old_pass(estimate):
     def replacement(self, samples, *rest):
-        self._score_old(samples)
+        self._compute_old_logprobs(samples)
         return estimate(self, samples, *rest)
 
     return replacement
@@ -89,7 +90,7 @@ def techniques():
     cases = {
         "plain": [1],
         "prompts computed once": [1, (networks, "pack", unshared), (torch_engine, "pack", unshared)],
-        "no old-log-prob pass": [1, (Reinforcement, "_estimate", with_old_pass(Reinforcement._estimate))],
+        "no old-log-prob pass": [1, (PolicyGradient, "_estimate", with_old_pass(PolicyGradient._estimate))],
         "masked samples skipped": [0],
     }
     if onednn.ENABLED:

@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.synthetic import build, chance
+from tests.support.synthetic import build, chance
 
 GRID = {
     "model": [f"acme/model-{size}B" for size in (1, 3, 7, 14, 32)],

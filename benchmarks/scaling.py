@@ -8,15 +8,15 @@ import time
 from pathlib import Path
 
 from benchmarks.workload import MODEL
-from curricle_trainers.job import Runtime
-from curricle_trainers.learner import Learner, Sample
-from curricle_trainers.model import load_model
-from curricle_trainers.network import Policy
-from curricle_trainers.settings import Lora, Optimization
-from curricle_trainers.sft import sft_update
+from curricle_trainers.models.loading import load_model
+from curricle_trainers.models.policy import Policy
+from curricle_trainers.runtime import Runtime
+from curricle_trainers.settings import LoraSettings, OptimizerConfig
+from curricle_trainers.training.learner import Learner, Sample
+from curricle_trainers.training.sft import sft_update
 
-from tests.peak import Peak
-from tests.tiny import build_model
+from tests.support.peak import Peak
+from tests.support.tiny import build_model
 
 
 def seconds(*arguments):
@@ -45,7 +45,9 @@ def orchestration(root, trials):
 def memory(tokens):
     """GiB of tensors beyond the weights, while one response is trained."""
     runtime = Runtime(MODEL)
-    learner = Learner(Policy(load_model(runtime, "float32"), runtime, Lora(rank=8), 0).place(), Optimization(), 1e-6)
+    learner = Learner(
+        Policy(load_model(runtime, "float32"), runtime, LoraSettings(rank=8), 0).shard(), OptimizerConfig(), 1e-6
+    )
     with Peak() as peak:
         sft_update(learner, [Sample((1, 2), tuple(range(5, 5 + tokens)))], 1.0, lambda: None)
     return (peak.bytes - sum(parameter.nbytes for parameter in learner.network.parameters())) / 2**30

@@ -10,7 +10,7 @@ import time
 
 from benchmarks.workload import GRPO, MODEL, SFT, START, SWITCHES, WORK, Turns, recipe_of, training_order
 from curricle_datasets.catalog import open_dataset
-from curricle_datasets.grader import GRADERS
+from curricle_datasets.graders.base import GRADERS
 
 GRADER = GRADERS["mathgap"]
 
@@ -20,8 +20,8 @@ def prompt_of(tokenizer, problem):
     return tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True) + GRADER.prefill
 
 
-def arguments(recipe, samples, micro_batch, name, save=False):
-    train = recipe.config.train
+def arguments(spec, samples, micro_batch, name, save=False):
+    train = spec.config.train
     return {
         "output_dir": str(WORK / "trl" / name),
         "per_device_train_batch_size": micro_batch,
@@ -48,8 +48,8 @@ def grpo_trainer(micro_batch, switch=0.0, save=False):
     from transformers import AutoTokenizer
     from trl import GRPOConfig, GRPOTrainer
 
-    recipe, tokenizer = recipe_of(GRPO), AutoTokenizer.from_pretrained(START, padding_side="left")
-    config = recipe.config
+    spec, tokenizer = recipe_of(GRPO), AutoTokenizer.from_pretrained(START, padding_side="left")
+    config = spec.config
 
     class Capo(GRPOTrainer):
         def _generate_and_score_completions(self, inputs):
@@ -68,12 +68,12 @@ def grpo_trainer(micro_batch, switch=0.0, save=False):
         return [GRADER.grade(text, gold, ids[-1] != tokenizer.eos_token_id).reward for text, gold, ids in rows]
 
     settings = GRPOConfig(
-        **arguments(recipe, config.train.batch_size * config.algorithm.group_size, micro_batch, f"grpo-{switch}", save),
+        **arguments(spec, config.train.batch_size * config.algorithm.group_size, micro_batch, f"grpo-{switch}", save),
         num_generations=config.algorithm.group_size,
         max_completion_length=config.rollout.max_tokens,
         shuffle_dataset=False,
     )
-    rows = Dataset.from_list([{"prompt": prompt_of(tokenizer, p), "answer": p.answer} for p in training_order(recipe)])
+    rows = Dataset.from_list([{"prompt": prompt_of(tokenizer, p), "answer": p.answer} for p in training_order(spec)])
     return Capo(str(START), reward, settings, train_dataset=rows, processing_class=tokenizer)
 
 
@@ -83,12 +83,12 @@ def sft_trainer(micro_batch):
     from transformers import AutoTokenizer
     from trl import SFTConfig, SFTTrainer
 
-    recipe, tokenizer = recipe_of(SFT), AutoTokenizer.from_pretrained(MODEL)
-    rows = [{"prompt": prompt_of(tokenizer, p), "completion": GRADER.target(p)} for p in training_order(recipe)]
+    spec, tokenizer = recipe_of(SFT), AutoTokenizer.from_pretrained(MODEL)
+    rows = [{"prompt": prompt_of(tokenizer, p), "completion": GRADER.target(p)} for p in training_order(spec)]
     settings = SFTConfig(
-        **arguments(recipe, recipe.config.train.batch_size, micro_batch, "sft"), train_sampling_strategy="sequential"
+        **arguments(spec, spec.config.train.batch_size, micro_batch, "sft"), train_sampling_strategy="sequential"
     )
-    lora = LoraConfig(r=recipe.config.lora.rank, lora_alpha=recipe.config.lora.rank, target_modules="all-linear")
+    lora = LoraConfig(r=spec.config.lora.rank, lora_alpha=spec.config.lora.rank, target_modules="all-linear")
     return SFTTrainer(MODEL, settings, train_dataset=Dataset.from_list(rows), peft_config=lora)
 
 
@@ -109,11 +109,11 @@ def take_turns(trainer):
 
 
 def accuracy(trainer):
-    recipe, tokenizer = recipe_of(GRPO), trainer.processing_class
-    problems = open_dataset(recipe.dataset).evaluation()
+    spec, tokenizer = recipe_of(GRPO), trainer.processing_class
+    problems = open_dataset(spec.dataset).evaluation()
     batch = tokenizer([prompt_of(tokenizer, problem) for problem in problems], padding=True, return_tensors="pt")
     said = trainer.model.eval().generate(
-        **batch, max_new_tokens=recipe.config.eval.max_tokens, do_sample=False, use_cache=True
+        **batch, max_new_tokens=spec.config.eval.max_tokens, do_sample=False, use_cache=True
     )
     texts = tokenizer.batch_decode(said[:, batch["input_ids"].shape[1] :], skip_special_tokens=True)
     return sum(GRADER.grade(text, p.answer, False).correct for text, p in zip(texts, problems, strict=True)) / len(

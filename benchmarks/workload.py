@@ -8,9 +8,9 @@ from pathlib import Path
 
 from curricle.sweep.keys import flatten, nest
 from curricle_datasets.catalog import open_dataset
-from curricle_trainers.recipe import Recipes
-from curricle_trainers.samplers import Sampler
-from curricle_trainers.settings import Config
+from curricle_trainers.curricula.levels import Sampler
+from curricle_trainers.settings import TrialConfig
+from curricle_trainers.trial.spec import SpecBuilder
 
 WORK = Path("build/bench").absolute()
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -36,13 +36,15 @@ SFT = {
 
 
 def recipe_of(*layers):
-    return Recipes().make(Config(**nest({k: v for layer in layers for k, v in flatten(layer, "benchmark").items()})))
+    return SpecBuilder().make(
+        TrialConfig(**nest({k: v for layer in layers for k, v in flatten(layer, "benchmark").items()}))
+    )
 
 
-def training_order(recipe):
-    problems = open_dataset(recipe.dataset).train()
-    sampler = Sampler(recipe.config, recipe.schedule, problems, None)
-    return [problems[i] for step in range(recipe.schedule.steps) for i in sampler.batch(step)]
+def training_order(spec):
+    problems = open_dataset(spec.dataset).train()
+    sampler = Sampler(spec.config, spec.schedule, problems, None)
+    return [problems[i] for step in range(spec.schedule.steps) for i in sampler.batch(step)]
 
 
 class Turns:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from curricle_datasets.plugins import load_plugins
+from curricle_datasets.core.plugins import load_plugins
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -31,7 +31,7 @@ def models(tmp_path_factory):
 
     @cache
     def build(family="llama"):
-        from tests.tiny import build_model
+        from tests.support.tiny import build_model
 
         return str(build_model(root / family, family))
 

@@ -15,17 +15,17 @@ import typer.main
 
 import curricle
 from curricle.cli.app import app
-from curricle.planning import make_sweep
+from curricle.planning.planner import make_sweep
 from curricle.sweep.document import ready_sweeps
-from curricle.sweep.source import Source
+from curricle.sweep.sweep_file import SweepFile
 from curricle_datasets.catalog import open_dataset
+from curricle_datasets.core.hashing import digest
 from curricle_datasets.dataset import TASKS
-from curricle_datasets.generated import GeneratedTask
-from curricle_datasets.hashing import digest
 from curricle_datasets.settings import DatasetSettings
+from curricle_datasets.tasks.base import GeneratedTask
 
 from tests.conftest import ROOT
-from tests.lab import series, toy_recipe, train
+from tests.support.lab import series, toy_spec, train
 
 PINS = ROOT / "tests" / "stored" / "pins"
 GENERATED = [name for name in TASKS.versions if isinstance(TASKS[name], GeneratedTask)]
@@ -51,7 +51,7 @@ def trials_of(sweep):
     return {
         trial.name: f"{trial.id} {trial.history.final} {digest(vars(trial.history))} "
         + digest([(own.key, own.asking) for own in trial.eval_sets])
-        for trial in make_sweep(Source.read(sweep)).trials
+        for trial in make_sweep(SweepFile.read(sweep)).trials
     }
 
 
@@ -65,9 +65,9 @@ def problems_of(task):
 
 
 def steps_of(settings, model, folder):
-    recipe = toy_recipe(model, {"train.max_steps": 4} | settings)
-    train(folder, recipe)
-    return {name: series(folder, recipe, name) for name in ("loss", "grad_norm", "difficulty")}
+    spec = toy_spec(model, {"train.max_steps": 4} | settings)
+    train(folder, spec)
+    return {name: series(folder, spec, name) for name in ("loss", "grad_norm", "difficulty")}
 
 
 def parameters_of(name):
@@ -133,7 +133,7 @@ def test_a_command_keeps_its_flags(command):
 
 
 def add_missing(scratch):
-    from tests.tiny import build_model
+    from tests.support.tiny import build_model
 
     model = str(build_model(scratch / "model"))
     kinds = {

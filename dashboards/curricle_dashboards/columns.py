@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from curricle_dashboards.study import spell
+from curricle_dashboards.study import format_value
 
 Row = dict[str, Any]
 Hints = Mapping[str, str]
@@ -24,7 +24,7 @@ def array(values: Sequence[Any]) -> pa.Array:
     try:
         return pa.array(values)
     except (pa.ArrowException, OverflowError):  # an axis may mix numbers and words
-        return pa.array([None if value is None else spell(value) for value in values])
+        return pa.array([None if value is None else format_value(value) for value in values])
 
 
 def assemble(columns: Mapping[str, tuple[pa.Array, Hints]]) -> pa.Table:

@@ -4,14 +4,14 @@ from dataclasses import replace
 from functools import partial
 
 from curricle_datasets.dataset import BENCHMARKS, TASKS
-from curricle_datasets.file import FileDataset
-from curricle_datasets.grader import GRADERS
+from curricle_datasets.files.dataset import FileDataset
+from curricle_datasets.graders.base import GRADERS
 from curricle_datasets.graders.gui import GUI, GUI_1, SCREENSPOT
 from curricle_datasets.graders.knights_knaves import ROLES, ROLES_1
 from curricle_datasets.graders.math import MATH
 from curricle_datasets.graders.mathgap import MATHGAP, MATHGAP_1
 from curricle_datasets.graders.multiple_choice import MULTIPLE_CHOICE
-from curricle_datasets.published.sources import ARC_TRAIN, GUI_TRAIN, MATH_TRAIN, TEST_SETS
+from curricle_datasets.published.catalog import ARC_TRAIN, GUI_TRAIN, MATH_TRAIN, TEST_SETS
 from curricle_datasets.tasks.find_control import FIND_CONTROL
 from curricle_datasets.tasks.knights_knaves import KNIGHTS_KNAVES
 from curricle_datasets.tasks.linear_depth import LINEAR_DEPTH

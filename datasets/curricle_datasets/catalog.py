@@ -4,13 +4,13 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from curricle_datasets.core.errors import InputError, suggest
+from curricle_datasets.core.section import spell_levels
 from curricle_datasets.dataset import BENCHMARKS, TASKS, Benchmark, Dataset
-from curricle_datasets.errors import InputError, suggest
-from curricle_datasets.generated import GeneratedTask
-from curricle_datasets.grader import GRADERS
+from curricle_datasets.graders.base import GRADERS
 from curricle_datasets.problem import Problem
-from curricle_datasets.section import spell_levels
 from curricle_datasets.settings import BenchmarkSettings, DatasetSettings
+from curricle_datasets.tasks.base import GeneratedTask
 
 
 def open_dataset(settings: DatasetSettings) -> Dataset:

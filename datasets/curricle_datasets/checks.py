@@ -7,14 +7,14 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from curricle_datasets.errors import InputError, suggest
-from curricle_datasets.section import spell_levels
+from curricle_datasets.core.errors import InputError, suggest
+from curricle_datasets.core.section import spell_levels
 from curricle_datasets.settings import DatasetSettings
 
 
 def refuse_keys(settings: DatasetSettings, *keys: str) -> None:
     """Stops at a key that would be ignored."""
-    for key in settings.changed(*keys):
+    for key in settings.non_default(*keys):
         hint = " To read your own data, set dataset.name to 'file'." if key in ("path", "columns") else ""
         raise InputError(f"dataset.{key}: the task {settings.name} has no use for it; remove it.{hint}")
 
@@ -61,7 +61,7 @@ def _typed(parameter: inspect.Parameter, value: Any) -> Any:
 
 
 @contextmanager
-def blame(key: str) -> Iterator[None]:
+def prefix_errors(key: str) -> Iterator[None]:
     """Puts a setting's key before the message of an error in the file that it names."""
     try:
         yield

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from curricle_datasets.core.registry import Registry
 from curricle_datasets.problem import Problem
-from curricle_datasets.registry import Registry
 
 if TYPE_CHECKING:
     from curricle_datasets.published.hub import HubData

@@ -10,8 +10,8 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from curricle_datasets.errors import InputError
-from curricle_datasets.hashing import digest
+from curricle_datasets.core.errors import InputError
+from curricle_datasets.core.hashing import digest
 
 if TYPE_CHECKING:
     from PIL.Image import Image

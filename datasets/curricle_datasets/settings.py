@@ -4,12 +4,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PrivateAttr
 
+from curricle_datasets.core.registry import Versions
+from curricle_datasets.core.section import Count, Levels, NonNegative, Section, Share, Text, Whole
 from curricle_datasets.dataset import BENCHMARKS, TASKS
-from curricle_datasets.grader import GRADERS
-from curricle_datasets.registry import Versions
-from curricle_datasets.section import Count, Levels, NonNegative, Section, Share, Text, Whole
+from curricle_datasets.graders.base import GRADERS
 
-Size = Annotated[Count, Field(le=1_000_000)]
+SetSize = Annotated[Count, Field(le=1_000_000)]
 GraderName = Annotated[str, AfterValidator(GRADERS.canonical)]
 
 
@@ -54,8 +54,8 @@ class DatasetSettings(ProblemSource):
     name: Annotated[str, AfterValidator(TASKS.canonical)] = "linear_depth"
     train_levels: Levels | None = None
     eval_levels: Levels | None = None
-    train_size: Size | None = None
-    eval_size: Size | None = None
+    train_size: SetSize | None = None
+    eval_size: SetSize | None = None
     seed: Whole = 0
     grader: GraderName | None = None
     options: dict[str, Any] = Field(default_factory=dict)
@@ -72,7 +72,7 @@ class BenchmarkSettings(ProblemSource):
 
     name: Annotated[str, AfterValidator(BENCHMARKS.canonical)]
     path: Text | None = None
-    size: Size | None = None
+    size: SetSize | None = None
     samples: Count | None = None
     max_tokens: Count | None = None
     temperature: NonNegative | None = None

@@ -3,13 +3,14 @@
 from curricle.api.clusters import Check, doctor, fetch, logs, stop, submit
 from curricle.api.folders import clean, pack, regrade, status
 from curricle.api.models import save_model
+from curricle.api.plugins import curriculum, estimator, reward, task
 from curricle.api.results import compare, export, figure, report
 from curricle.api.sweeps import Plan, PlannedTrial, Result, extend, plan, resume, run
 from curricle.api.tasks import data, score
 from curricle.api.tracking import sync, ui
 from curricle.folder.status import TrialStatus
-from curricle.plugins import curriculum, estimator, reward, task
-from curricle_datasets.errors import InputError
+from curricle_datasets.core.errors import InputError
+from curricle_datasets.picture import Picture
 from curricle_datasets.problem import Grade, Problem
 from curricle_trainers.algorithms.base import Trajectories
 
@@ -17,6 +18,7 @@ __all__ = [
     "Check",
     "Grade",
     "InputError",
+    "Picture",
     "Plan",
     "PlannedTrial",
     "Problem",

@@ -13,13 +13,14 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from curricle_datasets.plugins import load_plugins
-from curricle_trainers import ranks
-from curricle_trainers.job import Job, Pulse, Runtime
-from curricle_trainers.loop import run_job
-from curricle_trainers.recipe import Recipes
-from curricle_trainers.rollout.engine import start_engine
-from curricle_trainers.settings import Config
+from curricle_datasets.core.plugins import load_plugins
+from curricle_trainers import distributed
+from curricle_trainers.engines.base import start_engine
+from curricle_trainers.runtime import Heartbeat, Runtime
+from curricle_trainers.settings import TrialConfig
+from curricle_trainers.training.loop import run_job
+from curricle_trainers.trial.job import Job
+from curricle_trainers.trial.spec import SpecBuilder
 
 
 def main() -> None:
@@ -33,23 +34,23 @@ def main() -> None:
     if arguments.trial not in configs:
         parser.error(f"the plan has no trial {arguments.trial}")
     load_plugins(plan["plugins"])
-    recipe = Recipes(plan["paths"].__getitem__).make(Config(**configs[arguments.trial]))
+    spec = SpecBuilder(plan["paths"].__getitem__).make(TrialConfig(**configs[arguments.trial]))
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     if device == "cuda":
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        dist.init_process_group(ranks.backend(device))
+        dist.init_process_group(distributed.backend(device))
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("curricle_trainers").setLevel(logging.INFO if ranks.rank() == 0 else logging.WARNING)
+    logging.getLogger("curricle_trainers").setLevel(logging.INFO if distributed.rank() == 0 else logging.WARNING)
 
-    name = recipe.config.model.name
-    runtime = Runtime.of(recipe.config, plan["paths"].get(name, name), device, engine="torch")
-    evaluations = dict.fromkeys(recipe.eval_steps, recipe.evaluations)
+    name = spec.config.model.name
+    runtime = Runtime.of(spec.config, plan["paths"].get(name, name), device, engine="torch")
+    evaluations = dict.fromkeys(spec.eval_steps, spec.evaluations)
     run_job(
-        Job(recipe, recipe.schedule.steps, evaluations, arguments.out, runtime),
+        Job(spec, spec.schedule.steps, evaluations, arguments.out, runtime),
         start_engine(runtime),
-        Pulse(),
+        Heartbeat(),
     )
     if dist.is_initialized():
         dist.destroy_process_group()

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
-from curricle_datasets.section import (
+from curricle_datasets.core.section import (
+    AUTO_IS_UNSET,
     AnyCase,
     Count,
     Levels,
@@ -16,17 +17,13 @@ from curricle_datasets.section import (
     Text,
     Whole,
 )
-from curricle_datasets.settings import BenchmarkSettings, DatasetSettings, Size
-from curricle_trainers.algorithms import ALGORITHMS
-from curricle_trainers.curricula import CURRICULA
+from curricle_datasets.settings import BenchmarkSettings, DatasetSettings, SetSize
+from curricle_trainers.algorithms.settings import AlgorithmConfig
+from curricle_trainers.curricula.settings import CurriculumConfig
+from curricle_trainers.engines.base import ENGINES
 
-AUTO_IS_UNSET = BeforeValidator(lambda value: None if str(value).lower() == "auto" else value)
-KL_ESTIMATORS = {"loss": "k3", "reward": "k1"}
-"""The default for each place."""
 GPU_SHARES = (0.125, 0.25, 0.5)
 
-Aggregation = Literal["token-mean", "token-sum", "seq-mean-token-mean", "seq-mean-token-sum", "seq-mean-token-sum-norm"]
-KLEstimator = Literal["k1", "k2", "k3", "abs", "k1+", "k3+", "abs+"]
 Coordinates = Literal["resized", "original", "thousandths"]
 TopP = Annotated[Share, Field(gt=0)]
 
@@ -51,6 +48,10 @@ def _precision(value: Any) -> Any:
     return {"bf16": "bfloat16", "fp32": "float32"}.get(name, name)
 
 
+def _engine(name: str) -> str:
+    return name if name == "auto" else ENGINES.canonical(name)
+
+
 def _fraction(value: Any) -> Any:
     match = re.fullmatch(r"(\d+)/([1-9]\d*)", str(value).replace(" ", ""))
     return int(match[1]) / int(match[2]) if match else value
@@ -69,12 +70,12 @@ def _listed(value: Any) -> Any:
 Duration = Annotated[str, AfterValidator(_duration)]
 
 
-class Model(Section):
+class ModelConfig(Section):
     name: Text
     revision: Annotated[Text | None, BeforeValidator(_quoted)] = None
 
 
-class Prompt(Section):
+class PromptConfig(Section):
     template: Text | None = None
     system: str | None = None
     prefill: str | None = None
@@ -91,42 +92,7 @@ class Prompt(Section):
         return self
 
 
-class Curriculum(Section):
-    name: Annotated[str, AfterValidator(CURRICULA.canonical)] = "standard"
-    epochs_per_phase: Count = 1
-    repeats: Whole = 1
-    probe_samples: Count = 16
-    initial_difficulty: Annotated[NonNegative, Field(le=100)] = 0.0
-    target_reward: Share = 0.5
-    step_size: Positive = 50.0
-    sensitivity: Positive = 2.0
-
-
-class Algorithm(Section):
-    name: Annotated[str, AfterValidator(ALGORITHMS.canonical)] = "grpo"
-    group_size: Count = 8
-    mini_batches: Count = 1
-    passes: Count = 1
-    clip: Positive = 0.2
-    clip_high: Positive | None = None
-    dual_clip: Annotated[Positive, Field(gt=1)] | None = 3.0
-    aggregation: Annotated[Aggregation, BeforeValidator(lambda v: str(v).lower().replace("_", "-"))] = "token-mean"
-    entropy_coef: NonNegative = 0.0
-    kl_coef: NonNegative = 0.0
-    kl_in: Annotated[Literal["loss", "reward"], AnyCase] = "loss"
-    kl_estimator: Annotated[KLEstimator | None, AnyCase, AUTO_IS_UNSET] = None
-    kl_target: Positive | None = None
-    kl_horizon: Count = 10_000
-    mismatch: Annotated[Literal["none", "token", "sequence"], AnyCase] = "none"
-    mismatch_cap: Positive = 2.0
-    normalize_std: bool = True
-    gamma: Share = 1.0
-    lam: Share = 1.0
-    value_clip: Positive = 0.5
-    critic_lr: Positive = 1e-5
-
-
-class Capo(Section):
+class CapoConfig(Section):
     switch: Share = 0.0
     switch_step: Whole | None = None
     ramp: Share = 0.0
@@ -139,13 +105,13 @@ class Capo(Section):
         return self
 
 
-class Lora(Section):
+class LoraSettings(Section):
     rank: Annotated[Whole, Field(le=4096)] = 0
     alpha: Positive | None = None
     targets: Annotated[tuple[Text, ...], BeforeValidator(_listed), AfterValidator(lambda v: tuple(sorted(v)))] = ()
 
 
-class Optimization(Section):
+class OptimizerConfig(Section):
     lr: Positive = 1e-6
     batch_size: Count = 256
     max_steps: Count | None = None
@@ -166,7 +132,7 @@ class Optimization(Section):
         return self
 
 
-class Train(Optimization):
+class TrainConfig(OptimizerConfig):
     """Adds what a warm start inherits. All but the first change a step's result by rounding at most."""
 
     freeze_vision: bool = False
@@ -175,19 +141,19 @@ class Train(Optimization):
     precision: Annotated[Literal["auto", "float32", "bfloat16"], BeforeValidator(_precision)] = "auto"
 
 
-class WarmStart(Section):
+class WarmStartConfig(Section):
     """An SFT stage before RL. Setting any key turns it on, unless the name is `none`."""
 
     name: Annotated[Literal["sft", "none"] | None, AnyCase] = None
-    train: Optimization = Optimization()
-    lora: Lora = Lora()
-    curriculum: Curriculum = Curriculum()
+    train: OptimizerConfig = OptimizerConfig()
+    lora: LoraSettings = LoraSettings()
+    curriculum: CurriculumConfig = CurriculumConfig()
     train_levels: Levels | None = None
-    train_size: Size | None = None
+    train_size: SetSize | None = None
     seed: Whole | None = None
 
 
-class Extension(Section):
+class ExtensionConfig(Section):
     """More steps after a run's end, with its curriculum and switch point left where they were."""
 
     steps: Count
@@ -195,15 +161,15 @@ class Extension(Section):
     lr: Positive
 
 
-class Rollout(Section):
+class RolloutConfig(Section):
     max_tokens: Count = 2000
     temperature: NonNegative = 1.0
     top_p: TopP = 1.0
-    engine: Annotated[Literal["auto", "torch", "vllm"], AnyCase] = "auto"
+    engine: Annotated[str, AnyCase, AfterValidator(_engine)] = "auto"
     cache_gb: Annotated[Positive | None, AUTO_IS_UNSET] = None
 
 
-class Eval(Section):
+class EvalConfig(Section):
     every: Annotated[Count | Literal["epoch"] | None, AnyCase] = None
     benchmarks: Annotated[tuple[BenchmarkSettings, ...], BeforeValidator(_listed)] = ()
     max_tokens: Count | None = None
@@ -213,12 +179,12 @@ class Eval(Section):
     max_pixels: Annotated[Count | Literal["model"] | None, AnyCase] = None
 
 
-class Checkpoint(Section):
+class CheckpointConfig(Section):
     every: Annotated[Count | Duration, Field(union_mode="left_to_right")] = "10m"
     keep: Count = 2
 
 
-class Resources(Section):
+class ResourcesConfig(Section):
     """`cpus` and `gpus` are those of the whole job."""
 
     workers: Annotated[Count | None, AUTO_IS_UNSET] = None
@@ -244,22 +210,22 @@ class Resources(Section):
         return self
 
 
-class Config(Section):
+class TrialConfig(Section):
     """One trial."""
 
-    model: Model
+    model: ModelConfig
     dataset: DatasetSettings = DatasetSettings()
-    prompt: Prompt = Prompt()
-    curriculum: Curriculum = Curriculum()
-    algorithm: Algorithm = Algorithm()
-    capo: Capo = Capo()
-    lora: Lora = Lora()
-    warm_start: WarmStart = WarmStart()
-    train: Train = Train()
-    extend: tuple[Extension, ...] = ()
-    rollout: Rollout = Rollout()
+    prompt: PromptConfig = PromptConfig()
+    curriculum: CurriculumConfig = CurriculumConfig()
+    algorithm: AlgorithmConfig = AlgorithmConfig()
+    capo: CapoConfig = CapoConfig()
+    lora: LoraSettings = LoraSettings()
+    warm_start: WarmStartConfig = WarmStartConfig()
+    train: TrainConfig = TrainConfig()
+    extend: tuple[ExtensionConfig, ...] = ()
+    rollout: RolloutConfig = RolloutConfig()
     seed: Whole = 0
-    eval: Eval = Eval()
-    checkpoint: Checkpoint = Checkpoint()
-    resources: Resources = Resources()
+    eval: EvalConfig = EvalConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    resources: ResourcesConfig = ResourcesConfig()
     label: Text | None = None

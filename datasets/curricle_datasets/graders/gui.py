@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import partial
 
-from curricle_datasets.grader import Grader
+from curricle_datasets.graders.base import Grader
 from curricle_datasets.gui.actions import NO_POINT, NO_TEXT, TEMPLATE, WRITING, spell
 from curricle_datasets.gui.gold import REACH_PIXELS, Gold, Point
 from curricle_datasets.gui.reply import Reply, read_reply

@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from functools import partial
 
-from curricle_datasets.errors import InputError
-from curricle_datasets.grader import Grader
+from curricle_datasets.core.errors import InputError
+from curricle_datasets.graders.base import Grader
 from curricle_datasets.graders.tags import PREFILL, Splitter, split_answer, split_answer_1, tagged_target, well_formed
 from curricle_datasets.problem import Grade
 

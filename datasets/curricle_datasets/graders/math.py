@@ -2,7 +2,7 @@
 
 import re
 
-from curricle_datasets.grader import Grader
+from curricle_datasets.graders.base import Grader
 from curricle_datasets.graders.boxed import boxed_target, last_boxed
 from curricle_datasets.problem import Grade
 

@@ -2,8 +2,8 @@
 
 import re
 
-from curricle_datasets.errors import InputError
-from curricle_datasets.grader import Grader
+from curricle_datasets.core.errors import InputError
+from curricle_datasets.graders.base import Grader
 from curricle_datasets.graders.boxed import boxed_target, last_boxed
 from curricle_datasets.problem import Grade
 

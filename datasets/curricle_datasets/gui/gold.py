@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, model_validator
 
-from curricle_datasets.errors import InputError
+from curricle_datasets.core.errors import InputError
 from curricle_datasets.gui.actions import NO_TEXT, POINTING
 
 Point = tuple[float, float]

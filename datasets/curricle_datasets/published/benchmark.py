@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from curricle_datasets.checks import blame
+from curricle_datasets.checks import prefix_errors
 from curricle_datasets.dataset import BENCHMARKS, Benchmark
-from curricle_datasets.images import IMAGE_NAMES, attachments
+from curricle_datasets.files.images import IMAGE_NAMES, attachments
+from curricle_datasets.files.rows import Row, read_rows
+from curricle_datasets.files.splits import content
 from curricle_datasets.problem import Problem
 from curricle_datasets.published.hub import HubFile, HubSplit
-from curricle_datasets.rows import Row, read_rows
-from curricle_datasets.selection import content
 from curricle_datasets.settings import BenchmarkSettings
 
 HEADER = ("problem", "question", "answer", "solution", "level", "correct_answer")
@@ -37,7 +37,7 @@ class PublishedBenchmark(Benchmark):
         }
         self._problems: list[Problem] | None = None
         if settings.path:
-            with blame(f"eval.benchmarks: path of {settings.name}"):
+            with prefix_errors(f"eval.benchmarks: path of {settings.name}"):
                 rows = read_rows(settings.path, IMAGE_HEADER if self.has_images else HEADER)
                 self._problems = self._read(rows)
             self.attachments = attachments(settings.path, rows) if self.has_images else {}

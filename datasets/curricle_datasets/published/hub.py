@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from curricle_datasets.errors import InputError
-from curricle_datasets.images import IMAGE_NAMES
-from curricle_datasets.passing import PassingError, http_status, is_passing, retrying
-from curricle_datasets.rows import Row, read_rows
+from curricle_datasets.core.errors import InputError
+from curricle_datasets.core.retries import PassingError, http_status, is_passing, retrying
+from curricle_datasets.files.images import IMAGE_NAMES
+from curricle_datasets.files.rows import Row, read_rows
 
 T = TypeVar("T")
 

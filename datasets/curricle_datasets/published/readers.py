@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from string import ascii_uppercase
 
+from curricle_datasets.core.hashing import digest
+from curricle_datasets.files.columns import TRUTH, read_level
+from curricle_datasets.files.rows import Row
 from curricle_datasets.graders.boxed import last_boxed
 from curricle_datasets.graders.math import clean_gold
-from curricle_datasets.hashing import digest
-from curricle_datasets.layout import TRUTH, read_level
 from curricle_datasets.problem import Problem
-from curricle_datasets.rows import Row
 
 
 def _question(row: Row) -> str:

@@ -4,15 +4,15 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from curricle_datasets.checks import blame, refuse_keys, require_levels
+from curricle_datasets.checks import prefix_errors, refuse_keys, require_levels
+from curricle_datasets.core.errors import InputError
 from curricle_datasets.dataset import TASKS, Dataset
-from curricle_datasets.errors import InputError
-from curricle_datasets.images import attachments
+from curricle_datasets.files.images import attachments
+from curricle_datasets.files.rows import Row, read_rows
+from curricle_datasets.files.splits import ByLevel, by_level, content, shuffled, take
 from curricle_datasets.problem import Problem
 from curricle_datasets.published.benchmark import HEADER, IMAGE_HEADER
 from curricle_datasets.published.hub import HubFile, HubSplit
-from curricle_datasets.rows import Row, read_rows
-from curricle_datasets.selection import ByLevel, by_level, content, shuffled, take
 from curricle_datasets.settings import DatasetSettings
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class PublishedDataset(Dataset):
     has_ratings = False
 
     def __init__(self, source: TrainingSet, settings: DatasetSettings) -> None:
-        for key in settings.changed("eval_levels", "eval_size", "eval_path", "holdout"):
+        for key in settings.non_default("eval_levels", "eval_size", "eval_path", "holdout"):
             raise InputError(f"dataset.{key}: the task {settings.name} has no evaluation split; use eval.benchmarks")
         refuse_keys(settings, "options", "columns")
         self._source, self._seed, self._size = source, settings.seed, settings.train_size
@@ -51,7 +51,7 @@ class PublishedDataset(Dataset):
         self.hub = None if settings.path else source.hub
         counts = source.counts
         if settings.path:
-            with blame("dataset.path"):
+            with prefix_errors("dataset.path"):
                 rows = read_rows(settings.path, IMAGE_HEADER if self.has_images else HEADER)
                 self._levels = self._answered(self._read(rows))
             self.attachments = attachments(settings.path, rows) if self.has_images else {}

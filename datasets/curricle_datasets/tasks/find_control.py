@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from curricle_datasets.generated import GeneratedTask
 from curricle_datasets.gui.actions import CLICK, pose
 from curricle_datasets.gui.gold import Gold
 from curricle_datasets.picture import Picture, Size
 from curricle_datasets.problem import Problem
+from curricle_datasets.tasks.base import GeneratedTask
 from curricle_datasets.tasks.draws import between, distinct, pick
 
 if TYPE_CHECKING:

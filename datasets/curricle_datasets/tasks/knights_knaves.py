@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from random import Random
 
-from curricle_datasets.generated import GeneratedTask
 from curricle_datasets.problem import Problem
+from curricle_datasets.tasks.base import GeneratedTask
 from curricle_datasets.tasks.draws import between, coin, distinct, pick
-from curricle_datasets.tasks.logic import KNAVE, KNIGHT, Retreat, Statement, Trial, search, unique_solution
+from curricle_datasets.tasks.logic import KNAVE, KNIGHT, Attempt, Retreat, Statement, search, unique_solution
 from curricle_datasets.tasks.vocabulary import NAMES
 
 PREAMBLE = "On an island, knights only tell the truth and knaves only lie, and everyone is one or the other."
@@ -38,7 +38,7 @@ def puzzle(
     )
 
 
-def essence(problem: Problem) -> str:
+def split_key(problem: Problem) -> str:
     """The claims with numbers for names, so that a training puzzle never returns renamed in evaluation."""
     speeches = re.findall(r'(\w+) \w+: "(.*?)"', problem.problem)
     numbers = {name: str(number) for number, (name, _) in enumerate(speeches)}
@@ -79,7 +79,7 @@ def _spoken(statement: Statement, names: Sequence[str]) -> str:
     return f"{names[parts[0]]} is {_role(form == KNIGHT)}"
 
 
-def _told(step: Trial | Retreat, names: Sequence[str], claims: Sequence[str]) -> str:
+def _told(step: Attempt | Retreat, names: Sequence[str], claims: Sequence[str]) -> str:
     name = names[step.person]
     if isinstance(step, Retreat):
         return f"No role is left for {_listed([names[person] for person in step.spent])}, so go back to {name}."
@@ -100,5 +100,5 @@ KNIGHTS_KNAVES = GeneratedTask(
     train_levels=range(3, 7),
     eval_levels=range(3, 11),
     train_size=1024,
-    essence=essence,
+    split_key=split_key,
 )

@@ -2,8 +2,8 @@
 
 from random import Random
 
-from curricle_datasets.generated import GeneratedTask
 from curricle_datasets.problem import Problem
+from curricle_datasets.tasks.base import GeneratedTask
 from curricle_datasets.tasks.draws import between, coin, distinct, pick
 from curricle_datasets.tasks.vocabulary import ATTRIBUTES, MEASURES, NAMES, THINGS
 

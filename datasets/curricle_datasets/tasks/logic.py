@@ -14,7 +14,7 @@ Statement = tuple[Any, ...]
 KNIGHT, KNAVE = "telling-truth", "lying"
 
 
-class Trial(NamedTuple):
+class Attempt(NamedTuple):
     """A role is tried. It stands, unless it contradicts the words of `blamed`."""
 
     person: int
@@ -65,7 +65,7 @@ def unique_solution(statements: Sequence[Statement]) -> list[bool] | None:
     return [bool(fitting & worlds) for worlds in knights] if fitting.bit_count() == 1 else None
 
 
-def search(statements: Sequence[Statement]) -> Iterator[Trial | Retreat]:
+def search(statements: Sequence[Statement]) -> Iterator[Attempt | Retreat]:
     """The steps of a depth-first search, knight before knave, up to the first solution. There must be one."""
     knights = _knight_worlds(len(statements))
     holds = [_worlds(statement, knights) for statement in statements]
@@ -80,13 +80,13 @@ def search(statements: Sequence[Statement]) -> Iterator[Trial | Retreat]:
             possible &= knights[assigned] if knight else ~knights[assigned]
         refuted = [p for p in sorted(roles) if not possible & (holds[p] if roles[p] else ~holds[p])]
         if not refuted:
-            yield Trial(person, roles[person], None)
+            yield Attempt(person, roles[person], None)
             depth += 1
             # The people just spoken of are the quickest to confirm or refute the assumption.
             spoken_of = [p for p in _mentioned(statements[person]) if p not in roles]
             order[depth:] = dict.fromkeys(spoken_of + order[depth:])
             continue
-        yield Trial(person, roles[person], refuted[0], roles[refuted[0]])
+        yield Attempt(person, roles[person], refuted[0], roles[refuted[0]])
         spent = []
         while not roles[order[depth]]:
             spent.append(order[depth])

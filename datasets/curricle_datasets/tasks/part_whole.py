@@ -4,8 +4,8 @@ from itertools import accumulate
 from random import Random
 from typing import Literal
 
-from curricle_datasets.generated import GeneratedTask
 from curricle_datasets.problem import Problem
+from curricle_datasets.tasks.base import GeneratedTask
 from curricle_datasets.tasks.draws import between, coin, distinct, pick
 from curricle_datasets.tasks.linear_depth import LEAST, MOST
 from curricle_datasets.tasks.vocabulary import ATTRIBUTES, CATEGORIES, NAMES

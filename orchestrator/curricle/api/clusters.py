@@ -8,23 +8,24 @@ from functools import partial
 from pathlib import Path
 
 from curricle.api.sweeps import existing, options_of
-from curricle.cluster.executor import Executor
-from curricle.cluster.health import build, examine, finding, witness
-from curricle.cluster.messages import Finding, Needs, Setup
-from curricle.fetching import fetch_all
+from curricle.cluster.health import check_node, finding, version_string, witness
+from curricle.cluster.protocol import ClusterSetup, NodeRequirements
+from curricle.cluster.tune_process import TuneProcess
+from curricle.execution.prefetch import fetch_all
+from curricle.execution.preflight import adapters, check_adapter, hub_data
+from curricle.execution.runner import UNDER_WAY
 from curricle.folder.lease import holder
 from curricle.folder.logs import read_logs
 from curricle.folder.records import Folder
-from curricle.planning import Sweep, make_sweep
-from curricle.preflight import adapters, check_adapter, hub_data
-from curricle.progress import say
-from curricle.remote.addresses import Submission, next_run, remember
-from curricle.runner import UNDER_WAY
-from curricle.stages import Goal, cut_stages
-from curricle.sweep.source import Source
-from curricle.trial import select
-from curricle_datasets.errors import InputError
-from curricle_trainers.files import Record, is_remote, locate
+from curricle.jobs.submissions import Submission, next_run, remember
+from curricle.planning.planner import Sweep, make_sweep
+from curricle.planning.stages import Target, build_stage_tree
+from curricle.planning.trial import select
+from curricle.scheduling.resources import CheckResult
+from curricle.sweep.sweep_file import SweepFile
+from curricle.terminal.messages import echo
+from curricle_datasets.core.errors import InputError
+from curricle_trainers.storage.files import Record, is_remote, locate
 
 START_SECONDS = 180.0
 """Longer than the head waits for a node that does not answer."""
@@ -53,38 +54,38 @@ def submit(
     gpus: str | None = None,
 ) -> str:
     """Starts `run` as a Ray job at a dashboard's URL. Gives the job's id, once the cluster has passed its checks."""
-    from curricle.remote.parcel import wrap
+    from curricle.jobs.bundle import bundle_sweep
 
-    made = make_sweep(Source.read(sweep, overrides), share)
+    made = make_sweep(SweepFile.read(sweep, overrides), share)
     select(made.trials, where)
-    source, files = wrap(made)
+    source, files = bundle_sweep(made)
     options = {"where": where, "share": share, "halving": halving, "time_limit": time_limit, "cpus": cpus, "gpus": gpus}
-    return detach(address, out, {"verb": "run", "source": source, "options": options}, files)
+    return submit_job(address, out, {"verb": "run", "source": source, "options": options}, files)
 
 
-def detach(address: str, out: str | Path, request: Record, files: dict[str, Path]) -> str:
-    from curricle.remote.errand import Errand, credentials
+def submit_job(address: str, out: str | Path, request: Record, files: dict[str, Path]) -> str:
+    from curricle.jobs.request import RemoteRequest, credentials
 
     root, options = locate(out), request["options"]
     options_of(options["cpus"], options["gpus"], options["time_limit"], options["halving"])
     submission = Submission(address, options["cpus"], options["gpus"], next_run(root))
-    errand = Errand(address, request | {"out": str(root), "credentials": credentials()}, files)
+    remote_request = RemoteRequest(address, request | {"out": str(root), "credentials": credentials()}, files)
     began, said = time.monotonic(), ""
     try:
-        for reply in errand.replies():
+        for reply in remote_request.replies():
             said += reply.get("err", "")
             if reply.get("status"):
                 raise InputError((said.partition("error: ")[2] or said).strip())
             if UNDER_WAY in said or time.monotonic() - began > START_SECONDS:
                 break
     finally:  # the job goes on after Ctrl-C, or a lost connection
-        if not errand.status:
+        if not remote_request.status:
             remember(root, submission)
             if said:
-                say(said.strip())
-            if errand.status is None and UNDER_WAY not in said:
-                say(f"The job is sent, and has not passed its checks yet. See `ray job logs {errand.job}`.")
-    return errand.job
+                echo(said.strip())
+            if remote_request.status is None and UNDER_WAY not in said:
+                echo(f"The job is sent, and has not passed its checks yet. See `ray job logs {remote_request.job}`.")
+    return remote_request.job
 
 
 def stop(folder: str | Path) -> bool:
@@ -109,7 +110,7 @@ def logs(folder: str | Path, *, where: Sequence[str] = (), follow: bool = False)
 
 def fetch(sweep: str | Path, overrides: Sequence[str] = (), *, out: str | Path | None = None) -> list[str]:
     """Fills the hub's cache with a sweep's models and data, and names them. `out` adds its pinned revisions."""
-    return list(fetch_all(make_sweep(Source.read(sweep, overrides)), existing(out)))
+    return list(fetch_all(make_sweep(SweepFile.read(sweep, overrides)), existing(out)))
 
 
 def doctor(
@@ -123,28 +124,28 @@ def doctor(
 
     That is its models, its data, its MLflow and its LoRA targets.
     """
-    needs = Needs(build(), thorough=True)
+    needs = NodeRequirements(version_string(), thorough=True)
     own: list[Check] = []
     if sweep:
-        needs, own = _needs_of(make_sweep(Source.read(sweep, overrides)), needs, out)
+        needs, own = _needs_of(make_sweep(SweepFile.read(sweep, overrides)), needs, out)
     if not (address and address.startswith("http")):
         return examine_nodes(needs, out, address) + own
-    from curricle.remote.errand import Errand, credentials
+    from curricle.jobs.request import RemoteRequest, credentials
 
     request = {"verb": "doctor", "needs": vars(needs), "out": out and str(locate(out)), "credentials": credentials()}
-    replies = list(Errand(address, request).replies())
+    replies = list(RemoteRequest(address, request).replies())
     if replies[-1]["status"]:
         raise InputError("".join(reply.get("err", "") for reply in replies).removeprefix("error: ").strip())
     return [Check(**check) for reply in replies for check in reply.get("checks", ())] + own
 
 
-def _needs_of(sweep: Sweep, needs: Needs, out: str | Path | None) -> tuple[Needs, list[Check]]:
+def _needs_of(sweep: Sweep, needs: NodeRequirements, out: str | Path | None) -> tuple[NodeRequirements, list[Check]]:
     """Returns what every node must have for the sweep's remaining work, and the checks that need no node."""
     folder, source = None, sweep.source
     with suppress(InputError, OSError):  # the check of storage reports that
         folder = existing(out)
-    stages = cut_stages([Goal.whole(recipe) for recipe in sweep.recipes.values()], folder.store if folder else None)
-    models = {(source.model_path(r.config.model.name), r.config.model.revision) for r in sweep.recipes.values()}
+    stages = build_stage_tree([Target.whole(spec) for spec in sweep.specs.values()], folder.store if folder else None)
+    models = {(source.model_path(r.config.model.name), r.config.model.revision) for r in sweep.specs.values()}
     data = tuple(vars(own) for own in hub_data(stages))
     needs = replace(needs, models=tuple(sorted(models, key=str)), tracking_uri=source.tracking_uri, data=data)
     remedy = "Correct lora.targets, or leave it out to adapt every linear layer."
@@ -152,8 +153,8 @@ def _needs_of(sweep: Sweep, needs: Needs, out: str | Path | None) -> tuple[Needs
     return needs, [Check("driver", **vars(own)) for own in found]
 
 
-def examine_nodes(needs: Needs, out: str | Path | None, address: str | None) -> list[Check]:
-    found: list[tuple[str, Finding]] = []
+def examine_nodes(needs: NodeRequirements, out: str | Path | None, address: str | None) -> list[Check]:
+    found: list[tuple[str, CheckResult]] = []
     with ExitStack() as stack:
         if root := out and locate(out):
             if not (is_remote(root) or root.exists()):
@@ -162,16 +163,16 @@ def examine_nodes(needs: Needs, out: str | Path | None, address: str | None) -> 
                 needs = replace(needs, witness=stack.enter_context(witness(root)))
             except Exception as error:  # botocore's share no base with the file system's
                 remedy = "Choose a folder that can be written, or check AWS_ENDPOINT_URL and the AWS credentials."
-                found.append(("driver", Finding("storage", f"{root} cannot be written: {error}", remedy)))
+                found.append(("driver", CheckResult("storage", f"{root} cannot be written: {error}", remedy)))
         if address:
-            from curricle.remote.errand import credentials
+            from curricle.jobs.request import credentials
 
             # Nodes are held to the machine that would drive the sweep.
-            setup = Setup(replace(needs, build=build()), address, secrets=credentials())
-            nodes = stack.enter_context(Executor(setup)).cluster().nodes
+            setup = ClusterSetup(replace(needs, build=version_string()), address, secrets=credentials())
+            nodes = stack.enter_context(TuneProcess(setup)).cluster().nodes
             found += [(node.name, own) for node in nodes for own in node.findings]
         else:
-            report = examine(needs, 0)
+            report = check_node(needs, 0)
             found += [(report.host, own) for own in report.findings]
     return [Check(node, **vars(own)) for node, own in found]
 

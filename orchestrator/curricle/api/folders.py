@@ -6,17 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from curricle.cluster.failures import is_disk_full
-from curricle.folder import retention, sharing
+from curricle.folder import retention, transfer
 from curricle.folder.lease import Lease
 from curricle.folder.records import Folder
 from curricle.folder.status import TrialStatus, statuses
-from curricle.progress import say
+from curricle.planning.trial import select
+from curricle.terminal.messages import echo
 from curricle.tracking.process import Tracking
-from curricle.trial import select
-from curricle_datasets.errors import InputError
-from curricle_datasets.judge import Judge
-from curricle_trainers.files import locate
-from curricle_trainers.store import WEIGHTS
+from curricle_datasets.core.errors import InputError
+from curricle_datasets.graders.sandbox import GraderSandbox
+from curricle_trainers.storage.files import locate
+from curricle_trainers.storage.store import WEIGHTS
 
 
 def status(folder: str | Path, *, where: Sequence[str] = ()) -> list[TrialStatus]:
@@ -37,14 +37,14 @@ def clean(folder: str | Path, *, where: Sequence[str] = ()) -> int:
         except OSError as error:  # with no room for a lease, no run can take one either
             if not is_disk_full(error):
                 raise
-        trials = opened.owners()
+        trials = opened.checkpoint_owners()
         if trials is None:
             raise InputError(
                 f"nothing was deleted, since it is not known which checkpoints are needed. {opened.damage()}"
             )
         chosen = select(trials, where)
         before = retention.size(opened.root)
-        retention.sweep_up(store)
+        retention.remove_orphans(store)
         retention.prune(store, trials, fewest=chosen)
         finished = [trial for trial in chosen if store.checkpoint(trial.history.final)]
         unfinished = [trial for trial in trials if not store.part_path(trial.history.final, WEIGHTS)]
@@ -54,7 +54,7 @@ def clean(folder: str | Path, *, where: Sequence[str] = ()) -> int:
 
 def regrade(folder: str | Path) -> tuple[int, int]:
     """Scores stored completions with the graders as they are now. Gives how many, and how many scores changed."""
-    from curricle.regrading import Regrader
+    from curricle.results.regrade import Regrader
 
     opened = Folder(folder)
     source = opened.source()
@@ -64,16 +64,16 @@ def regrade(folder: str | Path) -> tuple[int, int]:
         if not (source.directory / written).expanduser().exists()
     }
     today = opened.plan(replace(source, copies=gone), share=True)
-    with Lease(opened.root, "regrade"), Judge() as judge:
+    with Lease(opened.root, "regrade"), GraderSandbox() as judge:
         regrader = Regrader(opened, today, judge)
         trials = [regrader.regrade(trial) for trial in opened.trials()]
         opened.begin(opened.next_run(), replace(today, trials=trials), selected=[]).end("finished")
-        with Tracking(opened.root, source.tracking_uri, say) as tracking:
+        with Tracking(opened.root, source.tracking_uri, echo) as tracking:
             if cause := tracking.finish(timeout=120):
-                say(f"MLflow is behind ({cause}); `curricle sync` catches it up")
-    return regrader.completions, regrader.changed
+                echo(f"MLflow is behind ({cause}); `curricle sync` catches it up")
+    return regrader.completions, regrader.non_default
 
 
 def pack(folder: str | Path, out: str | Path) -> None:
     """Copies a study without its weights."""
-    sharing.pack(Folder(folder), locate(out))
+    transfer.pack(Folder(folder), locate(out))

@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
-from curricle.card import Card
 from curricle.folder.pins import locate_model, read_pin
 from curricle.folder.records import Folder
-from curricle.progress import say
-from curricle.trial import Trial, select
-from curricle_datasets.errors import InputError
-from curricle_trainers.files import names_in
-from curricle_trainers.job import Runtime
-from curricle_trainers.recipe import Recipes
-from curricle_trainers.settings import Config, Lora, Model, Prompt
-from curricle_trainers.store import WEIGHTS
+from curricle.planning.trial import Trial, select
+from curricle.results.model_card import Card
+from curricle.terminal.messages import echo
+from curricle_datasets.core.errors import InputError
+from curricle_trainers.runtime import Runtime
+from curricle_trainers.settings import LoraSettings, ModelConfig, PromptConfig, TrialConfig
+from curricle_trainers.storage.files import names_in
+from curricle_trainers.storage.store import WEIGHTS
+from curricle_trainers.trial.spec import SpecBuilder
 
 if TYPE_CHECKING:
-    from curricle_trainers.wording import Wording
+    from curricle_trainers.data.card_prompt import Wording
 
 PARTIAL = ".curricle-partial"
 """The folder inside the destination that holds a model until all of it is written."""
@@ -39,25 +39,28 @@ def save_model(folder: str | Path, out: str | Path, *, where: Sequence[str] = ()
     if out.is_file() or set(names_in(out)) - {PARTIAL}:
         raise InputError(f"{out} already exists; give a new or empty folder")
     # A pack's markers have no weights, so an earlier checkpoint may be the newest that can be saved.
-    steps = list(trial.history.among(opened.store.checkpointed()))
+    steps = list(trial.history.stored_steps(opened.store.checkpointed()))
     kept = [step for step in steps if opened.store.part_path(trial.history.state(step), WEIGHTS)]
     step = max(kept or steps, default=0)
-    model = Model(**trial.config["model"])
+    model = ModelConfig(**trial.config["model"])
     pin = read_pin(opened, model)
     if pin is None or (trial.steps and not step):
         raise InputError(f"trial {trial.name} has no checkpoint yet")
-    stages = [(trial.warm_history.final, Lora(**trial.config["warm_start"]["lora"]))] if trial.warm_history else []
-    stages += [(trial.history.state(step), Lora(**trial.config["lora"]))] if step else []
+    stages = (
+        [(trial.warm_history.final, LoraSettings(**trial.config["warm_start"]["lora"]))] if trial.warm_history else []
+    )
+    stages += [(trial.history.state(step), LoraSettings(**trial.config["lora"]))] if step else []
     for state, _ in stages:
-        if not opened.store.is_sound(state, WEIGHTS):
+        if not opened.store.verify(state, WEIGHTS):
             path = opened.store.checkpoint_path(state)
             raise InputError(f"{path} has no sound weights; delete it, and `curricle resume` trains it again")
     info, _ = locate_model(model, opened.source().model_path(model.name), pin)
-    from curricle_trainers import prompts, saving, weights
+    from curricle_trainers.data import prompts
+    from curricle_trainers.training import export, weights
 
     runtime, own = Runtime(info.path, info.revision, precision=pin.precision), trial.config["eval"]
     limit = own["max_tokens"] or trial.config["rollout"]["max_tokens"]
-    decoding = saving.Decoding(Prompt(**trial.config["prompt"]), limit, own["temperature"], own["top_p"])
+    decoding = export.Decoding(PromptConfig(**trial.config["prompt"]), limit, own["temperature"], own["top_p"])
     tokenizer = prompts.load_tokenizer(info.path, info.revision)
     stops = {stop: tokenizer.decode([stop]) for stop in prompts.stop_tokens(info.path, info.revision, decoding.prompt)}
     wording = _wording(opened, trial, step, runtime)
@@ -66,14 +69,14 @@ def save_model(folder: str | Path, out: str | Path, *, where: Sequence[str] = ()
         weights.save_model(opened.store, runtime, stages, partial, adapter, decoding)
         (partial / "README.md").write_text(card, encoding="utf-8", errors="backslashreplace")
     if step < trial.steps:
-        say(f"warning: {trial.name} has {trial.steps} steps, and its newest weights here are those of step {step}")
+        echo(f"warning: {trial.name} has {trial.steps} steps, and its newest weights here are those of step {step}")
     return step
 
 
 def _wording(folder: Folder, trial: Trial, step: int, runtime: Runtime) -> "Wording | None":
     """Returns the prompt as the checkpoint records it, or else as today's task words it if that has not changed."""
-    from curricle_trainers.data import load_problems
-    from curricle_trainers.wording import Wording, wording_of
+    from curricle_trainers.data.card_prompt import Wording, wording_of
+    from curricle_trainers.data.problems import load_problems
 
     marker = folder.store.checkpoint(trial.history.state(step))
     if marker and "wording" in marker["scalars"]:
@@ -83,8 +86,8 @@ def _wording(folder: Folder, trial: Trial, step: int, runtime: Runtime) -> "Word
         settings = settings | {"eval": settings["eval"] | {"benchmarks": []}}
     # A plugin's names do not validate, since reading a folder runs none of its code. Data may be out of reach.
     with suppress(ValidationError, InputError, OSError):
-        recipes = Recipes(lambda path: str(source.locate(path)), trial.training_versions, trial.evaluation_versions)
-        for today in recipes.make(Config(**settings)).evaluations[:1]:
+        specs = SpecBuilder(lambda path: str(source.locate(path)), trial.training_versions, trial.evaluation_versions)
+        for today in specs.make(TrialConfig(**settings)).evaluations[:1]:
             if any(eval_set.asking == today.asking for eval_set in trial.eval_sets):
                 return wording_of(load_problems(today.source, today.split, today.prompt, runtime))
     return None

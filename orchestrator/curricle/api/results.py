@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from curricle.folder.records import Folder
-from curricle.folder.results import column
+from curricle.results.measures import column
 from curricle_dashboards.errors import RequestError
-from curricle_datasets.errors import InputError
+from curricle_datasets.core.errors import InputError
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from curricle.folder.study import FolderStudy
+    from curricle.results.study import FolderStudy
     from curricle_dashboards.study import Step
 
 __all__ = ["compare", "export", "figure", "report"]
@@ -46,13 +46,13 @@ def export(
 
     `out` also gets it, in the format of its suffix.
     """
-    from curricle_dashboards import formats, tables
+    from curricle_dashboards.tables import formats, make
 
     path = out and _target(out, formats.SUFFIXES)
     with _study(folder, where, superseded, averages) as study:
         steps, across = None if step is None else _step(step), pivot and column(pivot)
-        found = tables.make_table(study, table, steps, measure, _axes(by), _baseline(baseline), across, _words(columns))
-        found = found if intervals else tables.without_intervals(found)
+        found = make.make_table(study, table, steps, measure, _axes(by), _baseline(baseline), across, _words(columns))
+        found = found if intervals else make.without_intervals(found)
         if path:
             formats.write(found, path)
     return found
@@ -72,9 +72,10 @@ def compare(
     out: str | Path | None = None,
 ) -> "pa.Table":
     """Paired differences from a `baseline` such as "curriculum=standard", `on` splits, levels or benchmarks."""
-    from curricle_dashboards import comparison, formats
-    from curricle_dashboards.gui import GuiScorer
-    from curricle_dashboards.scores import Scorer
+    from curricle_dashboards.analysis import comparison
+    from curricle_dashboards.analysis.gui import GuiScorer
+    from curricle_dashboards.analysis.scores import Scorer
+    from curricle_dashboards.tables import formats
 
     path = out and _target(out, formats.SUFFIXES)
     if not baseline:
@@ -102,15 +103,15 @@ def figure(
     superseded: bool = False,
 ) -> Path:
     """Draws one kind of figure as PDF, SVG or PNG. The axis `color` has the colours, and the others the panels."""
-    from curricle_dashboards import canvas, figures
-    from curricle_dashboards.scores import Scorer
+    from curricle_dashboards.analysis.scores import Scorer
+    from curricle_dashboards.figures import canvas, kinds
 
     path = _target(out, canvas.SUFFIXES)
-    if kind not in figures.FIGURES:
-        raise InputError(f"there is no figure {kind!r}. There are: {', '.join(figures.FIGURES)}")
-    make, own = figures.FIGURES[kind]
+    if kind not in kinds.FIGURES:
+        raise InputError(f"there is no figure {kind!r}. There are: {', '.join(kinds.FIGURES)}")
+    make, own = kinds.FIGURES[kind]
     with _study(folder, where, superseded, averages) as study:
-        drawing = make(figures.Request(Scorer(study, own or measure, _step(step)), color and column(color), _axes(by)))
+        drawing = make(kinds.Request(Scorer(study, own or measure, _step(step)), color and column(color), _axes(by)))
         if len(drawing.panels) > MAX_PANELS:
             raise InputError(f"that is {len(drawing.panels)} panels. Pick trials with --where, or average with --by")
         path.write_bytes(canvas.render(drawing, path.suffix))
@@ -127,8 +128,8 @@ def report(
     superseded: bool = False,
 ) -> Path:
     """Writes one HTML file that works offline."""
-    from curricle.folder import provenance
-    from curricle_dashboards import report as page
+    from curricle.results import provenance
+    from curricle_dashboards.report import page as page
 
     path = _target(out, (".html", ".htm"))
     with _study(folder, where, superseded, averages) as study:
@@ -141,7 +142,7 @@ def report(
 def _study(
     folder: Folders, where: Sequence[str], superseded: bool, averages: Mapping[str, Sequence[str]] | None
 ) -> Iterator["FolderStudy"]:
-    from curricle.folder.study import FolderStudy
+    from curricle.results.study import FolderStudy
 
     paths = folder if isinstance(folder, Sequence) and not isinstance(folder, str) else [folder]
     if not paths:

@@ -7,25 +7,25 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from curricle.execution.runner import Options, Runner
+from curricle.execution.signals import EXIT_STATUS
+from curricle.folder.diff import classify_trials, superseded
 from curricle.folder.pins import check_pins
 from curricle.folder.records import Folder, header_of
 from curricle.folder.status import TrialStatus, statuses
-from curricle.forecast import forecast
-from curricle.halving import Rounds
-from curricle.planning import Sweep, make_sweep
-from curricle.preview import classify_trials, superseded
-from curricle.progress import say
-from curricle.remote.addresses import forget
-from curricle.runner import Options, Runner
-from curricle.sizing import parse_gpus
-from curricle.stages import Goal, cut_stages
-from curricle.stopping import EXIT_STATUS
-from curricle.sweep.source import Source
-from curricle.trial import Trial, select
-from curricle_datasets.errors import InputError
-from curricle_datasets.hashing import digest
-from curricle_trainers.files import locate
+from curricle.jobs.submissions import forget
+from curricle.planning.halving import SuccessiveHalving
+from curricle.planning.planner import Sweep, make_sweep
+from curricle.planning.stages import Target, build_stage_tree
+from curricle.planning.trial import Trial, select
+from curricle.scheduling.forecast import forecast
+from curricle.scheduling.sizing import parse_gpus
+from curricle.sweep.sweep_file import SweepFile
+from curricle.terminal.messages import echo
+from curricle_datasets.core.errors import InputError
+from curricle_datasets.core.hashing import digest
 from curricle_trainers.settings import seconds
+from curricle_trainers.storage.files import locate
 
 
 @dataclass(frozen=True)
@@ -78,16 +78,16 @@ def plan(
     """Checks a sweep and says what running it would do: in the folder `out`, and on `gpus` such as 8x80GB."""
     folder = existing(out)
     if out and not folder:
-        say(f"warning: {out} is not a sweep folder yet, so every trial is new")
-    made = _make(Source.read(sweep, overrides), share, folder)
+        echo(f"warning: {out} is not a sweep folder yet, so every trial is new")
+    made = _make(SweepFile.read(sweep, overrides), share, folder)
     trials = select(made.trials, where)
     halted: dict[str, Any] = {}
     if folder:  # of the decisions that its results already settle
-        rounds = Rounds(made, trials, folder.store)
+        rounds = SuccessiveHalving(made, trials, folder.store)
         deque(rounds, maxlen=0)
         halted = {id: reason for id, reason in rounds.halted.items() if reason["decision"]}
-    goals = [Goal.whole(made.recipes[trial.id]) for trial in trials if trial.id not in halted]
-    stages = cut_stages(goals, folder.store if folder else None)
+    goals = [Target.whole(made.specs[trial.id]) for trial in trials if trial.id not in halted]
+    stages = build_stage_tree(goals, folder.store if folder else None)
     work = classify_trials(trials, stages, folder) | dict.fromkeys(halted, "halted")
     planned = [
         PlannedTrial(t.id, t.name, t.config, t.steps + (t.warm_history.steps if t.warm_history else 0), work[t.id])
@@ -96,7 +96,7 @@ def plan(
     models = {name: made.source.model_path(name) for name in {t.config["model"]["name"] for t in trials}}
     for name, path in models.items():
         if name.startswith((".", "/", "~")) and not Path(path).is_dir():
-            say(f"warning: model {name}: there is no such folder, so its trials would fail")
+            echo(f"warning: model {name}: there is no such folder, so its trials would fail")
     return Plan(
         name=made.source.name,
         trials=planned,
@@ -128,11 +128,11 @@ def run(
     `address` attaches to a running Ray cluster from one of its nodes: the head's HOST:PORT, or auto.
     """
     options = {"halving": halving, "time_limit": time_limit, "cpus": cpus, "gpus": gpus, "address": address}
-    source, root = Source.read(sweep, overrides), out or Path("runs") / Path(sweep).stem
+    source, root = SweepFile.read(sweep, overrides), out or Path("runs") / Path(sweep).stem
     return run_source(source, root, where, share, reuse=reuse, **options)
 
 
-def run_source(source: Source, out: str | Path, where: Sequence[str], share: bool, **limits: Any) -> Result:
+def run_source(source: SweepFile, out: str | Path, where: Sequence[str], share: bool, **limits: Any) -> Result:
     root, options = locate(out), options_of(**limits)
     made = _make(source, share, existing(root))
     select(made.trials, where)
@@ -141,7 +141,7 @@ def run_source(source: Source, out: str | Path, where: Sequence[str], share: boo
         made = folder.from_copies(made, share)
     trials = select(made.trials, where)
     if left_out := superseded(made.trials, folder):
-        say(f"{len(left_out)} trials of the folder are superseded. Their results stay there, outside its tables.")
+        echo(f"{len(left_out)} trials of the folder are superseded. Their results stay there, outside its tables.")
     return _run(folder, made, trials, options)
 
 
@@ -204,16 +204,16 @@ def existing(out: str | Path | None) -> Folder | None:
     return Folder(out) if out and header_of(locate(out)) else None
 
 
-def _make(source: Source, share: bool, folder: Folder | None) -> Sweep:
+def _make(source: SweepFile, share: bool, folder: Folder | None) -> Sweep:
     made = folder.plan(source, share) if folder else make_sweep(source, share)
     for warning in made.warnings:
-        say(f"warning: {source.file}: {warning}")
+        echo(f"warning: {source.file}: {warning}")
     if folder:
         check_pins(folder, made)
     return made
 
 
-def _continued(folder: Folder, source: Source) -> Sweep:
+def _continued(folder: Folder, source: SweepFile) -> Sweep:
     share = all(trial.shared for trial in folder.trials())
     made = _make(source, share, folder)
     if lost := superseded(made.trials, folder):

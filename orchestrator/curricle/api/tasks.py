@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from curricle_datasets.catalog import grader_of, sample_problems
+from curricle_datasets.core.errors import InputError
+from curricle_datasets.core.plugins import load_plugins
 from curricle_datasets.dataset import TASKS
-from curricle_datasets.errors import InputError
-from curricle_datasets.judge import Judge
-from curricle_datasets.plugins import load_plugins
+from curricle_datasets.files.rows import Row, read_rows
+from curricle_datasets.graders.sandbox import GraderSandbox
 from curricle_datasets.problem import Grade, Problem
-from curricle_datasets.rows import Row, read_rows
 
 MAX_PROBLEMS = 1_000_000
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -36,7 +36,7 @@ def score(task: str, file: str | Path, *, plugins: Sequence[str] = ()) -> list[G
     """Grades a file's rows of `completion`, `answer` and, if it has one, `truncated`."""
     load_plugins(plugins)
     grader, rows = grader_of(task), read_rows(file, ("completion", "answer"))
-    with Judge() as judge:
+    with GraderSandbox() as judge:
         pending = [judge.submit(grader, _completion(row), row.text_or_json("answer"), _truncated(row)) for row in rows]
         grades = []
         for row, grade in zip(rows, pending, strict=True):

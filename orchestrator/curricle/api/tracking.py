@@ -9,16 +9,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from curricle.api.folders import pack
+from curricle.execution.signals import Stop
 from curricle.folder.lease import Lease
 from curricle.folder.records import Folder
-from curricle.progress import say
-from curricle.stopping import Stop
-from curricle.sweep.source import redact
+from curricle.redaction import redact
+from curricle.terminal.messages import echo
 from curricle.tracking import database
 from curricle.tracking.process import DATABASE, QUIET, Tracking, TrackingError
 from curricle.tracking.uris import check_driver, with_driver
-from curricle_datasets.errors import InputError
-from curricle_trainers.files import is_remote
+from curricle_datasets.core.errors import InputError
+from curricle_trainers.storage.files import is_remote
 
 
 def sync(folder: str | Path, *, uri: str | None = None) -> None:
@@ -31,7 +31,7 @@ def sync(folder: str | Path, *, uri: str | None = None) -> None:
     check_driver(uri or opened.source().tracking_uri)
     with (
         Lease(opened.root, "sync"),
-        Tracking(opened.root, uri or opened.source().tracking_uri, say) as tracking,
+        Tracking(opened.root, uri or opened.source().tracking_uri, echo) as tracking,
     ):
         if error := tracking.finish(timeout=None):
             raise TrackingError(f"MLflow was not updated: {error}")
@@ -41,7 +41,7 @@ def ui(folder: str | Path, *, port: int = 5000) -> int:
     """Serves the folder's MLflow UI on loopback until interrupted, and gives the server's exit status."""
     opened = Folder(folder)
     if (uri := opened.source().tracking_uri) and uri.startswith(("http", "databricks")):
-        say(f"This sweep's runs are at {redact(uri)}")
+        echo(f"This sweep's runs are at {redact(uri)}")
         return 0
     check_driver(uri)
     if not uri and (is_remote(opened.root) or not os.access(opened.root, os.W_OK)):  # MLflow writes even to show
@@ -49,10 +49,10 @@ def ui(folder: str | Path, *, port: int = 5000) -> int:
             pack(folder, copy)
             return ui(copy, port=port)
     if not uri:
-        if not database.is_sound(opened.root / DATABASE):
+        if not database.verify(opened.root / DATABASE):
             sync(folder)
         database.relocate(opened.root)
-    say(f"MLflow is starting at http://127.0.0.1:{port}{'' if uri else database.page(opened.root)}\nCtrl-C stops it.")
+    echo(f"MLflow is starting at http://127.0.0.1:{port}{'' if uri else database.page(opened.root)}\nCtrl-C stops it.")
     server = [sys.executable, "-P", "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
     store = {"MLFLOW_BACKEND_STORE_URI": with_driver(uri) if uri else database.uri(opened.root / DATABASE)}
     return _serve(

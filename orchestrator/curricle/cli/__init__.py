@@ -7,14 +7,14 @@ from contextlib import contextmanager
 
 from curricle.cli import clusters, folders, results, sweeps, tasks
 from curricle.cli.app import app
-from curricle.cluster.executor import RayDied
 from curricle.cluster.failures import is_disk_full
-from curricle.progress import say
-from curricle.stopping import EXIT_STATUS
+from curricle.cluster.tune_process import RayDied
+from curricle.execution.signals import EXIT_STATUS
+from curricle.terminal.messages import echo
 from curricle.terminal.streams import shield_terminal
 from curricle.tracking.process import TrackingError
-from curricle_datasets.errors import InputError
-from curricle_datasets.judge import GraderError
+from curricle_datasets.core.errors import InputError
+from curricle_datasets.graders.sandbox import GraderError
 
 __all__ = ["clusters", "folders", "guarded", "main", "results", "sweeps", "tasks"]
 
@@ -46,12 +46,12 @@ def guarded() -> Iterator[None]:
         yield
     except (InputError, OSError, RayDied, TrackingError, GraderError) as error:
         if is_disk_full(error):
-            say("error: the disk is full. Make room, and run the command again.")
+            echo("error: the disk is full. Make room, and run the command again.")
             sys.exit(EXIT_STATUS["disk_full"])
-        say(f"error: {error}")
+        echo(f"error: {error}")
         sys.exit(2 if isinstance(error, InputError | OSError) else 1)
     except Exception as error:
         if not type(error).__module__.startswith("botocore"):  # which may not be installed
             raise
-        say(f"error: S3 failed: {error}")
+        echo(f"error: S3 failed: {error}")
         sys.exit(1)

@@ -8,19 +8,19 @@ import typer
 
 import curricle
 from curricle.cli.app import AsJson, Directory, Where, app, print_json
-from curricle.cli.relay import Address, relay
-from curricle.cli.sweeps import Cpus, Gpus, Halving, Overrides, Share, SweepFile, TimeLimit
-from curricle.progress import say
+from curricle.cli.forward import Address, forward_to_cluster
+from curricle.cli.sweeps import Cpus, Gpus, Halving, Overrides, Share, SweepArgument, TimeLimit
+from curricle.terminal.messages import echo
 from curricle.terminal.streams import tell
 from curricle.terminal.table import columns_of, print_table
-from curricle_trainers.files import locate
+from curricle_trainers.storage.files import locate
 
 Out = Annotated[Path | None, typer.Option(help="The sweep folder.")]
 
 
 @app.command()
 def submit(
-    sweep: SweepFile,
+    sweep: SweepArgument,
     address: Annotated[str, typer.Option(metavar="URL", help="Ray's dashboard, such as http://head:8265.")],
     out: Annotated[Path, typer.Option(help="The sweep folder: a path that every node mounts, or an s3:// URI.")],
     overrides: Overrides = None,
@@ -34,7 +34,7 @@ def submit(
     """Run a sweep on a cluster, detached from this terminal. Prints the Ray job's id."""
     options: dict[str, Any] = {"halving": halving, "time_limit": time_limit, "cpus": cpus, "gpus": gpus}
     print(curricle.submit(sweep, overrides or (), address=address, out=out, where=where or (), share=share, **options))
-    say(f"To watch it: curricle logs {shlex.quote(str(locate(out)))} --follow")
+    echo(f"To watch it: curricle logs {shlex.quote(str(locate(out)))} --follow")
 
 
 @app.command()
@@ -46,7 +46,7 @@ def logs(
     address: Address = None,
 ) -> None:
     """Print the latest run's progress, or one trial's log."""
-    relay([folder], address)
+    forward_to_cluster([folder], address)
     for line in curricle.logs(folder, where=[*(where or ()), *([f"trial={trial}"] if trial else [])], follow=follow):
         tell(line)
 
@@ -54,8 +54,8 @@ def logs(
 @app.command()
 def stop(folder: Directory, address: Address = None) -> None:
     """Have the folder's run save and end, wherever it is. It keeps its last whole steps."""
-    relay([folder], address)
-    say("Stopped. `curricle resume` goes on." if curricle.stop(folder) else "Nothing is running in that folder.")
+    forward_to_cluster([folder], address)
+    echo("Stopped. `curricle resume` goes on." if curricle.stop(folder) else "Nothing is running in that folder.")
 
 
 @app.command()
@@ -79,10 +79,10 @@ def doctor(
 
 
 @app.command()
-def fetch(sweep: SweepFile, overrides: Overrides = None, out: Out = None) -> None:
+def fetch(sweep: SweepArgument, overrides: Overrides = None, out: Out = None) -> None:
     """Download a sweep's models and data for offline nodes."""
     from huggingface_hub.constants import HF_HOME
 
     for name in curricle.fetch(sweep, overrides or (), out=out):
         print(name)
-    say(f"They are in {HF_HOME}. Give the nodes that folder as HF_HOME, and set HF_HUB_OFFLINE=1 there.")
+    echo(f"They are in {HF_HOME}. Give the nodes that folder as HF_HOME, and set HF_HUB_OFFLINE=1 there.")

@@ -10,7 +10,7 @@ from curricle.terminal.streams import tell
 from curricle.terminal.table import KEY_FRACTION, Column, print_table, span
 from curricle.terminal.text import one_line
 from curricle_dashboards.columns import hints_of
-from curricle_dashboards.display import display
+from curricle_dashboards.tables.display import display
 
 MOST_ROWS = 1000
 """About what a terminal keeps."""

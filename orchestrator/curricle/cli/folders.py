@@ -9,8 +9,8 @@ import typer
 
 import curricle
 from curricle.cli.app import AsJson, Directory, Where, app, print_json
-from curricle.cli.relay import Address, relay
-from curricle.progress import say
+from curricle.cli.forward import Address, forward_to_cluster
+from curricle.terminal.messages import echo
 from curricle.terminal.streams import tell
 from curricle.terminal.table import columns_of, print_table
 
@@ -18,7 +18,7 @@ from curricle.terminal.table import columns_of, print_table
 @app.command()
 def status(folder: Directory, where: Where = None, as_json: AsJson = False, address: Address = None) -> None:
     """Show where each trial stands."""
-    relay([folder], address)
+    forward_to_cluster([folder], address)
     trials = curricle.status(folder, where=where or ())
     if as_json:
         print_json({"trials": [vars(trial) for trial in trials]})
@@ -33,14 +33,14 @@ def print_failures(trials: Sequence[curricle.TrialStatus], error: bool = False) 
     for trial in trials:
         if trial.error:
             log = f"\n  log: {trial.log}" if trial.log else ""
-            (say if error else tell)(f"\n{trial.name}: {trial.error}{log}")
+            (echo if error else tell)(f"\n{trial.name}: {trial.error}{log}")
 
 
 @app.command()
 def sync(folder: Directory, uri: Annotated[str | None, typer.Option(help="Publish there instead.")] = None) -> None:
     """Bring MLflow up to date with the folder, or rebuild it."""
     curricle.sync(folder, uri=uri)
-    say("MLflow is up to date.")
+    echo("MLflow is up to date.")
 
 
 @app.command()
@@ -59,7 +59,7 @@ def regrade(folder: Directory) -> None:
 def pack(folder: Directory, out: Annotated[Path, typer.Option("--out", "-o", help="A new folder.")]) -> None:
     """Copy a study without its weights."""
     curricle.pack(folder, out)
-    say(f"Packed into {out}")
+    echo(f"Packed into {out}")
 
 
 @app.command()
@@ -72,7 +72,7 @@ def save_model(
 ) -> None:
     """Write a trial as a Hugging Face folder."""
     chosen = [*(where or ()), *([f"trial={trial}"] if trial else [])]
-    say(f"Wrote the weights of step {curricle.save_model(folder, out, where=chosen, adapter=adapter)} to {out}")
+    echo(f"Wrote the weights of step {curricle.save_model(folder, out, where=chosen, adapter=adapter)} to {out}")
 
 
 @app.command()

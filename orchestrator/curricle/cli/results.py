@@ -8,12 +8,12 @@ import typer
 
 from curricle.api import results
 from curricle.cli.app import Where, app
-from curricle.cli.relay import Address, relay
+from curricle.cli.forward import Address, forward_to_cluster
 from curricle.cli.summary import print_summary
-from curricle.progress import say
+from curricle.terminal.messages import echo
 from curricle.terminal.streams import tell, width_of
 from curricle.terminal.table import print_table
-from curricle_datasets.errors import InputError
+from curricle_datasets.core.errors import InputError
 
 __all__ = ["print_summary"]
 
@@ -54,9 +54,9 @@ def export(
 ) -> None:
     """Print a table, or write it to a file. A pipe gets CSV, and a file the format of its suffix."""
     from curricle.cli.condensing import show_results
-    from curricle_dashboards.formats import write_csv
+    from curricle_dashboards.tables.formats import write_csv
 
-    relay(folders, address, out)
+    forward_to_cluster(folders, address, out)
     found = results.export(
         folders,
         table,
@@ -98,9 +98,9 @@ def compare(
 ) -> None:
     """Say whether trials differ from a baseline beyond noise."""
     from curricle.cli.condensing import SPARE, show_results, shown_columns
-    from curricle_dashboards.findings import overview
+    from curricle_dashboards.report.findings import overview
 
-    relay(folders, address, out)
+    forward_to_cluster(folders, address, out)
     found = results.compare(
         folders,
         baseline or (),
@@ -143,7 +143,7 @@ def figure(
     address: Address = None,
 ) -> None:
     """Draw a figure."""
-    relay(folders, address, out)
+    forward_to_cluster(folders, address, out)
     results.figure(
         folders,
         kind,
@@ -169,10 +169,10 @@ def report(
     address: Address = None,
 ) -> None:
     """Write findings, tables and figures as one HTML file."""
-    relay(folders, address, out)
+    forward_to_cluster(folders, address, out)
     averages = _groups(average)
     results.report(folders, out, where=where or (), baseline=baseline or (), averages=averages, superseded=superseded)
-    say(f"Wrote {out}")
+    echo(f"Wrote {out}")
 
 
 def _groups(clauses: list[str] | None) -> dict[str, list[str]]:

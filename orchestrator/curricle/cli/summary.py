@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from curricle.folder.records import Folder
-from curricle.folder.results import evaluations, overall, result_sets, split_means, trained_levels
+from curricle.planning.trial import Trial
+from curricle.results.measures import evaluations, overall, result_sets, split_means, trained_levels
 from curricle.terminal.streams import tell
 from curricle.terminal.table import Column, print_table
 from curricle.terminal.text import one_line
-from curricle.trial import Trial
-from curricle_datasets.published.sources import TEST_SETS
-from curricle_datasets.section import spell_levels
-from curricle_trainers.store import Store
+from curricle_datasets.core.section import spell_levels
+from curricle_datasets.published.catalog import TEST_SETS
+from curricle_trainers.storage.store import Store
 
-SHOWN = 40
+MAX_TRIALS_SHOWN = 40
 """Trials. More would scroll the run's errors out of sight."""
 MEANS = ("in_dist", "ood", "gap", "format")
 
@@ -30,7 +30,7 @@ def print_summary(folder: Path, trial_ids: Sequence[str]) -> None:
         return
     # Trials from one model and prompt have one step 0, so it is shown once, above them.
     blocks: dict[str, dict[object, list[tuple[Trial, int]]]] = defaultdict(lambda: defaultdict(list))
-    for trial, step in latest[:SHOWN]:
+    for trial, step in latest[:MAX_TRIALS_SHOWN]:
         title = f"{trial.config['dataset']['name']}, trained on {spell_levels(trained_levels(trial))}"
         blocks[title][trial.config["model"]["name"], *_scores(opened.store, trial, 0).items()].append((trial, step))
     for title, starts in blocks.items():
@@ -43,9 +43,9 @@ def print_summary(folder: Path, trial_ids: Sequence[str]) -> None:
                 rows.append({"": trial.name, "step": reached} | _scores(opened.store, trial, step))
         tell(f"Accuracy in % ({one_line(title)})")
         _print_rows(rows)
-    if latest[SHOWN:]:
-        tell(f"{len(latest) - SHOWN:,} more trials have results.")
-    if any(_is_gui(eval_set.name) for trial, _ in latest[:SHOWN] for eval_set in result_sets(trial)):
+    if latest[MAX_TRIALS_SHOWN:]:
+        tell(f"{len(latest) - MAX_TRIALS_SHOWN:,} more trials have results.")
+    if any(_is_gui(eval_set.name) for trial, _ in latest[:MAX_TRIALS_SHOWN] for eval_set in result_sets(trial)):
         tell(f"That is strict success. Type, GR and SR: curricle export {shlex.quote(str(folder))} --table gui")
     tell(f"Intervals and figures: curricle report {shlex.quote(str(folder))} -o report.html")
 

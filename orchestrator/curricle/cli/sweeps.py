@@ -7,20 +7,20 @@ from typing import Annotated, Any
 import typer
 
 import curricle
-from curricle.api.clusters import detach
+from curricle.api.clusters import submit_job
 from curricle.cli.app import AsJson, Directory, Where, app, print_json
 from curricle.cli.folders import print_failures
 from curricle.cli.results import print_summary
-from curricle.examples import show_prompt
-from curricle.planning import make_sweep
-from curricle.progress import counted, say
-from curricle.remote.addresses import recall
-from curricle.sweep.source import Source
+from curricle.jobs.submissions import recall
+from curricle.planning.planner import make_sweep
+from curricle.planning.show_prompt import show_prompt
+from curricle.planning.trial import select
+from curricle.sweep.sweep_file import SweepFile
+from curricle.terminal.messages import counted, echo
 from curricle.terminal.streams import tell
 from curricle.terminal.table import columns_of, print_table
-from curricle.trial import select
 
-SweepFile = Annotated[str, typer.Argument(metavar="SWEEP", help="A YAML file, or the name of a ready sweep.")]
+SweepArgument = Annotated[str, typer.Argument(metavar="SWEEP", help="A YAML file, or the name of a ready sweep.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as base.train.lr=3e-6.")]
 Share = Annotated[bool, typer.Option("--share/--no-share", help="Run the steps that trials have in common once.")]
 Halving = Annotated[bool, typer.Option("--halving/--no-halving", help="Follow the sweep's successive halving.")]
@@ -32,7 +32,7 @@ Head = Annotated[str | None, typer.Option(help="Attach to a running Ray cluster:
 
 @app.command()
 def plan(
-    sweep: SweepFile,
+    sweep: SweepArgument,
     overrides: Overrides = None,
     where: Where = None,
     as_json: AsJson = False,
@@ -43,7 +43,7 @@ def plan(
 ) -> None:
     """Check a sweep and show its trials. Starts nothing."""
     if prompt:
-        made = make_sweep(Source.read(sweep, overrides or ()))
+        made = make_sweep(SweepFile.read(sweep, overrides or ()))
         tell(show_prompt(made, select(made.trials, where or ())[0]))
         return
     found = curricle.plan(sweep, overrides or (), where=where or (), share=share, out=out, gpus=gpus)
@@ -92,7 +92,7 @@ def _print_forecast(forecast: dict[str, Any], names: dict[str, str]) -> None:
 
 @app.command()
 def run(
-    sweep: SweepFile,
+    sweep: SweepArgument,
     overrides: Overrides = None,
     out: Annotated[Path | None, typer.Option(help="The sweep folder. Default: runs/<the sweep file's name>.")] = None,
     where: Where = None,
@@ -107,7 +107,7 @@ def run(
     """Run what the folder lacks, then print the summary."""
     options: dict[str, Any] = {"halving": halving, "time_limit": time_limit, "cpus": cpus, "gpus": gpus}
     options |= {"where": where or (), "share": share, "reuse": reuse or (), "address": address}
-    conclude(curricle.run(sweep, overrides or (), out=out, **options))
+    print_and_exit(curricle.run(sweep, overrides or (), out=out, **options))
 
 
 @app.command()
@@ -130,10 +130,10 @@ def resume(
     options: dict[str, Any] = {"halving": halving, "time_limit": time_limit, "cpus": cpus, "gpus": gpus}
     options |= {"overrides": overrides or (), "where": where or ()}
     if address and address.startswith("http"):
-        say(f"Submitting it to {address}. `--address local` would run it here.")
-        print(detach(address, folder, {"verb": "resume", "options": options}, {}))
+        echo(f"Submitting it to {address}. `--address local` would run it here.")
+        print(submit_job(address, folder, {"verb": "resume", "options": options}, {}))
     else:
-        conclude(curricle.resume(folder, address=None if address == "local" else address, **options))
+        print_and_exit(curricle.resume(folder, address=None if address == "local" else address, **options))
 
 
 @app.command()
@@ -149,10 +149,10 @@ def extend(
 ) -> None:
     """Train trials longer, from their final checkpoints."""
     options: dict[str, Any] = {"time_limit": time_limit, "cpus": cpus, "gpus": gpus, "address": address}
-    conclude(curricle.extend(folder, steps, lr=lr, where=where or (), **options))
+    print_and_exit(curricle.extend(folder, steps, lr=lr, where=where or (), **options))
 
 
-def conclude(result: curricle.Result) -> None:
+def print_and_exit(result: curricle.Result) -> None:
     if not result.stopped:
         print_summary(result.folder, [trial.id for trial in result.trials])
     print_failures(result.trials, error=True)

@@ -10,7 +10,7 @@ import curricle
 from curricle.cli.app import app, print_json, print_records
 from curricle.sweep.document import parse_yaml
 from curricle.terminal.table import columns_of, print_table
-from curricle_datasets.errors import InputError
+from curricle_datasets.core.errors import InputError
 from curricle_datasets.picture import Picture
 
 Task = Annotated[str, typer.Argument(metavar="TASK")]

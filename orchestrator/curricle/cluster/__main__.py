@@ -13,25 +13,26 @@ from ray import tune
 from ray.experimental import internal_kv
 from ray.tune.search import Searcher
 
-from curricle.cluster.coordinator import Coordinator, stop_key
-from curricle.cluster.executor import CONNECTED, STOP, demolish
-from curricle.cluster.messages import Order, Outcome, Setup
-from curricle.cluster.survey import survey
+from curricle.cluster.nodes import inspect_nodes
+from curricle.cluster.protocol import ClusterSetup, JobRequest
+from curricle.cluster.trainable import StageTrainable, stop_key
+from curricle.cluster.tune_process import CONNECTED, STOP, kill_session
+from curricle.scheduling.resources import JobResult
 
 
-class Orders(Searcher):
+class StageSearcher(Searcher):
     """Offers Tune the stages that the planner has released."""
 
-    def __init__(self, line: Connection, inbox: queue.Queue[Order]) -> None:
+    def __init__(self, line: Connection, inbox: queue.Queue[JobRequest]) -> None:
         super().__init__(metric="order", mode="max")
         self._line, self._inbox = line, inbox
         self._live: dict[str, int] = {}
-        self._outcomes: dict[str, Outcome | None] = {}
+        self._outcomes: dict[str, JobResult | None] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its searcher for Tuner.restore, which is never used
 
-    def suggest(self, trial_id: str) -> dict[str, Order] | None:
+    def suggest(self, trial_id: str) -> dict[str, JobRequest] | None:
         try:
             # With nothing running, Tune would sleep a second before asking again.
             order = self._inbox.get(block=not self._live)
@@ -48,13 +49,13 @@ class Orders(Searcher):
         last = self._outcomes.pop(trial_id, None)
         outcome = (result and result.get("outcome")) or last
         self._line.send(
-            (self._live.pop(trial_id), outcome or Outcome("crash", "the job's coordinator or its node died"))
+            (self._live.pop(trial_id), outcome or JobResult("crash", "the job's coordinator or its node died"))
         )
 
 
 def main() -> None:
     line, home = Connection(int(sys.argv[1])), Path(sys.argv[2])
-    inbox: queue.Queue[Order] = queue.Queue()
+    inbox: queue.Queue[JobRequest] = queue.Queue()
 
     def listen() -> None:
         try:
@@ -65,10 +66,10 @@ def main() -> None:
                 else:
                     inbox.put(message)
         finally:  # the planner is done, or dead
-            demolish(os.getpid(), home)
+            kill_session(os.getpid(), home)
             os._exit(0)
 
-    setup: Setup = line.recv()
+    setup: ClusterSetup = line.recv()
     threading.Thread(target=listen, daemon=True).start()
     try:
         if setup.address:
@@ -80,10 +81,10 @@ def main() -> None:
         line.send(f"{type(error).__name__}: {error}")
         raise
     line.send(CONNECTED)
-    line.send(survey(setup.needs, setup.secrets, attached=bool(setup.address)))
+    line.send(inspect_nodes(setup.needs, setup.secrets, attached=bool(setup.address)))
     tune.Tuner(
-        tune.with_parameters(Coordinator, site=setup),
-        tune_config=tune.TuneConfig(search_alg=Orders(line, inbox), num_samples=-1, reuse_actors=True),
+        tune.with_parameters(StageTrainable, site=setup),
+        tune_config=tune.TuneConfig(search_alg=StageSearcher(line, inbox), num_samples=-1, reuse_actors=True),
         run_config=tune.RunConfig(
             name="tune",
             storage_path=str(home),

@@ -5,12 +5,12 @@ import re
 import shutil
 from pathlib import Path
 
-from curricle.cluster.messages import Outcome
-from curricle.sweep.source import redact
-from curricle_datasets.errors import InputError
-from curricle_datasets.passing import is_passing
-from curricle_trainers.files import is_remote
-from curricle_trainers.job import Interrupted, TrainingError
+from curricle.redaction import redact
+from curricle.scheduling.resources import JobResult
+from curricle_datasets.core.errors import InputError
+from curricle_datasets.core.retries import is_passing
+from curricle_trainers.runtime import Interrupted, TrainingError
+from curricle_trainers.storage.files import is_remote
 
 OUT_OF_MEMORY = re.compile(
     r"OutOfMemoryError|MemoryError|can't allocate memory|out of memory|bad_alloc"
@@ -27,18 +27,18 @@ def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
-def classify(error: BaseException, folder: Path, process: str, evaluation: str | None = None) -> Outcome:
+def classify(error: BaseException, folder: Path, process: str, evaluation: str | None = None) -> JobResult:
     error = getattr(error, "cause", None) or error  # Ray wraps what an engine raises
     lines = str(error).strip().splitlines() or [""]
     ours = isinstance(error, InputError | TrainingError)
     message = redact(" ".join(lines) if ours else f"{type(error).__name__}: {lines[0]}")[:1000]
     signature = " ".join(kind.__name__ for kind in type(error).__mro__) + " " + lines[0]
     if isinstance(error, Interrupted):
-        return Outcome("stopped")
+        return JobResult("stopped")
     # torch reports a failed write as a RuntimeError that does not say why.
     if is_disk_full(error) or (not ours and not is_remote(folder) and shutil.disk_usage(folder).free < 2**16):
-        return Outcome("disk_full", message, process)
+        return JobResult("disk_full", message, process)
     if not ours and OUT_OF_MEMORY.search(signature):
-        return Outcome("out_of_memory", message, process, evaluation)
+        return JobResult("out_of_memory", message, process, evaluation)
     passing = is_passing(error) or (not ours and PASSING.search(signature))
-    return Outcome("crash" if passing else "error", message, process, evaluation)
+    return JobResult("crash" if passing else "error", message, process, evaluation)

@@ -17,16 +17,17 @@ from pathlib import Path
 
 import curricle_datasets
 import curricle_trainers
-from curricle.cluster.messages import Finding, Needs
-from curricle.hub import describe, find_weights
-from curricle.sweep.source import redact
+from curricle.cluster.protocol import NodeRequirements
+from curricle.planning.hub import describe, find_weights
+from curricle.redaction import redact
+from curricle.scheduling.resources import CheckResult
 from curricle.tracking.process import QUIET
 from curricle.tracking.uris import DRIVERS, check_driver, database_kind, with_driver, without_login
-from curricle_datasets.errors import InputError
+from curricle_datasets.core.errors import InputError
 from curricle_datasets.published.hub import HubFile, HubSplit
-from curricle_trainers.files import is_remote, locate, read_json, remove_tree, write_json
+from curricle_trainers.storage.files import is_remote, locate, read_json, remove_tree, write_json
 
-PATIENCE = 10.0
+CHECK_TIMEOUT_SECONDS = 10.0
 SAME_VERSIONS = "Install the same Curricle on every node, with constraints.txt."
 CONNECT = """
 import os, sqlalchemy
@@ -46,11 +47,11 @@ class Report:
     host: str
     gpu_memory: int
     vllm: bool
-    findings: tuple[Finding, ...]
+    findings: tuple[CheckResult, ...]
 
 
 @cache
-def build() -> str:
+def version_string() -> str:
     """The versions that decide results. Two commits of one version differ, so the code is hashed too."""
     code = hashlib.sha256()
     for package in (Path(__file__).parents[1], *map(Path, (*curricle_trainers.__path__, *curricle_datasets.__path__))):
@@ -78,7 +79,7 @@ def witness(folder: Path) -> Iterator[str]:
         remove_tree(place)
 
 
-def examine(needs: Needs, gpus: int) -> Report:
+def check_node(needs: NodeRequirements, gpus: int) -> Report:
     """`gpus` is how many Ray offers here."""
     cards = _cards()
     checks: list[tuple[str, Callable[[], str], str]] = [("versions", partial(_versions, needs.build), SAME_VERSIONS)]
@@ -102,12 +103,12 @@ def examine(needs: Needs, gpus: int) -> Report:
     return Report(socket.gethostname(), min((size for _, size in cards), default=0), bool(find_spec("vllm")), findings)
 
 
-def finding(name: str, check: Callable[[], str], remedy: str) -> Finding:
+def finding(name: str, check: Callable[[], str], remedy: str) -> CheckResult:
     """Returns what a check says, with the remedy if it raises."""
     try:
-        return Finding(name, redact(check()))
+        return CheckResult(name, redact(check()))
     except Exception as error:  # whatever stops a check would stop a trial
-        return Finding(name, redact(str(error) or type(error).__name__).splitlines()[0][:300], remedy)
+        return CheckResult(name, redact(str(error) or type(error).__name__).splitlines()[0][:300], remedy)
 
 
 def _try(code: str, failure: str, variables: dict[str, str]) -> None:
@@ -128,9 +129,9 @@ def _cards() -> list[tuple[str, int]]:
 
 
 def _versions(expected: str) -> str:
-    if build() != expected:
-        raise Unfit(f"it has {build()}, and the sweep is run by {expected}")
-    return build() + (f", vllm {version('vllm')}" if find_spec("vllm") else "")
+    if version_string() != expected:
+        raise Unfit(f"it has {version_string()}, and the sweep is run by {expected}")
+    return version_string() + (f", vllm {version('vllm')}" if find_spec("vllm") else "")
 
 
 def _gpus(cards: list[tuple[str, int]], offered: int) -> str:
@@ -168,7 +169,7 @@ def _mlflow(uri: str) -> str:
         if database_kind(uri)
         else "from mlflow import MlflowClient; MlflowClient().search_experiments(max_results=1)"
     )
-    patience = dict.fromkeys(("MLFLOW_HTTP_REQUEST_TIMEOUT", "PGCONNECT_TIMEOUT"), f"{PATIENCE:g}")
+    patience = dict.fromkeys(("MLFLOW_HTTP_REQUEST_TIMEOUT", "PGCONNECT_TIMEOUT"), f"{CHECK_TIMEOUT_SECONDS:g}")
     once = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_TRACKING_URI": with_driver(uri)}
     try:
         _try(test, "cannot be used", QUIET | patience | once)

@@ -7,8 +7,8 @@ from typing import Any
 import ray
 from torch import Tensor
 
-from curricle_trainers.rollout.engine import Completion, Request, Sampling
-from curricle_trainers.vision.tokens import with_pixels
+from curricle_trainers.engines.base import Completion, Request, Sampling
+from curricle_trainers.models.tokens import with_pixels
 
 BUCKET_BYTES = 2**29
 

@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from curricle.cluster.environment import limit_torch, log_to, prepare
-from curricle.cluster.messages import Setup, Size
-from curricle_trainers.job import Runtime
-from curricle_trainers.rollout.engine import Completion, Engine, Request, Sampling, start_engine
+from curricle.cluster.protocol import ClusterSetup
+from curricle.scheduling.resources import JobResources
+from curricle_trainers.engines.base import Completion, Engine, Request, Sampling, start_engine
+from curricle_trainers.runtime import Runtime
 
 REPORT_SECONDS = 0.5
 
 
 class RolloutWorker:
-    def __init__(self, size: Size, site: Setup, runtime: Runtime, visible_gpus: str | None) -> None:
+    def __init__(self, size: JobResources, site: ClusterSetup, runtime: Runtime, visible_gpus: str | None) -> None:
         """`visible_gpus` is that of the rank whose card it shares, if it has none of its own."""
         prepare(size.threads, site.secrets)
         if visible_gpus is not None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from curricle_trainers.files import ABSENT, copy_file, files_in, read_json, relative, sha256, write_json
+from curricle_trainers.storage.files import ABSENT, copy_file, files_in, read_json, relative, sha256, write_json
 
 
 def bundle(file: Path, attachments: Sequence[str]) -> dict[str, Path]:

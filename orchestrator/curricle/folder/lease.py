@@ -16,9 +16,9 @@ from typing import Self
 import psutil
 
 from curricle.folder.schemas import NUMBER, LeaseSchema
-from curricle.progress import say
-from curricle_datasets.errors import InputError
-from curricle_trainers.files import Record, is_remote, names_like, read_json, remove_file, write_json
+from curricle.terminal.messages import echo
+from curricle_datasets.core.errors import InputError
+from curricle_trainers.storage.files import Record, is_remote, names_like, read_json, remove_file, write_json
 
 HEARTBEAT = 5.0
 EXPIRY = 60.0
@@ -107,7 +107,7 @@ class Lease:
                     continue
                 if other.get("silent"):
                     if not waited:
-                        say(f"The run on {other['host']} has gone silent. Waiting up to {EXPIRY:g} s for its lease")
+                        echo(f"The run on {other['host']} has gone silent. Waiting up to {EXPIRY:g} s for its lease")
                     waited = True
                     time.sleep(1)
                     continue

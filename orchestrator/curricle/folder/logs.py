@@ -11,8 +11,8 @@ from pathlib import Path
 from curricle.folder.lease import holder
 from curricle.folder.records import Folder
 from curricle.folder.status import statuses
-from curricle.trial import Trial
-from curricle_trainers.files import is_remote, read_bytes, write_bytes
+from curricle.planning.trial import Trial
+from curricle_trainers.storage.files import is_remote, read_bytes, write_bytes
 
 PROGRESS = "progress.log"
 UPLOAD_SECONDS = 5.0

@@ -12,14 +12,14 @@ from pathlib import Path
 from curricle.folder.records import Folder
 from curricle.folder.schemas import PinSchema
 from curricle.folder.spares import read_with_spare, write_with_spare
-from curricle.hub import ModelError, ModelInfo, describe
-from curricle.planning import Sweep
-from curricle.progress import say
-from curricle_datasets.errors import InputError
-from curricle_datasets.hashing import digest
-from curricle_trainers.files import names_in, sha256
-from curricle_trainers.recipe import base_state
-from curricle_trainers.settings import Config, Model
+from curricle.planning.hub import ModelError, ModelInfo, describe
+from curricle.planning.planner import Sweep
+from curricle.terminal.messages import echo
+from curricle_datasets.core.errors import InputError
+from curricle_datasets.core.hashing import digest
+from curricle_trainers.settings import ModelConfig, TrialConfig
+from curricle_trainers.storage.files import names_in, sha256
+from curricle_trainers.trial.spec import base_state
 
 MODEL_FILES = re.compile(
     r"[^.].*\.(safetensors|model|jinja|index\.json)|(pytorch|adapter)_model.*\.bin"
@@ -42,22 +42,22 @@ class Pin:
     precision: str
 
 
-def _name(model: Model) -> str:
-    return f"pins/{digest(model.changed())}.json"
+def _name(model: ModelConfig) -> str:
+    return f"pins/{digest(model.non_default())}.json"
 
 
-def read_pin(folder: Folder, model: Model) -> Pin | None:
+def read_pin(folder: Folder, model: ModelConfig) -> Pin | None:
     """Returns a model's pin, or None if the folder has none that can be read."""
     record = read_with_spare(folder.root, _name(model), PinSchema)
     return Pin(record["model"], record["revision"], record["engine"], record["precision"]) if record else None
 
 
-def write_pin(folder: Folder, model: Model, pin: Pin) -> None:
+def write_pin(folder: Folder, model: ModelConfig, pin: Pin) -> None:
     """Stores a model's pin."""
     write_with_spare(folder.root, _name(model), asdict(pin))
 
 
-def has_results(folder: Folder, model: Model) -> bool:
+def has_results(folder: Folder, model: ModelConfig) -> bool:
     """Returns whether the folder holds a step or an evaluation of a model."""
     stored = {name.partition("-")[0] for part in ("steps", "evals") for name in names_in(folder.root / part)}
     trials = (trial for trial in folder.all_trials().values() if trial.config["model"] == model.model_dump())
@@ -67,12 +67,12 @@ def has_results(folder: Folder, model: Model) -> bool:
     )
 
 
-def binding_pin(folder: Folder, model: Model) -> Pin | None:
+def binding_pin(folder: Folder, model: ModelConfig) -> Pin | None:
     """A pin binds only once the folder has a result of that model, so an engine that never started can be changed."""
     return read_pin(folder, model) if has_results(folder, model) else None
 
 
-def locate_model(model: Model, path: str, pin: Pin | None) -> tuple[ModelInfo, str]:
+def locate_model(model: ModelConfig, path: str, pin: Pin | None) -> tuple[ModelInfo, str]:
     """The model at its pinned revision, if it has one, and that revision."""
     local = Path(path).is_dir()
     if pin and not local and pin.revision.startswith("sha256:"):
@@ -86,7 +86,9 @@ def locate_model(model: Model, path: str, pin: Pin | None) -> tuple[ModelInfo, s
     return info, pin.revision if pin else info.revision or fingerprint(Path(path))
 
 
-def settle(folder: Folder, configs: Sequence[Config], path: str, gpus: bool, vllm: bool) -> tuple[Pin, ModelInfo]:
+def resolve_pin(
+    folder: Folder, configs: Sequence[TrialConfig], path: str, gpus: bool, vllm: bool
+) -> tuple[Pin, ModelInfo]:
     """The pin for trials of one model."""
     model = configs[0].model
     old = binding_pin(folder, model)
@@ -104,7 +106,7 @@ def settle(folder: Folder, configs: Sequence[Config], path: str, gpus: bool, vll
             "rollout.engine: vllm is not installed where the jobs run; install Curricle with its `vllm` extra"
         )
     if old is None and has_results(folder, model):
-        say(
+        echo(
             f"warning: {folder.root / _name(model)} is missing or damaged, so it is not known how the earlier results "
             f"of {model.name} were made. New ones use revision {revision}, {pin.engine} and {pin.precision}"
         )
@@ -116,8 +118,8 @@ def settle(folder: Folder, configs: Sequence[Config], path: str, gpus: bool, vll
 def check_pins(folder: Folder, sweep: Sweep) -> None:
     """Refuses a sweep that would pass the folder's results off as another engine's, precision's or model's."""
     configs = defaultdict(list)
-    for recipe in sweep.recipes.values():
-        configs[recipe.config.model].append(recipe.config)
+    for spec in sweep.specs.values():
+        configs[spec.config.model].append(spec.config)
     for model, own in configs.items():
         if pin := binding_pin(folder, model):
             _one("rollout.engine", {config.rollout.engine for config in own}, pin.engine, model)
@@ -127,7 +129,7 @@ def check_pins(folder: Folder, sweep: Sweep) -> None:
                     locate_model(model, path, pin)
 
 
-def _one(key: str, values: set[str], pinned: str | None, model: Model) -> str | None:
+def _one(key: str, values: set[str], pinned: str | None, model: ModelConfig) -> str | None:
     asked = values - {"auto"}
     if len(asked) > 1:
         raise InputError(f"{key}: the trials of {model.name} share their work, so they need one value of it")

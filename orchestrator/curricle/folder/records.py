@@ -14,14 +14,15 @@ from typing import Self
 from curricle.folder.inputs import keep, matches_copy
 from curricle.folder.schemas import EVENTS, HASH_NAME, NUMBER, FormatSchema, HeaderSchema, RunSchema, SweepSchema
 from curricle.folder.spares import SPARE, names_with_spares, read_with_spare, write_with_spare
-from curricle.planning import Sweep, make_sweep
-from curricle.progress import say
-from curricle.sweep.source import Source, redact
-from curricle.trial import Trial
-from curricle_datasets.errors import InputError
-from curricle_datasets.hashing import digest
-from curricle_trainers.files import Record, is_remote, locate, names_in, names_like, read_json, write_json
-from curricle_trainers.store import Store
+from curricle.planning.planner import Sweep, make_sweep
+from curricle.planning.trial import Trial
+from curricle.redaction import redact
+from curricle.sweep.sweep_file import SweepFile
+from curricle.terminal.messages import echo
+from curricle_datasets.core.errors import InputError
+from curricle_datasets.core.hashing import digest
+from curricle_trainers.storage.files import Record, is_remote, locate, names_in, names_like, read_json, write_json
+from curricle_trainers.storage.store import Store
 
 FORMAT = 1
 HEADER = "curricle.json"
@@ -168,7 +169,7 @@ class Folder:
         """With those that later sweeps left out, each as last planned."""
         return {trial.id: trial for run in self.runs() for trial in self.trials_of(run)}
 
-    def owners(self) -> list[Trial] | None:
+    def checkpoint_owners(self) -> list[Trial] | None:
         """Returns every trial that may own a checkpoint, once for each history that it has had.
 
         Returns None if a damaged record hides some, when nothing may be deleted.
@@ -194,7 +195,7 @@ class Folder:
         """The trials for which any job has started."""
         return {id for run in self._recorded_runs() for event in run.read("started").values() for id in event["trials"]}
 
-    def source(self) -> Source:
+    def source(self) -> SweepFile:
         """The latest sweep, reading its files from this folder's copies."""
         run = self.latest()
         if self._began_after(run) and (damage := self.damage()):  # going on with an earlier sweep is no remedy
@@ -207,7 +208,7 @@ class Folder:
             if (moved / record["file"]).is_file() or not directory.is_dir():
                 directory = moved
         copies = {written: self.root / path for written, path in record["files"].items()}
-        return Source(
+        return SweepFile(
             record["file"],
             directory,
             record["document"],
@@ -216,7 +217,7 @@ class Folder:
             tuple(record["extensions"]),
         )
 
-    def plan(self, source: Source, share: bool) -> Sweep:
+    def plan(self, source: SweepFile, share: bool) -> Sweep:
         """With this folder's extensions. A trial that it has begun goes on sharing its states, or not, as before."""
         damaged = [written for written, copy in source.copies.items() if not matches_copy(self.root, copy, copy)]
         for written in damaged:
@@ -229,14 +230,14 @@ class Folder:
         sweep = self._plan(replace(source, copies=whole), share)
         return self.from_copies(sweep, share) if damaged else sweep
 
-    def _plan(self, source: Source, share: bool) -> Sweep:
+    def _plan(self, source: SweepFile, share: bool) -> Sweep:
         if not source.extensions and (runs := self.runs()):
             source = replace(source, extensions=tuple(self.sweep_of(runs[-1])["extensions"]))
-        begun, evaluated, stepped = self.begun(), self.store.evaluation_keys(), self.store.stepped()
+        begun, evaluated, stepped = self.begun(), self.store.evaluation_keys(), self.store.steps_with_metrics()
 
         def has_begun(trial: Trial) -> bool:
             # The events may have been deleted with the logs, so results count too, where they are the trial's own.
-            trained_alone = not trial.shared and any(trial.history.among(stepped))
+            trained_alone = not trial.shared and any(trial.history.stored_steps(stepped))
             return trial.id in begun or trial.history.final in evaluated or trained_alone
 
         return make_sweep(source, share, {id: trial for id, trial in self.all_trials().items() if has_begun(trial)})
@@ -322,7 +323,7 @@ class Folder:
     def _warn(self, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
-            say(f"warning: {message}")
+            echo(f"warning: {message}")
 
     def _keep(self, sweep: Sweep) -> dict[str, str]:
         files = {written: path for written, path in sweep.files.items() if path.is_file()}

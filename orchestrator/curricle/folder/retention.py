@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from curricle.stages import resume_points
-from curricle.trial import Trial
-from curricle_trainers.files import files_in, is_remote, names_like, remove_files
-from curricle_trainers.history import History
-from curricle_trainers.store import TRAINING, WEIGHTS, Store, by_segment
+from curricle.planning.stages import resume_points
+from curricle.planning.trial import Trial
+from curricle_trainers.storage.files import files_in, is_remote, names_like, remove_files
+from curricle_trainers.storage.store import TRAINING, WEIGHTS, Store, by_segment
+from curricle_trainers.trial.history import History
 
 PROBE = r"probe-[0-9a-f]{8}"
 PROBE_FILES = r"(witness|[0-9a-f]{32})\.json"
@@ -34,7 +34,7 @@ def prune(
     checkpointed = store.checkpointed({name for _, history in owners for name, _ in history.segments})
     stored = checkpointed if along else by_segment(store.checkpoint_states())
     judged = {name: steps for name, steps in stored.items() if not along or name in segments}
-    passed = {history.state(step) for _, history in owners for step in history.among(judged)}
+    passed = {history.state(step) for _, history in owners for step in history.stored_steps(judged)}
     finals, frugal = {history.final for _, history in owners}, {trial.id for trial in fewest}
     with suppress(OSError):  # a full disk is when pruning matters most
         for state in finals & passed:
@@ -47,7 +47,7 @@ def prune(
         steps = [step for step in points if step < history.steps]
         keep = trial.config["checkpoint"]["keep"]
         needed.update(map(history.state, _newest_sound(store, history, steps) if trial.id in frugal else steps[-keep:]))
-        later = (history.state(step) for step in history.among(stored) if step > max(steps, default=0))
+        later = (history.state(step) for step in history.stored_steps(stored) if step > max(steps, default=0))
         needed.update(state for state in later if _was_written_whole(store, state))
     for state in passed - needed:
         if not store.is_final(state):
@@ -61,7 +61,7 @@ def _histories(trial: Trial) -> list[History]:
 def _newest_sound(store: Store, history: History, steps: list[int]) -> list[int]:
     """Returns the last of `steps` whose checksums hold, in a list. With none, it returns them all."""
     for step in reversed(steps):
-        if len(steps) == 1 or all(store.is_sound(history.state(step), part) for part in (WEIGHTS, TRAINING)):
+        if len(steps) == 1 or all(store.verify(history.state(step), part) for part in (WEIGHTS, TRAINING)):
             return [step]
     return steps
 
@@ -71,7 +71,7 @@ def _was_written_whole(store: Store, state: str) -> bool:
     return any(store.has_part(state, attempt, TRAINING) for attempt in store.attempts(state))
 
 
-def sweep_up(store: Store) -> None:
+def remove_orphans(store: Store) -> None:
     """Deletes what killed writers left behind. Only safe while no job runs.
 
     An attempt that got as far as its weights stays, unless a sound one of the same state makes it needless.
@@ -83,7 +83,7 @@ def sweep_up(store: Store) -> None:
         marker = store.checkpoint(state)
         for attempt in store.attempts(state):
             named = marker is not None and marker["attempt"] == attempt
-            if not named and (not store.has_part(state, attempt, WEIGHTS) or store.is_sound(state, WEIGHTS)):
+            if not named and (not store.has_part(state, attempt, WEIGHTS) or store.verify(state, WEIGHTS)):
                 store.delete_attempt(state, attempt)
 
 
@@ -91,7 +91,7 @@ def drop_training_state(store: Store, finished: Iterable[Trial], unfinished: Ite
     """Leaves only the weights of final checkpoints, except where an unfinished trial goes on from one."""
     checkpointed = store.checkpointed()
     histories = [history for trial in unfinished for history in _histories(trial)]
-    needed = {h.state(step) for h in histories for step in h.among(checkpointed) if step < h.steps}
+    needed = {h.state(step) for h in histories for step in h.stored_steps(checkpointed) if step < h.steps}
     for state in {history.final for trial in finished for history in _histories(trial)} - needed:
         if marker := store.checkpoint(state):
             store.delete_part(state, marker["attempt"], TRAINING)

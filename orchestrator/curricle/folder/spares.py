@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from curricle_trainers.files import Record, names_like, read_json, write_json
+from curricle_trainers.storage.files import Record, names_like, read_json, write_json
 
 SPARE = "spare"
 

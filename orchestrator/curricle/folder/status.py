@@ -6,9 +6,9 @@ from typing import Literal
 
 from curricle.folder.lease import holder
 from curricle.folder.records import Folder
-from curricle.trial import Trial
-from curricle_trainers.files import Record
-from curricle_trainers.store import Store
+from curricle.planning.trial import Trial
+from curricle_trainers.storage.files import Record
+from curricle_trainers.storage.store import Store
 
 State = Literal["pending", "running", "done", "failed", "stopped"]
 
@@ -50,7 +50,7 @@ def statuses(folder: Folder, trials: Sequence[Trial]) -> list[TrialStatus]:
             queued, started, ended = selected, run.read("started"), run.read("ended")
             running = {id for name, event in started.items() if name not in ended for id in event["trials"]}
 
-    stepped, found = folder.store.stepped(), []
+    stepped, found = folder.store.steps_with_metrics(), []
     for trial in trials:
         state: State = "stopped" if trial.id in begun and trial.id not in queued else "pending"
         failure = None
@@ -61,7 +61,7 @@ def statuses(folder: Folder, trials: Sequence[Trial]) -> list[TrialStatus]:
             state = "stopped" if "decision" in failure else "failed"
         elif trial.id in running:
             state = "running"
-        step = trial.steps if state == "done" else max(trial.history.among(stepped), default=0)
+        step = trial.steps if state == "done" else max(trial.history.stored_steps(stepped), default=0)
         log = str(folder.root / failure["log"]) if failure and failure.get("log") else None
         found.append(
             TrialStatus(trial.id, trial.name, state, step, trial.steps, failure["error"] if failure else None, log)

@@ -11,7 +11,7 @@ from omegaconf._yaml import get_yaml_loader
 from omegaconf.errors import OmegaConfBaseException
 
 from curricle.sweep.keys import flatten
-from curricle_datasets.errors import InputError, suggest
+from curricle_datasets.core.errors import InputError, suggest
 
 Document = dict[str, Any]
 

@@ -10,7 +10,7 @@ from typing import Any
 from curricle.sweep.document import Document
 from curricle.sweep.keys import FREE_FORM, SECTIONS, Flat, canonical, default, flatten, read
 from curricle.sweep.search import read_search
-from curricle_datasets.errors import InputError
+from curricle_datasets.core.errors import InputError
 
 MAX_TRIALS = 100_000
 
@@ -81,7 +81,7 @@ def expand(document: Document, overridden: Sequence[str]) -> Grid:
     if not points:
         raise InputError("exclude: it leaves no trial")
     conditions = [when for when, _ in rules] + excluded
-    return Grid(points, [*_telling_keys(grids), *(search[0] if search else ())], conditions)
+    return Grid(points, [*_distinguishing_keys(grids), *(search[0] if search else ())], conditions)
 
 
 def _refuse_overwrite(place: str, settings: Flat, chosen: Flat, overridden: Sequence[str]) -> None:
@@ -140,7 +140,7 @@ def _rule(rule: Mapping[str, Any], place: str) -> tuple[Condition, Flat]:
     return _condition(rule["when"], place), read(rule["set"], f"{place}.set")
 
 
-def _telling_keys(grids: list[list[Axis]]) -> list[str]:
+def _distinguishing_keys(grids: list[list[Axis]]) -> list[str]:
     """Of the keys that an axis sets together, only those needed to tell its values apart."""
     telling = []
     for axis in (axis for axes in grids for axis in axes):

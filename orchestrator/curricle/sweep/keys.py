@@ -8,10 +8,10 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from curricle_datasets.errors import InputError, suggest
-from curricle_datasets.section import Section
+from curricle_datasets.core.errors import InputError, suggest
+from curricle_datasets.core.section import Section
 from curricle_datasets.settings import BenchmarkSettings
-from curricle_trainers.settings import Config
+from curricle_trainers.settings import TrialConfig
 
 Flat = dict[str, Any]
 S = TypeVar("S", bound=Section)
@@ -26,8 +26,8 @@ def _walk(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Field
             yield prefix + name, field
 
 
-LEAVES = {key: field for key, field in _walk(Config) if field}
-SECTIONS = [key for key, field in _walk(Config) if not field]
+LEAVES = {key: field for key, field in _walk(TrialConfig) if field}
+SECTIONS = [key for key, field in _walk(TrialConfig) if not field]
 FREE_FORM = ("prompt.chat_template_kwargs", "dataset.options")
 """Mappings whose keys are the user's."""
 OUTSIDE_ID = re.compile(

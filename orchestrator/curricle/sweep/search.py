@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from curricle.sweep.keys import Flat, flatten, read, read_section
-from curricle_datasets.errors import InputError
-from curricle_datasets.hashing import derive_seed
-from curricle_datasets.section import AnyCase, Count, Section, Share, Text, Whole
-from curricle_datasets.settings import Size
-from curricle_trainers.eval_specs import Evaluation, validation
-from curricle_trainers.recipe import Recipe
-from curricle_trainers.sources import Sources
+from curricle_datasets.core.errors import InputError
+from curricle_datasets.core.hashing import derive_seed
+from curricle_datasets.core.section import AnyCase, Count, Section, Share, Text, Whole
+from curricle_datasets.settings import SetSize
+from curricle_trainers.trial.evaluations import EvalSpec, validation
+from curricle_trainers.trial.sources import Sources
+from curricle_trainers.trial.spec import TrialSpec
 
 RANGES = ("uniform", "log_uniform", "int_uniform")
 
@@ -35,13 +35,13 @@ class Halving(Section):
     keep: Annotated[Share, Field(gt=0, lt=1)] = 0.5
     metric: Annotated[Literal["accuracy", "reward"], AnyCase] = "accuracy"
     within: Annotated[tuple[str, ...], AS_LIST, AfterValidator(_keys)] = ("model.name",)
-    size: Size = 64
+    size: SetSize = 64
     path: Text | None = None
     max_tokens: Count = 2000
 
-    def evaluation(self, recipe: Recipe, sources: Sources) -> Evaluation:
+    def evaluation(self, spec: TrialSpec, sources: Sources) -> EvalSpec:
         """It takes nothing from `eval`, so that changing how results are measured reopens no decision."""
-        return validation(recipe.config, recipe.prompt, sources, self.size, self.path, self.max_tokens)
+        return validation(spec.config, spec.prompt, sources, self.size, self.path, self.max_tokens)
 
 
 def read_search(section: object, most: int) -> list[Flat]:

@@ -8,14 +8,14 @@ import time
 from contextlib import redirect_stdout, suppress
 from importlib import import_module
 
+from curricle.folder.entries import has_finished
 from curricle.folder.lease import holder
 from curricle.folder.records import Folder
-from curricle.folder.standing import has_finished
-from curricle.sweep.source import redact
+from curricle.redaction import redact
 from curricle.tracking import database
 from curricle.tracking.process import DATABASE
 from curricle.tracking.uris import check_driver, with_driver, without_login
-from curricle_datasets.errors import InputError
+from curricle_datasets.core.errors import InputError
 
 INTERVAL = 3.0
 
@@ -34,7 +34,7 @@ def main(uri: str | None) -> None:
 
     path = folder.root / DATABASE
     if not uri:
-        if not database.is_sound(path):
+        if not database.verify(path):
             database.set_aside(path)
             database.create(path)
         database.relocate(folder.root)
@@ -51,7 +51,7 @@ def main(uri: str | None) -> None:
         pause = max(INTERVAL, 10 * (time.monotonic() - began))
         if not finish.is_set():
             with suppress(Exception):  # now, so that the run's end does not wait for it
-                import_module("curricle_dashboards.report")
+                import_module("curricle_dashboards.report.page")
         finish.wait(pause)
     if not _hurried(folder):
         publisher.publish_samples()

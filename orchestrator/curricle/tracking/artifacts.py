@@ -7,12 +7,12 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from curricle.api import results
-from curricle.folder import provenance
 from curricle.folder.records import Folder
-from curricle.folder.results import evaluations
-from curricle.trial import Trial
-from curricle_trainers.files import readable
-from curricle_trainers.store import Store
+from curricle.planning.trial import Trial
+from curricle.results import provenance
+from curricle.results.measures import evaluations
+from curricle_trainers.storage.files import readable
+from curricle_trainers.storage.store import Store
 
 SAMPLES = "samples.json"
 SAMPLES_TAG = {"mlflow.loggedArtifacts": json.dumps([{"path": SAMPLES, "type": "table"}])}

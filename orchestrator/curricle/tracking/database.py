@@ -17,7 +17,7 @@ def uri(path: Path) -> str:
     return f"sqlite:///{quote(str(path))}"
 
 
-def is_sound(path: Path) -> bool:
+def verify(path: Path) -> bool:
     """Returns whether the file is an undamaged database of MLflow's. One that is only locked raises instead."""
     if not path.is_file():
         return False

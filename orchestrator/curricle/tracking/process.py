@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from curricle_trainers.files import is_remote
+from curricle_trainers.storage.files import is_remote
 
 DATABASE = "mlflow.db"
 SET_ASIDE = "mlflow.damaged-*.db"
@@ -46,7 +46,7 @@ class Tracking:
     def _aside(self) -> set[Path]:
         return set() if self._uri else set(self._root.glob(SET_ASIDE))
 
-    def tend(self) -> None:
+    def poll(self) -> None:
         """Starts the publisher again a while after it has failed."""
         if self._off:
             return

@@ -14,21 +14,21 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import ViewType
 
-from curricle.folder import provenance
+from curricle.folder.entries import TrialEntry, has_finished, trial_entries
 from curricle.folder.lease import holder
 from curricle.folder.records import Folder
-from curricle.folder.results import labels, settings
-from curricle.folder.standing import Standing, has_finished, standings
-from curricle.sweep.source import redact
+from curricle.planning.trial import Trial, format_value
+from curricle.redaction import redact
+from curricle.results import provenance
+from curricle.results.measures import labels, settings
 from curricle.tracking import artifacts
 from curricle.tracking.database import ARTIFACTS
-from curricle.tracking.editions import common_editions, prefix, tag_of
-from curricle.tracking.points import evaluation_metrics
+from curricle.tracking.metric_versions import common_editions, prefix, tag_of
+from curricle.tracking.metrics import evaluation_metrics
 from curricle.tracking.runs import Run
 from curricle.tracking.views import view_tags
-from curricle.trial import Trial, spell
-from curricle_datasets.hashing import digest
-from curricle_trainers.files import Record, names_in
+from curricle_datasets.core.hashing import digest
+from curricle_trainers.storage.files import Record, names_in
 
 STATUS = {"done": "FINISHED", "failed": "FAILED", "stopped": "KILLED", "running": "RUNNING", "pending": "RUNNING"}
 PARENT = ""
@@ -59,7 +59,11 @@ class Publisher:
 
     def publish(self) -> None:
         """Metrics, params, tags and statuses."""
-        everyone, stepped, runs = standings(self._folder, True), self._folder.store.stepped(), self._folder.runs()
+        everyone, stepped, runs = (
+            trial_entries(self._folder, True),
+            self._folder.store.steps_with_metrics(),
+            self._folder.runs(),
+        )
         origins: dict[str, Record] = {}
         for run in runs:
             for event in sorted(run.read("started").values(), key=lambda event: event["time"]):
@@ -111,7 +115,7 @@ class Publisher:
 
     def _publish(
         self,
-        standing: Standing,
+        standing: TrialEntry,
         stepped: dict[str, list[int]],
         evaluated: set[str],
         editions: dict[str, int],
@@ -148,7 +152,7 @@ class Publisher:
 
     def _send_points(self, run: Run, trial: Trial, stepped: dict[str, list[int]], editions: dict[str, int]) -> None:
         store, sent = self._folder.store, self._sent[trial.id]
-        for step in trial.history.among(stepped):
+        for step in trial.history.stored_steps(stepped):
             if (step, "train") not in sent and (record := store.step(trial.history.state(step))):
                 sent.add((step, "train"))
                 run.add(step, record["time"], ((f"train/{name}", value) for name, value in record["metrics"].items()))
@@ -218,7 +222,7 @@ def _params(trial: Trial) -> dict[str, str]:
     """The settings in the trial's id, and its axes under their names in tables."""
     values = settings(trial) | ({} if trial.config["extend"] else {"extend": "none"})
     values |= {name: value for name, value in labels(trial).items() if "." not in name or name not in values}
-    return {key: spell(key, value) for key, value in values.items() if value is not None and key != "label"}
+    return {key: format_value(key, value) for key, value in values.items() if value is not None and key != "label"}
 
 
 def _origin_tags(record: Record) -> dict[str, str | None]:

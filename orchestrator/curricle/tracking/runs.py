@@ -8,7 +8,7 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
-from curricle.sweep.source import redact
+from curricle.redaction import redact
 
 METRIC_BATCH = 1000
 BATCH = 100

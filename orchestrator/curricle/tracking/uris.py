@@ -4,8 +4,8 @@ import re
 from importlib.util import find_spec
 from urllib.parse import unquote
 
-from curricle.sweep.source import redact, split_login
-from curricle_datasets.errors import InputError
+from curricle.redaction import redact, split_login
+from curricle_datasets.core.errors import InputError
 
 SERVERS = ("postgresql", "mysql", "mssql")
 """The databases that need a driver."""

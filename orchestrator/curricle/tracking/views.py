@@ -4,10 +4,10 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from curricle.folder.results import FIXED
-from curricle.tracking.editions import prefix, tag_of
+from curricle.planning.trial import Trial
+from curricle.results.measures import FIXED
+from curricle.tracking.metric_versions import prefix, tag_of
 from curricle.tracking.runs import legal
-from curricle.trial import Trial
 
 NAME = "attributes.`Run Name`"
 MOST = 8

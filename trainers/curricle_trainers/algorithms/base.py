@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from curricle_datasets.registry import Registry
+from curricle_datasets.core.registry import Registry
 
 if TYPE_CHECKING:
-    from curricle_trainers.settings import Algorithm
+    from curricle_trainers.algorithms.settings import AlgorithmConfig
 
 Array = NDArray[np.float64]
 
@@ -40,7 +40,7 @@ class Trajectories:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Advantages:
     advantages: Array
     """[B, T]"""
     returns: Array | None = None
@@ -48,19 +48,19 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Method:
-    estimator: Callable[[Trajectories, "Algorithm"], Estimate] | None = None
+class AlgorithmSpec:
+    estimator: Callable[[Trajectories, "AlgorithmConfig"], Advantages] | None = None
     """None for a method that is not RL."""
-    reads: tuple[str, ...] = ()
+    used_settings: tuple[str, ...] = ()
     """Those of ESTIMATOR_SETTINGS that have an effect."""
     min_group_size: int = 1
     critic: bool = False
 
 
 ESTIMATOR_SETTINGS = ("normalize_std", "gamma", "lam", "value_clip", "critic_lr")
-ALGORITHMS: Registry[Method] = Registry("algorithm")
-ALGORITHMS.add("zero_shot", Method())
-ALGORITHMS.add("sft", Method())
+ALGORITHMS: Registry[AlgorithmSpec] = Registry("algorithm")
+ALGORITHMS.add("zero_shot", AlgorithmSpec())
+ALGORITHMS.add("sft", AlgorithmSpec())
 
 
 def whiten(values: Array, mask: Array) -> Array:

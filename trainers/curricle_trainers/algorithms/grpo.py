@@ -2,17 +2,17 @@
 
 from typing import TYPE_CHECKING
 
-from curricle_trainers.algorithms.base import ALGORITHMS, Estimate, Method, Trajectories
+from curricle_trainers.algorithms.base import ALGORITHMS, Advantages, AlgorithmSpec, Trajectories
 
 if TYPE_CHECKING:
-    from curricle_trainers.settings import Algorithm
+    from curricle_trainers.algorithms.settings import AlgorithmConfig
 
 
-def grpo(batch: Trajectories, settings: "Algorithm") -> Estimate:
+def grpo(batch: Trajectories, settings: "AlgorithmConfig") -> Advantages:
     advantages = batch.centred()
     if settings.normalize_std:
         advantages = advantages / (advantages.std(axis=1, ddof=1, keepdims=True) + 1e-6)
-    return Estimate(batch.spread(advantages))
+    return Advantages(batch.spread(advantages))
 
 
-ALGORITHMS.add("grpo", Method(grpo, reads=("normalize_std",), min_group_size=2))
+ALGORITHMS.add("grpo", AlgorithmSpec(grpo, used_settings=("normalize_std",), min_group_size=2))

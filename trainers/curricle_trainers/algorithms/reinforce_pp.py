@@ -4,19 +4,19 @@ from typing import TYPE_CHECKING
 
 from curricle_trainers.algorithms.base import (
     ALGORITHMS,
-    Estimate,
-    Method,
+    Advantages,
+    AlgorithmSpec,
     Trajectories,
     discounted_sums,
     whiten,
 )
 
 if TYPE_CHECKING:
-    from curricle_trainers.settings import Algorithm
+    from curricle_trainers.algorithms.settings import AlgorithmConfig
 
 
-def reinforce_pp(batch: Trajectories, settings: "Algorithm") -> Estimate:
-    return Estimate(whiten(discounted_sums(batch.rewards, settings.gamma), batch.mask))
+def reinforce_pp(batch: Trajectories, settings: "AlgorithmConfig") -> Advantages:
+    return Advantages(whiten(discounted_sums(batch.rewards, settings.gamma), batch.mask))
 
 
-ALGORITHMS.add("reinforce_pp", Method(reinforce_pp, reads=("gamma",)))
+ALGORITHMS.add("reinforce_pp", AlgorithmSpec(reinforce_pp, used_settings=("gamma",)))

@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING
 
-from curricle_trainers.algorithms.base import ALGORITHMS, Estimate, Method, Trajectories
+from curricle_trainers.algorithms.base import ALGORITHMS, Advantages, AlgorithmSpec, Trajectories
 
 if TYPE_CHECKING:
-    from curricle_trainers.settings import Algorithm
+    from curricle_trainers.algorithms.settings import AlgorithmConfig
 
 
-def rloo(batch: Trajectories, settings: "Algorithm") -> Estimate:
+def rloo(batch: Trajectories, settings: "AlgorithmConfig") -> Advantages:
     n = batch.group_size
-    return Estimate(batch.spread(batch.centred() * n / (n - 1)))
+    return Advantages(batch.spread(batch.centred() * n / (n - 1)))
 
 
-ALGORITHMS.add("rloo", Method(rloo, min_group_size=2))
+ALGORITHMS.add("rloo", AlgorithmSpec(rloo, min_group_size=2))

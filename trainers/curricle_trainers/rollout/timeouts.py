@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from curricle_datasets.problem import Grade
-from curricle_trainers.job import TrainingError
+from curricle_trainers.runtime import TrainingError
 
 WINDOW = 16
 """Batches are judged together until they hold this many grades."""

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from curricle_trainers.attention import Packed
-from curricle_trainers.job import MAX_ROWS, Runtime, TrainingError
-from curricle_trainers.model import hidden_states, load_model, logits
-from curricle_trainers.packing import fill, pack
-from curricle_trainers.rollout.cache import Cache
-from curricle_trainers.rollout.engine import Completion, Request, Sampling
-from curricle_trainers.sampling import draw, entropy
-from curricle_trainers.shape import Shape
-from curricle_trainers.vision.tokens import ImageToken
+from curricle_trainers.engines.base import Completion, Request, Sampling
+from curricle_trainers.models.attention import Packed
+from curricle_trainers.models.dimensions import ModelDims
+from curricle_trainers.models.loading import hidden_states, load_model, logits
+from curricle_trainers.models.packing import make_micro_batches, pack
+from curricle_trainers.models.sampling import entropy, sample_tokens
+from curricle_trainers.models.tokens import ImageToken
+from curricle_trainers.rollout.kv_cache import Cache
+from curricle_trainers.runtime import MAX_ROWS, Runtime, TrainingError
 
 
 class TorchEngine:
@@ -23,7 +23,7 @@ class TorchEngine:
         self._runtime = runtime
         self._model = load_model(runtime, runtime.precision).requires_grad_(False).to(runtime.device)
         self._version: str | None = None
-        token_bytes = Shape.of(self._model.config.to_dict()).cache_values * self._model.dtype.itemsize
+        token_bytes = ModelDims.of(self._model.config.to_dict()).cache_values * self._model.dtype.itemsize
         self._cache_tokens = runtime.cache_bytes // token_bytes
 
     def load_weights(self, weights: Iterable[tuple[str, Tensor]], version: str | None) -> None:
@@ -49,7 +49,7 @@ class TorchEngine:
         if batch:
             yield from self._decode(batch, sampling, seen)
 
-    def _see(self, images: list[ImageToken], seen: dict[ImageToken, Tensor]) -> list[Tensor]:
+    def _encode_images(self, images: list[ImageToken], seen: dict[ImageToken, Tensor]) -> list[Tensor]:
         """`seen` keeps the last image's embeddings, for a group that goes on in the next batch."""
         if not images:
             return []
@@ -65,11 +65,11 @@ class TorchEngine:
         device, steps = self._runtime.device, max(request.max_tokens for request in requests)
         contexts = [request.prompt[:-1] for request in requests]
         cache = Cache(contexts, steps, device)
-        for rows in fill(contexts, [0] * len(contexts), self._runtime.micro_batch_tokens):
+        for rows in make_micro_batches(contexts, [0] * len(contexts), self._runtime.micro_batch_tokens):
             spans, paths = pack([contexts[row] for row in rows])
             if spans:
                 packed = Packed(spans, device)
-                layout, images = cache.prefill(packed, rows, paths), self._see(packed.images, seen)
+                layout, images = cache.prefill(packed, rows, paths), self._encode_images(packed.images, seen)
                 hidden_states(self._model, packed.tokens, packed.positions, layout, images)
             yield []
         uniform = torch.stack([torch.rand(steps, generator=torch.Generator().manual_seed(r.seed)) for r in requests])
@@ -80,7 +80,9 @@ class TorchEngine:
         tokens = torch.tensor([request.prompt[-1] for request in requests], device=device)
         for step in range(steps):
             scores = logits(self._model, hidden_states(self._model, tokens[:, None], cache.positions, cache)[:, 0])
-            tokens, logprobs = draw(scores, uniform[active, step].to(device), sampling.temperature, sampling.top_p)
+            tokens, logprobs = sample_tokens(
+                scores, uniform[active, step].to(device), sampling.temperature, sampling.top_p
+            )
             if logprobs.isnan().any():
                 raise TrainingError("the model's logits are NaN: training has diverged, so lower train.lr")
             if sampling.temperature and sampling.top_p < 1:  # the log-probs then tell only of the nucleus

@@ -6,11 +6,11 @@ from typing import Any
 
 from torch import Tensor
 
-from curricle_trainers.job import MAX_ROWS, VLLM_BATCH_TOKENS, Runtime, TrainingError
-from curricle_trainers.packing import Tokens
-from curricle_trainers.rollout.engine import Completion, Request, Sampling
-from curricle_trainers.vision.families import load_vision
-from curricle_trainers.vision.tokens import image_in
+from curricle_trainers.engines.base import Completion, Request, Sampling
+from curricle_trainers.engines.vllm import VLLM
+from curricle_trainers.models.tokens import Tokens, image_in
+from curricle_trainers.models.vision.families import load_vision
+from curricle_trainers.runtime import MAX_ROWS, Runtime, TrainingError
 
 IMAGE_OPTIONS = {
     "limit_mm_per_prompt": {"image": 1, "video": 0},
@@ -43,7 +43,7 @@ class VllmEngine:
             enforce_eager=runtime.device == "cpu",
             max_model_len=-1,  # as long as the model and the cache allow
             max_num_seqs=MAX_ROWS,
-            max_num_batched_tokens=VLLM_BATCH_TOKENS,
+            max_num_batched_tokens=VLLM.batch_tokens,
             # A fixed cache, since profiling free memory races with the trainer and with other trials.
             kv_cache_memory_bytes=runtime.cache_bytes,
             gpu_memory_utilization=0.05,  # only a start-up check reads it

@@ -1,0 +1,109 @@
+"""Lays out panels under one legend, and saves them."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import ceil
+from typing import Any
+
+from matplotlib import rc_context
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from curricle_dashboards.tables.formats import printable
+
+SUFFIXES = (".pdf", ".svg", ".png")
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a $ in a name is a dollar
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "grid.color": "#e6e6e6",
+    "lines.markersize": 3.5,
+    "lines.linewidth": 1.3,
+    "pdf.fonttype": 42,  # publishers refuse Type 3
+    "svg.hashsalt": "curricle",
+}
+LINE = 0.16
+PANEL_HEIGHT = 2.0
+UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    draw: Callable[[Axes], None]
+
+
+@dataclass(frozen=True)
+class Drawing:
+    panels: Sequence[Panel]
+    x: str
+    y: str
+    note: str = ""
+    bars: int = 0
+    """In one panel. Bars need wider panels than lines do."""
+    share_y: bool = True
+
+
+def render(drawing: Drawing, suffix: str) -> bytes:
+    count, kind, file = len(drawing.panels), suffix[1:].lower(), io.BytesIO()
+    crowded = drawing.bars > 30
+    columns = min(count, 1 if crowded else 2 if drawing.bars or count == 4 else 3)
+    width = max(5.4, columns * (10.0 if crowded else 5.0 if drawing.bars else 3.4))
+    with rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure()
+        grid = list(figure.subplots(ceil(count / columns), columns, squeeze=False, sharey=drawing.share_y).flat)
+        legend: dict[str, Artist] = {}
+        for index, (axes, panel) in enumerate(zip(grid, drawing.panels, strict=False)):
+            panel.draw(axes)
+            axes.set_title(fit(panel.title, int(12 * width / columns)), y=1)
+            axes.set_xlabel(drawing.x if index + columns >= count else "")
+            axes.set_ylabel(drawing.y if index % columns == 0 else "")
+            for artist in (*axes.lines, *axes.patches):
+                if name := artist.get_gid():  # not its label, which is hidden if it starts with _
+                    legend[name] = artist
+                    artist.set_gid(None)
+        for axes in grid[count:]:
+            axes.remove()
+        _arrange(figure, drawing, width, columns, legend)
+        figure.savefig(file, format=kind, dpi=200, metadata=UNDATED.get(kind))
+    return file.getvalue()
+
+
+def _arrange(figure: Figure, drawing: Drawing, width: float, columns: int, legend: dict[str, Artist]) -> None:
+    """Margins in inches, from counts of lines. Matplotlib's own layout would take longer than the drawing."""
+    names, note = [fit(name, 40) for name in legend], textwrap.wrap(printable(drawing.note), int(16 * width))
+    across = max(1, int(width * 13 / (min(40, max(map(len, names), default=0)) + 9)))
+    ticks = [tick for axes in figure.axes if drawing.bars for tick in axes.get_xticklabels()]
+    slanted = max((len(tick.get_text()) for tick in ticks if tick.get_rotation()), default=0)
+    above = 0.1 + LINE * _lines([axes.get_title() for axes in figure.axes])
+    below = 0.35 + max(0.036 * min(slanted, 40), LINE * (_lines([tick.get_text() for tick in ticks]) - 1))
+    top = above + 0.15 + (LINE * _lines(names) + 0.05) * ceil(len(names) / across)
+    bottom = below + LINE * bool(drawing.x) + 0.13 * len(note) + 0.08
+    rows, gutter = ceil(len(drawing.panels) / columns), 0.15 if drawing.share_y else 0.5
+    height = top + bottom + rows * PANEL_HEIGHT + (rows - 1) * (above + below)
+    figure.set_size_inches(width, height)
+    figure.subplots_adjust(0.75 / width, bottom / height, 1 - 0.15 / width, 1 - top / height)
+    inner = (width - 0.9 - (columns - 1) * gutter) / columns
+    figure.subplots_adjust(wspace=gutter / inner, hspace=(above + below) / PANEL_HEIGHT)
+    if legend:
+        figure.legend(legend.values(), names, loc="upper center", ncols=across, frameon=False)
+    figure.text(0.5, 0.05 / height, "\n".join(note), ha="center", va="bottom", fontsize=7, color="#555555")
+
+
+def _lines(texts: Sequence[str]) -> int:
+    return max((text.count("\n") + 1 for text in texts), default=1)
+
+
+def fit(text: str, width: int) -> str:
+    return textwrap.fill(printable(text), width, max_lines=3, placeholder="...")

@@ -1,0 +1,1 @@
+"""What all four packages build on: errors, hashes, registries, settings and plugins."""

@@ -1,0 +1,63 @@
+"""Chooses among problems that were read rather than generated, and names the choice."""
+
+import unicodedata
+from collections.abc import Iterable, Mapping
+
+from curricle_datasets.core.hashing import digest
+from curricle_datasets.problem import Problem
+
+ByLevel = dict[int, list[Problem]]
+
+
+def by_level(problems: Iterable[Problem]) -> ByLevel:
+    levels: ByLevel = {}
+    for problem in problems:
+        levels.setdefault(problem.difficulty, []).append(problem)
+    return dict(sorted(levels.items()))
+
+
+def wording(problem: Problem) -> str:
+    """The same for two copies of a problem, even if their spaces or accents are encoded differently."""
+    return unicodedata.normalize("NFC", " ".join(problem.asked.split()))
+
+
+def shuffled(problems: Iterable[Problem], seed: int, ties_in_file_order: bool = False) -> list[Problem]:
+    """Returns an order that follows from the seed and the problems, and not from how the file was sorted.
+
+    With `ties_in_file_order`, rows with one wording and answer keep the file's order, as in version 1 of the tasks.
+    """
+    if not ties_in_file_order:
+        problems = sorted(problems, key=_row_digest)
+    return sorted(problems, key=lambda problem: (digest(seed, wording(problem)), problem.answer))
+
+
+def without_copies(problems: Iterable[Problem]) -> list[Problem]:
+    """Returns the first of each level's copies of a problem. Copies are no further evidence in an evaluation."""
+    first: dict[tuple[int, str, str], Problem] = {}
+    for problem in problems:
+        first.setdefault((problem.difficulty, wording(problem), problem.answer), problem)
+    return list(first.values())
+
+
+def held_out(levels: ByLevel, share: float) -> set[str]:
+    """The wordings of the first `share` of each level: at least one, and never all."""
+    held: set[str] = set()
+    for problems in levels.values():
+        wordings = list(dict.fromkeys(map(wording, problems)))
+        wanted = max(1, round(share * len(wordings))) if share else 0
+        held.update(wordings[: min(wanted, len(wordings) - 1)])
+    return held
+
+
+def take(levels: Mapping[int, list[Problem]], chosen: Iterable[int], size: int | None) -> list[Problem]:
+    return [problem for level in chosen for problem in levels[level][:size]]
+
+
+def content(problems: Iterable[Problem]) -> str:
+    """Returns a hash that names the problems, in their order."""
+    return digest([_row_digest(problem) for problem in problems])
+
+
+def _row_digest(row: Problem) -> str:
+    """The fields are listed so that a new one leaves old ids alone."""
+    return digest(row.asked, row.answer, row.trace, row.difficulty, row.rating, row.messages, row.rendered)

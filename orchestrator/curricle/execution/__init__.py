@@ -1,0 +1,1 @@
+"""One run of a sweep: its checks, its loop of sending jobs to Ray, its progress and its stop."""

@@ -1,0 +1,87 @@
+"""Live progress on standard error: a table on a terminal, and plain lines in a log."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from curricle.terminal.messages import counted, echo
+from curricle.terminal.table import columns_of, lay_out
+from curricle_trainers.runtime import Heartbeat
+
+LINE_SECONDS = 10.0
+SHOWN = ("loss", "reward")
+
+
+class Progress:
+    """Shows a run's stages as they start, advance and end."""
+
+    def __init__(self, record: Callable[[str], None]) -> None:
+        """`record` gets the plain lines, also while a terminal shows the table."""
+        self._record = record
+        self._stages, self._done, self._began = 0, 0, time.monotonic()
+        self._console = Console(stderr=True)
+        self._draws = sys.stderr.isatty() and self._console.is_interactive
+        self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
+        self._rows: dict[int, tuple[str, int, str]] = {}
+        self._printed: dict[int, tuple[float, str]] = {}
+
+    def __enter__(self) -> Self:
+        if self._draws:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def echo(self, message: str, shown: bool = True) -> None:
+        minutes, seconds = divmod(int(time.monotonic() - self._began), 60)
+        self._record(line := f"[{minutes:02}:{seconds:02}] {message}")
+        if shown:
+            echo(line)
+
+    def expect(self, stages: int) -> None:
+        self._stages += stages
+
+    def start(self, number: int, name: str, end: int) -> None:
+        self._rows[number] = name, end, "starting"
+        self._printed[number] = time.monotonic(), "starting"
+        self._draw()
+
+    def update(self, number: int, heartbeat: Heartbeat) -> None:
+        name, end, _ = self._rows[number]
+        figures = "".join(f", {key} {heartbeat.metrics[key]:.3g}" for key in SHOWN if key in heartbeat.metrics)
+        # Until it has read its checkpoint, a job does not know its step.
+        text = (
+            "starting"
+            if heartbeat.activity == "starting"
+            else f"step {heartbeat.step}/{end}, {heartbeat.activity}{figures}"
+        )
+        self._rows[number] = name, end, text
+        when, last = self._printed[number]
+        if text != last and time.monotonic() - when > LINE_SECONDS:
+            self._printed[number] = time.monotonic(), text
+            self.echo(f"{name}: {text}", shown=not self._draws)
+        self._draw()
+
+    def end(self, number: int, news: str, done: bool) -> None:
+        self._done += done
+        del self._printed[number]
+        self.echo(f"{self._rows.pop(number)[0]}: {news}" + f" ({self._done} of {self._stages})" * done)
+        self._draw()
+
+    def _draw(self) -> None:
+        if self._draws:
+            width, height = self._console.size
+            # What scrolls off the top could not be redrawn, so the table keeps to the screen.
+            rows = [(name, text) for name, _, text in self._rows.values()]
+            shown = rows[: max(1, height - 3)]
+            while len(lines := list(lay_out(columns_of(("", ""), shown), width))[1:]) > height - 3 and shown[1:]:
+                shown.pop()
+            more = f"; {len(rows) - len(shown):,} more are running" if rows[len(shown) :] else ""
+            title = f"{self._done} of {counted(self._stages, 'stage')} done{more}"
+            self._live.update(Text("\n".join([title, *lines])), refresh=True)

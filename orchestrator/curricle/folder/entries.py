@@ -1,0 +1,41 @@
+"""Where a folder's trials stand, with those that only earlier sweeps had."""
+
+from dataclasses import dataclass, replace
+
+from curricle.folder.records import Folder
+from curricle.folder.status import TrialStatus, statuses
+from curricle.planning.trial import Trial
+from curricle_trainers.storage.files import read_json
+
+
+@dataclass(frozen=True)
+class TrialEntry:
+    folder: Folder
+    trial: Trial
+    status: TrialStatus
+    superseded: bool
+
+
+def has_finished(folder: Folder) -> bool:
+    """Whether the latest run did all that it set out to."""
+    return (read_json(folder.latest().path / "end.json") or {}).get("reason") == "finished"
+
+
+def trial_entries(folder: Folder, superseded: bool) -> list[TrialEntry]:
+    trials = folder.trials()
+    found = [TrialEntry(folder, *own, False) for own in zip(trials, statuses(folder, trials), strict=True)]
+    current = {trial.id for trial in trials}
+    earlier = [trial for id, trial in folder.all_trials().items() if id not in current] if superseded else []
+    if not earlier:
+        return found
+    # A later run neither retries nor queues these, so each stays as its own last run left it.
+    errors: dict[str, str | None] = {}
+    for run in folder.runs():
+        errors |= {id: None for event in run.read("started").values() for id in event["trials"]}
+        errors |= {id: failure["error"] for id, failure in run.read("failed").items()}
+    for trial, status in zip(earlier, statuses(folder, earlier), strict=True):
+        if status.state != "done" and trial.id in errors:
+            error = errors[trial.id]
+            status = replace(status, state="failed" if error else "stopped", error=error or status.error)
+        found.append(TrialEntry(folder, trial, status, True))
+    return found

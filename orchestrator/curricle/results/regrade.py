@@ -1,0 +1,116 @@
+"""Scores a folder's stored completions again with today's graders and gold answers. It needs no model."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from curricle.folder.records import Folder
+from curricle.planning.planner import Sweep
+from curricle.planning.trial import EvalSet, Trial
+from curricle.results.gui import asked, gold_in
+from curricle_datasets.core import plugins
+from curricle_datasets.core.errors import InputError
+from curricle_datasets.core.registry import versions_in_force
+from curricle_datasets.graders.base import GRADERS
+from curricle_datasets.graders.sandbox import GraderSandbox
+from curricle_datasets.problem import Problem
+from curricle_trainers.settings import TrialConfig
+from curricle_trainers.storage.evaluations import grade_columns, read_completions, write_evaluation
+from curricle_trainers.storage.files import Record, local_input
+from curricle_trainers.trial.evaluations import EvalSpec
+from curricle_trainers.trial.sources import read_problems
+from curricle_trainers.trial.spec import SpecBuilder
+
+
+class Regrader:
+    def __init__(self, folder: Folder, today: Sweep, judge: GraderSandbox) -> None:
+        """`today` is the folder's sweep, planned again from its files as they are now."""
+        self._store, self._sandbox = folder.store, judge
+        self._halving, self._plugins, self._before = today.halving, list(plugins.loaded), folder.source()
+        # Only the graders are renewed: the tasks must give the problems that were answered.
+        training = today.trials[0].training_versions
+        self._versions = training | {k: v for k, v in versions_in_force(None).items() if k.startswith(GRADERS.kind)}
+        self._specs = SpecBuilder(lambda path: str(today.source.locate(path)), training, self._versions)
+        self._same_prompts: set[tuple[str, str]] = set()
+        self._problems: dict[str, tuple[str, list[Problem]]] = {}
+        self.completions = self.non_default = 0
+
+    def regrade(self, trial: Trial) -> Trial:
+        """The same trial, with evaluations of its own states under today's keys."""
+        fresh = self._evaluations(trial, self._specs)
+        sets = [self._regrade(trial, old, fresh[old.name]) for old in trial.eval_sets]
+        return replace(trial, eval_sets=tuple(sets), evaluation_versions=self._versions)
+
+    def _evaluations(self, trial: Trial, specs: SpecBuilder) -> dict[str, EvalSpec]:
+        spec = specs.make(TrialConfig(**trial.config))
+        found = {evaluation.name: evaluation for evaluation in spec.evaluations}
+        if self._halving and any(old.kind == "validation" for old in trial.eval_sets):
+            found["validation"] = self._halving.evaluation(spec, specs.sources)
+        return found
+
+    def _own_prompts_changed(self, trial: Trial, old: EvalSet, new: EvalSpec) -> bool:
+        """Whether messages that come with the problems differ from those in the folder's copies of the files.
+
+        Stored completions keep only a problem's text, and `asking` names only the templates.
+        """
+        if new.prompt.template or (old.key, new.key) in self._same_prompts:
+            return False
+        plugins.load_plugins([local_input(str(self._before.locate(path))) for path in self._before.plugins])
+        try:
+            specs = SpecBuilder(
+                lambda path: str(self._before.locate(path)), trial.training_versions, trial.evaluation_versions
+            )
+            before = self._evaluations(trial, specs)[old.name]
+            asked_before = _own_prompts(read_problems(before.source, before.split)[1])
+        finally:
+            plugins.load_plugins(self._plugins)
+        asked_now = _own_prompts(self._load(new)[1])
+        if any(asked_before.get(text, prompt) != prompt for text, prompt in asked_now.items()):
+            return True
+        self._same_prompts.add((old.key, new.key))
+        return False
+
+    def _regrade(self, trial: Trial, old: EvalSet, new: EvalSpec) -> EvalSet:
+        refusal = (
+            f"{trial.name}: the {{}} of {old.name} have changed, so it must be evaluated again: use `curricle run`"
+        )
+        if new.asking != old.asking:
+            raise InputError(refusal.format("prompts"))
+        for state in map(trial.history.state, trial.eval_steps):
+            summary = self._store.evaluation(state, old.key)
+            if not summary or self._store.evaluation(state, new.key):
+                continue
+            if self._own_prompts_changed(trial, old, new):
+                raise InputError(refusal.format("prompts"))
+            (grader, problems), rows = self._load(new), read_completions(self._store, state, old.key)
+            stored, by_text = set(map(asked, rows)), {problem.asked: problem for problem in problems}
+            if not (stored <= by_text.keys() if summary["dropped"] else stored == by_text.keys()):
+                raise InputError(refusal.format("problems"))
+            rows = [_with_gold(row, problems, by_text[asked(row)], grader) for row in rows]
+            grades = [self._sandbox.submit(grader, row["completion"], row["answer"], row["truncated"]) for row in rows]
+            graded = [row | grade_columns(grade.result()) for row, grade in zip(rows, grades, strict=True)]
+            write_evaluation(self._store, state, new.key, graded, summary | {"generated": 0})
+            self.completions += len(rows)
+            self.non_default += sum(a != b for a, b in zip(rows, graded, strict=True))
+        return replace(old, key=new.key)
+
+    def _load(self, evaluation: EvalSpec) -> tuple[str, list[Problem]]:
+        if evaluation.key not in self._problems:
+            self._problems[evaluation.key] = read_problems(evaluation.source, evaluation.split)
+        return self._problems[evaluation.key]
+
+
+def _own_prompts(problems: list[Problem]) -> dict[str, set[object]]:
+    """Returns the messages of each problem, by its text."""
+    found: dict[str, set[object]] = defaultdict(set)
+    for problem in problems:
+        found[problem.asked].add((problem.messages, problem.rendered))
+    return dict(found)
+
+
+def _with_gold(row: Record, problems: list[Problem], namesake: Problem, grader: str) -> Record:
+    """Copies of a problem may differ in their answers, so the one in the row's own place comes first."""
+    problem = next((own for own in problems[row["index"] : row["index"] + 1] if own.asked == namesake.asked), namesake)
+    reframe, gold = GRADERS[grader].reframe, gold_in(row["answer"])
+    if reframe and gold and gold.frame:
+        problem = reframe(problem, gold.frame)
+    return row | {"answer": problem.answer, "difficulty": problem.difficulty}

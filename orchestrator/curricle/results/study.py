@@ -1,0 +1,273 @@
+"""One or more sweep folders, as the study that dashboards take. It only reads."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import product
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import ValidationError
+
+from curricle.folder.records import Folder
+from curricle.planning.trial import Trial, select
+from curricle.redaction import redact
+from curricle.results import gui
+from curricle.results.copies import IDENTIFYING, MEASURED, Distinct, summarize
+from curricle.results.gathering import Entry, gather
+from curricle.results.labelling import Labels, benchmark_names, evaluation_settings, label, names_setting
+from curricle.results.measures import MEASURES, labels, result_sets, split, trained_levels
+from curricle.results.origins import PINNED
+from curricle_dashboards import study
+from curricle_datasets.catalog import grader_of, open_dataset
+from curricle_datasets.core.errors import InputError
+from curricle_datasets.core.hashing import digest
+from curricle_datasets.settings import DatasetSettings
+from curricle_trainers.storage.files import Record, read_bytes, readable
+
+LEVELS = pa.schema(
+    {"trial": pa.string(), "step": pa.int64(), "epoch": pa.float64(), "eval_set": pa.string()}
+    | {"difficulty": pa.int64(), "split": pa.string(), "n": pa.int64()}
+    | dict.fromkeys(MEASURES, pa.float64())
+    | {"samples": pa.int64(), "pass_at_k": pa.float64(), "grader_timeouts": pa.int64()}
+)
+KEPT_IMAGES = 4
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """One finished evaluation in one folder."""
+
+    folder: Folder
+    trial: Trial
+    state: str
+    key: str
+    summary: Record
+
+    def read(self, columns: Sequence[str] | None) -> pa.Table:
+        path = self.folder.store.evaluation_path(self.state, self.key, "parquet")
+        try:
+            with pq.ParquetFile(readable(path)) as file:
+                return file.read(columns and [name for name in columns if name in file.schema.names], use_threads=False)
+        except (OSError, pa.ArrowException):
+            raise InputError(
+                f"{path} is missing or damaged. The `levels` table does without it; "
+                f"for the rest, leave out trial {self.trial.id} or restore the file"
+            ) from None
+
+
+class FolderStudy(study.Study):
+    """The trials of some folders. Each result is read from the first of a trial's folders that has it."""
+
+    def __init__(self, folders: Sequence[Folder], where: Sequence[str] = (), superseded: bool = False) -> None:
+        self.name = ", ".join(dict.fromkeys(f.sweep_of(f.latest())["document"]["name"] for f in folders))
+        self.folders = list({str(folder.root): folder for folder in folders}.values())
+        self._entries = _by_handle(gather(self.folders, superseded))
+        self._stepped: dict[Folder, dict[str, list[int]]] = {}
+        self._distinct: dict[tuple[Folder, str, str, int], Distinct] = {}
+        # A caller asks for one evaluation's answers and then its problems.
+        self._find = lru_cache(maxsize=4)(self._look_up)
+        self._gui: dict[str, bool] = {}
+        own = label(list(self._entries.values()), superseded)
+        described = [_describe(handle, entry, own[entry]) for handle, entry in self._entries.items()]
+        self.columns = list(described[0].labels)
+        self.values = {name: list(dict.fromkeys(t.labels[name] for t in described)) for name in self.columns}
+        self.axes = [name for name in self.columns if name not in ("seed", "label") and len(self.values[name]) > 1]
+        self.trials = [self._named(trial) for trial in described]
+        for clause in where:
+            self.trials = self._select(clause)
+        self.averages = _averages([self._entries[trial.id].trial for trial in self.trials])
+
+    def levels(self, step: study.Step) -> pa.Table:
+        rows = []
+        for chosen in self.trials:
+            trial = self._entries[chosen.id].trial
+            for own, eval_set in product(chosen.at(step), result_sets(trial)):
+                if stored := self._find(chosen.id, own, eval_set.name):
+                    place = {"trial": chosen.id, "step": own, "epoch": own / trial.steps_per_epoch}
+                    place |= {"eval_set": eval_set.name, "samples": stored.summary["samples"]}
+                    levels = self._levels_of(stored)
+                    rows += [place | row | {"split": split(trial, eval_set, row["difficulty"])} for row in levels]
+        return pa.Table.from_pylist(rows, LEVELS)
+
+    def answers(
+        self, trial: str, step: int, eval_set: str, columns: Sequence[str] | None = None, copies: bool = False
+    ) -> pa.Table | None:
+        if not (stored := self._find(trial, step, eval_set)):
+            return None
+        return stored.read(columns) if copies else self._distinct_of(stored).without_copies(stored.read(columns))
+
+    def problems(self, trial: str, step: int, eval_set: str) -> dict[int, str]:
+        stored = self._find(trial, step, eval_set)
+        return self._distinct_of(stored).names if stored else {}
+
+    def actions(self, trial: str, step: int, eval_set: str) -> pa.Table | None:
+        key = self._entries[trial].keys[eval_set]
+        answers = self.answers(trial, step, eval_set, gui.READ) if self._gui.get(key, True) else None
+        if not answers:
+            return None
+        self._gui[key] = all(gui.gold_in(answer.as_py()) for answer in answers["answer"])
+        return gui.metrics(answers) if self._gui[key] else None
+
+    def scenes(self, trial: str, step: int, eval_set: str) -> list[study.Scene]:
+        answers = self.answers(trial, step, eval_set)
+        levels: dict[int, list[dict[str, Any]]] = defaultdict(list)
+        for row in answers.to_pylist() if answers else ():
+            if not row["sample"] and len(levels[row["difficulty"]]) < KEPT_IMAGES:
+                levels[row["difficulty"]].append(row)
+        rows = [row for members in levels.values() for row in members]
+        return [study.Scene(key, row, gui.marks(row)) for row in rows if (key := gui.image_of(row))]
+
+    def image(self, trial: str, key: str) -> bytes | None:
+        for source in self._entries[trial].sources if re.fullmatch("[0-9a-f]+", key) else ():
+            with suppress(OSError):
+                return read_bytes(source.folder.root / "images" / f"{key}.jpg")
+        return None
+
+    def training(self, trial: str) -> pa.Table:
+        furthest = max(self._entries[trial].sources, key=lambda source: source.status.step)
+        folder, history = furthest.folder, furthest.trial.history
+        if folder not in self._stepped:
+            self._stepped[folder] = folder.store.steps_with_metrics()
+        records = {step: folder.store.step(history.state(step)) for step in history.stored_steps(self._stepped[folder])}
+        rows = {step: record["metrics"] for step, record in records.items() if record}
+        names = dict.fromkeys(name for row in rows.values() for name in row)
+        metrics = {name: pa.array([row.get(name) for row in rows.values()], pa.float64()) for name in names}
+        return pa.table({"step": pa.array(list(rows), pa.int64())} | metrics)
+
+    def lengths(self) -> pa.Table:
+        rows, axes = [], [axis for axis in self.axes if axis.startswith("dataset.") or axis == "sweep"]
+        named = {
+            ", ".join([t.labels["dataset"], *(f"{axis}={study.format_value(t.labels[axis])}" for axis in axes)]): t.id
+            for t in self.trials
+        }
+        for name, id in named.items():
+            first = self._entries[id].sources[0]
+            written, source = first.trial.config["dataset"], first.folder.source()
+            paths = {key: str(source.locate(written[key])) for key in ("path", "eval_path") if written[key]}
+            try:
+                dataset = open_dataset(DatasetSettings(**written | paths))
+            except ValidationError:
+                raise InputError(f"{name} needs a plugin, and reading a folder never runs its code") from None
+            for problem in dataset.evaluation():
+                words = {"problem": len(problem.problem.split()), "trace": len((problem.trace or "").split())}
+                rows.append({"dataset": name, "difficulty": problem.difficulty} | words)
+        return pa.Table.from_pylist(rows)
+
+    def _look_up(self, handle: str, step: int, eval_set: str) -> _Stored | None:
+        entry = self._entries[handle]
+        for source in entry.sources if step <= entry.trial.steps else ():
+            state, key = source.trial.history.state(step), entry.keys[eval_set]
+            if summary := source.folder.store.evaluation(state, key):
+                return _Stored(source.folder, source.trial, state, key, summary)
+        return None
+
+    def _distinct_of(self, stored: _Stored) -> Distinct:
+        """Returns an evaluation's problems. All states are asked the same ones, so one Parquet tells for them all."""
+        asked = sum(level["n"] for level in stored.summary["levels"])
+        place = stored.folder, stored.key, stored.trial.config["model"]["name"], asked
+        if place not in self._distinct:
+            self._distinct[place] = Distinct.of(stored.read(IDENTIFYING))
+        return self._distinct[place]
+
+    def _levels_of(self, stored: _Stored) -> list[Record]:
+        """Returns a summary's levels over distinct problems, as far as the completions can still be read."""
+        levels: list[Record] = stored.summary["levels"]
+        with suppress(InputError):
+            if (distinct := self._distinct_of(stored)).firsts is not None:
+                levels = [level | {"n": distinct.sizes[level["difficulty"]]} for level in levels]
+                levels = summarize(distinct.without_copies(stored.read(MEASURED)))
+        return levels
+
+    def _named(self, trial: study.Trial) -> study.Trial:
+        """Returns the trial with a name that also has what tells it apart from those of other folders."""
+        own = labels(self._entries[trial.id].trial)
+        added = [axis for axis in self.axes if axis not in own and trial.labels[axis] is not None]
+        parts = [f"{axis}={study.format_value(trial.labels[axis])}" for axis in added if axis != "superseded"]
+        return replace(trial, name=" ".join([trial.name, *parts]))
+
+    def _select(self, clause: str) -> list[study.Trial]:
+        """Returns the chosen trials that match a clause, which may name a column that is no setting."""
+        name, equals, text = (part.strip() for part in clause.partition("="))
+        if equals and name in self.columns and not names_setting(name):
+            words = {word.strip().lower() for word in (text, *text.split(","))}
+            if chosen := [trial for trial in self.trials if study.format_value(trial.labels[name]).lower() in words]:
+                return chosen
+            present = dict.fromkeys(study.format_value(trial.labels[name]) for trial in self.trials)
+            raise InputError(f"--where {clause} matches no trial. Values there: {', '.join(present)}")
+        records = []
+        for trial in self.trials:
+            entry = self._entries[trial.id]
+            pinned = {key: value for key, value in entry.origin.pins.items() if value and key == name}
+            own = replace(entry.trial, id=trial.planned_id if name in ("trial", "id") else trial.id)
+            # A pin settles `auto`, but a value that was written still selects its trials.
+            records += [own, replace(own, id=f"{own.id} pinned", axes=pinned)] if pinned else [own]
+        ids = {record.id.removesuffix(" pinned") for record in select(records, [clause])}
+        return [trial for trial in self.trials if (trial.planned_id if name in ("trial", "id") else trial.id) in ids]
+
+
+def _by_handle(entries: Sequence[Entry]) -> dict[str, Entry]:
+    found, counts = {}, Counter[str]()
+    for entry in entries:
+        id = entry.trial.id
+        counts[id] += 1
+        found[id if counts[id] == 1 else f"{id}/{counts[id]}"] = entry
+    return found
+
+
+def _describe(handle: str, entry: Entry, own: Labels) -> study.Trial:
+    trial, status = entry.trial, entry.sources[0].status
+    training = {name: value for name, value in entry.training.items() if name != "model.revision"}
+    return study.Trial(
+        id=handle,
+        planned_id=trial.id,
+        name=trial.name,
+        labels=own.values,
+        inert=frozenset(own.inert),
+        settings=training | evaluation_settings(entry),
+        conditions=_conditions(entry),
+        state=status.state,
+        error=status.error and redact(status.error),
+        steps=trial.steps,
+        switch_step=trial.switch_step,
+        train_levels=trained_levels(trial),
+        eval_steps=trial.eval_steps,
+        level_set=next((s.name for s in trial.eval_sets if s.kind == "levels"), None),
+        benchmarks=tuple(s.name for s in trial.eval_sets if s.kind == "benchmark"),
+    )
+
+
+def _conditions(entry: Entry) -> dict[str, tuple[str, Any]]:
+    config, origin = entry.trial.config, entry.origin
+    model, dataset = config["model"]["name"], config["dataset"]
+    found: dict[str, tuple[str, Any]] = {key: (model, origin.pins[key]) for key in PINNED}
+    found |= {key: (f"{model} {dataset['name']}", value) for key, value in evaluation_settings(entry).items()}
+    found["eval.benchmarks"] = dataset["name"], benchmark_names(entry)
+    if origin.data:
+        found["data file"] = dataset["path"], origin.data
+    if origin.code:
+        found["plugin code"] = "", origin.code
+    if origin.reward:
+        found["reward version"] = f"{dataset['name']} {dataset['grader']}", origin.reward
+    benchmarks = {benchmark["name"]: benchmark for benchmark in config["eval"]["benchmarks"]}
+    for eval_set in result_sets(entry.trial):
+        # Asked in the same way, of the same source, the keys differ only by that source's rows or its grader.
+        source = benchmarks[eval_set.name] if eval_set.kind == "benchmark" else dataset
+        subject = digest(eval_set.asking, {key: value for key, value in source.items() if value is not None})
+        found[f"eval.{eval_set.name}"] = subject, eval_set.key
+    return found
+
+
+def _averages(trials: Sequence[Trial]) -> dict[str, list[str]]:
+    """Benchmarks with one grader are averaged together, which keeps mathematics apart from multiple choice."""
+    groups = defaultdict(list)
+    for name, written in {b["name"]: b for trial in trials for b in trial.config["eval"]["benchmarks"]}.items():
+        grader = written.get("grader") or "other"
+        with suppress(InputError):
+            grader = written.get("grader") or grader_of(name)
+        groups[grader].append(name)
+    return {f"average_{key}" if len(groups) > 1 else "average": names for key, names in groups.items() if names[1:]}

@@ -1,0 +1,1 @@
+"""How large each job is, and which starts next. None of it knows Ray, so it also serves as a simulator."""

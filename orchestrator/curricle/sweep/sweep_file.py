@@ -1,0 +1,100 @@
+"""A sweep as given: its resolved document, and where the files that it names are."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from curricle.redaction import (
+    TRACKING_URI,
+    _without_password,
+)
+from curricle.sweep.document import Document, apply_overrides, find_sweep, literal, read_document, resolve
+from curricle_datasets.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class SweepFile:
+    file: str
+    """What messages call it."""
+    directory: Path
+    document: Document
+    overridden: tuple[str, ...] = ()
+    copies: dict[str, Path] = field(default_factory=dict)
+    """For a resumed sweep, the folder's copies of its data files and plugins, by path as written."""
+    extensions: tuple[dict[str, Any], ...] = ()
+    """What `curricle extend` has added in the folder: each a `trial`, its new `steps` and their `lr`."""
+    interpolated: tuple[str, ...] = ()
+    """The settings that the file reads through ${base...}."""
+    commit: str | None = None
+    """That of the directory, if it is on another machine."""
+
+    @classmethod
+    def read(cls, sweep: str | Path, overrides: Sequence[str] = ()) -> Self:
+        path = find_sweep(sweep)
+        try:
+            document = {"name": path.stem} | read_document(path)
+        except (InputError, OSError) as error:
+            raise InputError(f"{sweep}: {error}") from None
+        return cls(str(sweep), path.resolve().parent, {})._with(document, overrides)
+
+    def overriding(self, overrides: Sequence[str]) -> Self:
+        return self._with(literal(self.document), overrides)
+
+    def _with(self, document: Document, overrides: Sequence[str]) -> Self:
+        try:
+            overridden = (*self.overridden, *apply_overrides(document, overrides))
+            interpolated = tuple(re.findall(r"\$\{base\.([\w.]+)\}", repr(document)))
+            return replace(self, document=_checked(resolve(document)), overridden=overridden, interpolated=interpolated)
+        except InputError as error:
+            raise InputError(f"{self.file}: {_without_password(str(error))}") from None
+
+    @property
+    def name(self) -> str:
+        return self.document["name"]
+
+    @property
+    def tracking_uri(self) -> str | None:
+        return self.document["tracking"].get("uri")
+
+    @property
+    def max_concurrent(self) -> int | None:
+        return self.document.get("max_concurrent")
+
+    @property
+    def plugins(self) -> list[str]:
+        return self.document["plugins"]
+
+    def locate(self, written: str) -> Path:
+        return self.copies.get(written) or self.directory / Path(written).expanduser()
+
+    def model_path(self, name: str) -> str:
+        """A folder where there is one, or else the hub id."""
+        return str(self.locate(name)) if self.locate(name).is_dir() else name
+
+    def model_folders(self, names: Iterable[str]) -> list[str]:
+        """Those of the models that are folders on this machine."""
+        return sorted({str(path) for path in map(self.locate, set(names)) if path.is_dir()})
+
+
+def _checked(document: Document) -> Document:
+    name, plugins, tracking = (
+        str(document["name"]),
+        document.get("plugins") or [],
+        document.get("tracking") or {},
+    )
+    if not 0 < len(name) <= 200:
+        raise InputError("name: expected 1 to 200 characters")
+    plugins = [plugins] if isinstance(plugins, str) else plugins
+    if not isinstance(plugins, list) or not all(isinstance(path, str) for path in plugins):
+        raise InputError("plugins: expected a list of Python files")
+    if (most := document.get("max_concurrent")) is not None and (type(most) is not int or most < 1):
+        raise InputError("max_concurrent: expected a number of jobs, 1 or more")
+    if not isinstance(tracking, dict) or set(tracking) - {"uri"}:
+        raise InputError("tracking: its only key is `uri`")
+    if tracking.get("uri") and not TRACKING_URI.match(str(tracking["uri"])):
+        raise InputError(
+            "tracking.uri: expected an MLflow server (https://...) or a database (postgresql://...), with no spaces"
+        )
+    return document | {"name": name, "plugins": plugins, "tracking": tracking}

@@ -1,0 +1,128 @@
+"""Figures and the report, from folders with made-up results."""
+
+from html.parser import HTMLParser
+
+import pytest
+from matplotlib.figure import Figure
+
+from curricle import InputError
+from curricle.api.results import export, figure, report
+from curricle.folder.records import Folder
+from curricle.results.study import FolderStudy
+from curricle_dashboards.analysis.scores import Scorer
+from curricle_dashboards.figures.kinds import FIGURES, Request
+
+from tests.support.synthetic import BASE, build, chance
+
+HOSTILE = "_<script>alert(1)</script> $\\oops{$ | 5% \u6570"
+GRID = {"curriculum": ["standard", "up_to_diff"], "capo.switch": [0, 0.5], "seed": [0, 1, 2, 3]}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    def unlucky(trial):
+        return trial.name == "standard capo.switch=0.5 seed=3"
+
+    return build(
+        tmp_path_factory.mktemp("report") / "out",
+        GRID,
+        {"eval": {"benchmarks": ["amc23", "aime24"]}, "dataset": BASE["dataset"] | {"eval_size": 50}},
+        chance(lambda trial: 3.0 * trial.name.startswith("up_to_diff")),
+        reached=lambda trial: 1 if unlucky(trial) else None,
+        failed=lambda trial: unlucky(trial) and f"out of memory {HOSTILE}",
+        text=f"completion {HOSTILE}",
+        name=HOSTILE,
+        rules=[{"when": {"curriculum": "up_to_diff"}, "set": {"label": HOSTILE}}],
+    ).root
+
+
+def drawn(folder, kind, where=(), **options):
+    drawing = FIGURES[kind][0](Request(Scorer(FolderStudy([Folder(folder)], where)), **options))
+    panels = {panel.title: Figure().subplots() for panel in drawing.panels}
+    for panel in drawing.panels:
+        panel.draw(panels[panel.title])
+    return panels, drawing.note
+
+
+def test_accuracy_is_drawn_as_exported_with_the_training_range_marked(folder):
+    panels, note = drawn(folder, "accuracy")
+    assert list(panels) == ["capo_switch=0", "capo_switch=0.5"]
+    lines = {line.get_gid(): line for line in panels["capo_switch=0"].lines}
+    means = export(folder, by=["curriculum"], where=["capo.switch=0", "curriculum=up_to_diff"])["accuracy"]
+    assert list(lines["up_to_diff"].get_ydata()) == pytest.approx([100 * mean for mean in means.to_pylist()])
+    (band,) = panels["capo_switch=0"].patches
+    assert (band.get_x(), band.get_width()) == (0.5, 2)
+    assert "step 0" in lines
+    assert "1 failed" in note
+
+
+def test_a_value_keeps_its_colour_whatever_is_selected(folder):
+    def colour(kind, where):
+        panels, _ = drawn(folder, kind, where, color="capo_switch")
+        return {line.get_color() for axes in panels.values() for line in axes.lines if line.get_gid() == name}
+
+    name = "capo_switch=0.5"
+    assert colour("accuracy", []) == colour("reward", ["capo.switch=0.5"]) != set()
+
+
+def test_curves_mark_the_switch_and_say_what_they_average(folder):
+    panels, note = drawn(folder, "entropy", by=["capo_switch"])
+    assert [line.get_xdata()[0] for line in panels[""].lines if line.get_linestyle() == ":"] == [2.5]
+    assert "Averaged over curriculum (2)" in note
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", FIGURES)
+def test_every_kind_is_saved_whatever_its_names_hold(folder, tmp_path, kind):
+    suffix, start = [(".pdf", b"%PDF"), (".svg", b"<?xml"), (".png", b"\x89PNG")][list(FIGURES).index(kind) % 3]
+    content = figure(folder, kind, tmp_path / f"figure{suffix}", color="label").read_bytes()
+    assert content.startswith(start)
+    assert b"<script" not in content
+
+
+def test_a_figure_with_nothing_to_show_says_why(folder, tmp_path):
+    with pytest.raises(InputError, match="two or more values"):
+        figure(folder, "switch", tmp_path / "figure.png", where=["capo.switch=0"])
+    with pytest.raises(InputError, match="There are: accuracy"):
+        figure(folder, "pie", tmp_path / "figure.png")
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.text = [], [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.mark.slow
+def test_the_report_leads_with_findings_needs_no_network_and_runs_no_text(folder, tmp_path):
+    page = Page(report(folder, tmp_path / "report.html"))
+    assert page.tags.count("script") == 1  # its own, which filters tables
+    assert page.tags.count("img") == 9
+    assert all(link.startswith(("#", "data:")) for link in page.links)
+    order = [
+        "up_to_diff: +",
+        "Main effects",
+        "Reward",
+        f"out of memory {HOSTILE}",
+        f"completion {HOSTILE}",
+        "max_steps",
+    ]
+    places = [page.text.index(text) for text in order]
+    assert places == sorted(places)
+    assert "Right" in page.text and "Wrong" in page.text and "torch" in page.text
+
+
+def test_a_report_with_no_results_still_says_what_failed(tmp_path):
+    grid = {"curriculum": ["standard", "up_to_diff"]}
+    root = build(tmp_path / "out", grid, reached=lambda trial: -1, failed=lambda trial: "no such model").root
+    text = Page(report(root, tmp_path / "report.html")).text
+    assert "2 failed: no such model" in text
+    assert "No comparison has results" in text

@@ -1,0 +1,187 @@
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+
+from curricle_datasets.core.errors import InputError
+from curricle_datasets.graders.sandbox import GraderError, GraderSandbox, _Lost
+from curricle_datasets.problem import Grade
+
+UNRULY = """
+import os, pathlib, time
+from curricle_datasets.grader import GRADERS, Grader
+from curricle_datasets.problem import Grade
+
+def grade(completion, answer, truncated):
+    print("chatter")
+    os.write(1, b"more chatter")
+    if completion == "hang":
+        pathlib.Path(answer).write_text(str(os.getpid()))
+        9 ** 9 ** 9 ** 9  # Holds the GIL.
+    if completion == "crash":
+        os._exit(3)
+    if completion == "raise":
+        raise KeyError("no such rubric")
+    return Grade(completion == answer, True, os.getpid())
+
+for name, prepare in ("unruly", None), ("sleepy", lambda: time.sleep(1.5)):
+    GRADERS.add(name, Grader(grade, (-7, 1), "{problem}", str, isolated=True, prepare=prepare), "v")
+"""
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_a_grader_that_cannot_hang_answers_at_once():
+    with GraderSandbox() as judge:
+        assert judge.submit("mathgap", "3", "3", False).result(timeout=0).correct
+        assert isinstance(judge.submit("mathgap", "3", "x", False).exception(timeout=0), InputError)
+
+
+def test_one_child_serves_through_chatter_and_exceptions_and_ends_with_the_judge(plugin, capfd):
+    plugin(UNRULY)
+    with GraderSandbox() as judge:
+        first, failed, last = (judge.submit("unruly", text, "a", False) for text in ("a", "raise", "b"))
+    with pytest.raises(GraderError, match=r"(?s)no such rubric.*plugin\.py.*in grade"):
+        failed.result()
+    assert first.result().correct and not last.result().correct
+    assert first.result().reward == last.result().reward
+    assert gone(int(last.result().reward))
+    assert "chatter" not in capfd.readouterr().out
+
+
+def test_the_child_outlives_the_thread_that_first_used_it(plugin):
+    plugin(UNRULY)
+    with GraderSandbox() as judge:
+        grades = []
+        thread = threading.Thread(target=lambda: grades.append(judge.submit("unruly", "a", "a", False).result()))
+        thread.start()
+        thread.join()
+        assert judge.submit("unruly", "a", "a", False).result() == grades[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["hang", "crash"])
+def test_an_answer_that_takes_the_child_down_costs_that_answer_only(plugin, tmp_path, fault):
+    plugin(UNRULY)
+    with GraderSandbox(timeout=1) as judge:
+        judge.submit("unruly", "a", "a", False)
+        bad = judge.submit("unruly", fault, str(tmp_path / "pid"), False)
+        good = judge.submit("unruly", "a", "a", False)
+    assert bad.result() == Grade(False, False, -7, timed_out=True)
+    assert good.result().correct
+
+
+@pytest.mark.slow
+def test_a_slow_start_does_not_count_against_an_answer(plugin):
+    plugin(UNRULY)
+    with GraderSandbox(timeout=1) as judge:
+        assert judge.submit("sleepy", "a", "a", False).result().correct
+
+
+LAZY = """
+import functools, time
+import curricle_datasets.grader as graders
+from curricle_datasets.problem import Grade
+
+@functools.cache
+def load(note):
+    with open(note, "a") as file:
+        file.write("loaded ")
+    time.sleep(0.8)
+
+def grade(completion, answer, truncated):
+    load(answer)
+    time.sleep(60 * (completion == "hang"))
+    return Grade(True, True, 1)
+
+graders.GRADERS.add("lazy", graders.Grader(grade, (0, 1), "{problem}", str, isolated=True), "v")
+"""
+
+
+@pytest.mark.slow
+def test_a_reward_may_load_something_on_its_first_call_and_again_after_a_hang(plugin, tmp_path):
+    plugin(LAZY)
+    note = tmp_path / "loads"
+    with GraderSandbox(timeout=0.5) as judge:
+        grades = [judge.submit("lazy", text, str(note), False) for text in ("a", "b", "hang", "c", "d")]
+    assert [grade.result().timed_out for grade in grades] == [False, False, True, False, False]
+    assert note.read_text() == "loaded " * 2
+
+
+@pytest.mark.parametrize(("grader", "waits"), [("unruly", [120, 30, 10, 10]), ("math", [10] * 4)])
+def test_only_a_plugin_gets_time_to_load_and_one_that_always_hangs_loses_it(plugin, monkeypatch, grader, waits):
+    class Hanging:
+        def __init__(self):
+            self.prepared, self.used = {grader}, set()
+
+        def ask(self, seconds, *request):
+            asked.append(seconds)
+            raise _Lost
+
+        def alive(self):
+            return False
+
+        def kill(self):
+            pass
+
+    plugin(UNRULY)
+    asked = []
+    monkeypatch.setattr("curricle_datasets.graders.sandbox._Child", Hanging)
+    with GraderSandbox() as judge:
+        assert all(judge.submit(grader, "a", "a", False).result().timed_out for _ in waits)
+    assert asked == waits
+
+
+@pytest.mark.slow
+def test_a_tower_of_powers_does_not_stop_math_grading():
+    with GraderSandbox(timeout=2) as judge:
+        tower, plain = (judge.submit("math", rf"\boxed{{{x}}}", "0.5", False) for x in ("9^{9^{9^{9}}}", "1/2"))
+    assert tower.result().timed_out
+    assert plain.result().correct
+
+
+def test_closing_does_not_wait_for_a_hung_answer(plugin, tmp_path):
+    plugin(UNRULY)
+    note, judge = tmp_path / "pid", GraderSandbox(timeout=60)
+    hung, waiting = (judge.submit("unruly", text, str(note), False) for text in ("hang", "a"))
+    eventually(lambda: note.exists() and note.read_text())
+    judge.close()
+    assert hung.exception() and waiting.done()
+    assert gone(int(note.read_text()))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can end a child that holds the GIL")
+def test_a_hung_child_dies_with_a_parent_that_is_killed(plugin, tmp_path):
+    note = tmp_path / "pid"
+    script = f"""
+from curricle_datasets import judge, plugins
+plugins.load_plugins([{str(plugin(UNRULY))!r}])
+judge.Judge(timeout=60).submit("unruly", "hang", {str(note)!r}, False).result()
+"""
+    with subprocess.Popen([sys.executable, "-c", script]) as parent:
+        try:
+            eventually(lambda: note.exists() and note.read_text())
+            child = psutil.Process(int(note.read_text()))
+        finally:
+            parent.kill()
+    try:
+        eventually(lambda: gone(child.pid))
+    finally:
+        if not gone(child.pid):
+            child.kill()

@@ -1,0 +1,207 @@
+"""GUI tables, screenshots and regrading, from folders whose completions are scripted and really graded."""
+
+import base64
+import io
+import json
+import re
+import shutil
+
+import pytest
+import yaml
+from PIL import Image, ImageColor
+from typer.testing import CliRunner
+
+import curricle
+from curricle.cli import app
+from curricle.cli.results import print_summary
+from curricle.folder.records import Folder
+from curricle.planning.planner import make_sweep
+from curricle.sweep.sweep_file import SweepFile
+from curricle_dashboards.report.screenshots import RIGHT, TARGET, WRONG
+from curricle_dashboards.tables.formats import SUFFIXES
+from curricle_datasets.graders.base import GRADERS
+from curricle_datasets.gui.gold import Gold
+from curricle_trainers.storage.evaluations import grade_columns, write_evaluation
+from curricle_trainers.storage.files import write_bytes, write_json
+from curricle_trainers.storage.store import MARKER
+from curricle_trainers.trial.sources import read_problems
+
+from tests.support.screens import encoded, record, reply, write_parquet
+from tests.support.synthetic import build
+
+FRAME = (1000, 1000)
+HOSTILE = "<script>alert(1)</script>"
+NEAR, FAR = (250, 500), (900, 200)
+"""In the frame. The first is (50, 50) on a screen of 200 x 100."""
+
+STEPS = [
+    (record(), reply("click", NEAR)),
+    (record(), reply("long_press", NEAR)),
+    (record(), reply("click", FAR)),
+    (record("scroll", text="up"), reply("scroll", text="up")),
+    (record("complete"), reply(HOSTILE)),
+    (record("complete"), HOSTILE),
+]
+SPOTS = [
+    ("Dev", "text", NEAR),
+    ("Dev", "text", FAR),
+    ("Dev", "icon", FAR),
+    ("CAD", "icon", NEAR),
+    ("CAD", "icon", NEAR),
+]
+
+
+def scripted(trial, name, index, problem):
+    """With CAPO, seed 0 is always right. Every other trial follows the script."""
+    if trial.config["capo"]["switch"] and not trial.config["seed"]:
+        return GRADERS["gui"].target(problem)
+    if name == "find_control":
+        return reply("click", FAR)
+    return reply("click", SPOTS[index][2]) if name == "screenspot_pro" else STEPS[index][1]
+
+
+def screens(rows):
+    """Each row has a screen of its own, and all have one instruction."""
+    return [row | {"image": {"bytes": encoded((255, 255, 255 - n))}} for n, row in enumerate(rows)]
+
+
+def play(root, base, grid, answer=scripted):
+    """Stores what a trainer would for a model that answers in thousandths."""
+    file = root.with_name("sweep.yaml")
+    file.write_text(yaml.safe_dump({"base": {"model": "acme/eye", "train.max_steps": 2} | base, "grid": grid}))
+    sweep, folder = make_sweep(SweepFile.read(file)), Folder.create(root)
+    run = folder.begin(folder.next_run(), sweep, None)
+    run.write("started", 1, {"trials": [trial.id for trial in sweep.trials]})
+    for trial in sweep.trials:
+        for evaluation in sweep.specs[trial.id].evaluations:
+            (name, problems), rows = read_problems(evaluation.source, evaluation.split), []
+            for index, problem in enumerate(GRADERS[name].reframe(problem, FRAME) for problem in problems):
+                text = answer(trial, evaluation.name, index, problem)
+                row = {"index": index, "sample": 0, "completion": text, "truncated": False, "response_length": 9}
+                row |= {"problem": problem.problem, "answer": problem.answer, "difficulty": problem.difficulty}
+                rows.append(row | grade_columns(GRADERS[name].grade(text, problem.answer, False)))
+                problem.image.open().save(jpeg := io.BytesIO(), "JPEG")
+                write_bytes(root / "images" / f"{problem.image.key}.jpg", jpeg.getvalue())
+            for state in map(trial.history.state, trial.eval_steps):
+                write_evaluation(folder.store, state, evaluation.key, rows, {"samples": 1, "dropped": {}})
+        write_json(folder.store.checkpoint_path(trial.history.final) / MARKER, {"attempt": "made-up", "files": {}})
+    run.end("finished")
+    return root
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    steps = write_parquet(tmp_path / "steps.parquet", screens(row for row, _ in STEPS))
+    spots = [record(bbox=[40, 40, 50, 60], group=group, ui_type=kind) for group, kind, _ in SPOTS]
+    benchmarks = [
+        {"name": "guiact_web", "path": steps},
+        {"name": "omniact_web", "path": steps, "size": 2},
+        {"name": "screenspot_pro", "path": write_parquet(tmp_path / "spots.parquet", screens(spots))},
+    ]
+    dataset = {"name": "find_control", "train_levels": 1, "eval_levels": 1, "eval_size": 2}
+    base = {"dataset": dataset, "eval.benchmarks": benchmarks}
+    return play(tmp_path / "out", base, {"capo.switch": [0, 0.5], "seed": [0, 1]})
+
+
+def test_the_gui_table_counts_each_metric_over_its_own_steps(folder):
+    plain, capo = curricle.export(folder, "gui", baseline="capo.switch=0").to_pylist()
+    expected = {"guiact_web": (3 / 6, 2 / 3, 3 / 4, 2 / 6), "omniact_web": (1 / 2, 1, 1, 1 / 2)}
+    for name, values in expected.items():
+        assert [plain[f"{name}_{metric}"] for metric in ("type", "gr", "sr", "strict_sr")] == pytest.approx(values)
+    overall = sum(sum(values[:3]) for values in expected.values()) / 6
+    assert (plain["overall"], plain["overall_strict_sr"]) == pytest.approx((overall, 5 / 12))
+    assert (capo["seeds"], capo["overall"], capo["overall_gain"]) == pytest.approx(
+        (2, (1 + overall) / 2, (1 - overall) / 2)
+    )
+    assert capo["guiact_web_gr_gain"] == pytest.approx(1 / 6) and "screenspot_pro_gr" not in plain
+    (row,) = curricle.compare(folder, "capo.switch=0", on=["guiact_web_gr"]).to_pylist()
+    assert (row["difference"], row["problems"]) == pytest.approx((1 / 6, 3))
+    same = curricle.export(folder, "benchmarks").to_pylist()[0]
+    assert [same[f"guiact_web{side}"] for side in ("", "_low")] == [
+        plain[f"guiact_web_strict_sr{s}"] for s in ("", "_low")
+    ]
+
+
+def test_three_metrics_that_always_agree_are_no_surer_together_than_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    benchmarks = [{"name": "guiact_web", "path": write_parquet(tmp_path / "a.parquet", screens([record()] * 40))}]
+    base = {"dataset": "gui", "eval.benchmarks": benchmarks}
+    out = play(tmp_path / "out", base, {"seed": [0]}, lambda _, name, n, p: reply("click", NEAR) if n % 2 else "")
+    (row,) = curricle.export(out, "gui").to_pylist()
+    assert (row["overall"], row["overall_low"]) == pytest.approx((0.5, row["guiact_web_gr_low"]))
+
+
+def test_screenspot_is_scored_by_group_and_kind_and_over_all_problems(folder):
+    plain = curricle.export(folder, "screenspot", intervals=False).to_pylist()[0]
+    expected = {"dev_text": 0.5, "dev_icon": 0, "cad_icon": 1, "text": 0.5, "icon": pytest.approx(2 / 3), "all": 0.6}
+    assert list(plain.items())[3:-1] == list(expected.items())
+
+
+def test_table_2_is_written_in_every_format(folder, tmp_path, capsys):
+    for suffix in SUFFIXES:
+        curricle.export(folder, "gui", intervals=False, out=tmp_path / f"table{suffix}")
+    assert "| 50.0 | 66.7 | 75.0 | 33.3 |" in (tmp_path / "table.md").read_text()
+    print_summary(folder, [trial.id for trial in curricle.status(folder)])
+    assert "--table gui" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("table", ["gui", "screenspot"])
+def test_a_sweep_without_gui_results_says_so(tmp_path, table):
+    with pytest.raises(curricle.InputError, match="no trial has a result on"):
+        curricle.export(build(tmp_path / "out", {"seed": [0]}).root, table)
+
+
+def shots(page):
+    return [Image.open(io.BytesIO(base64.b64decode(data))) for data in re.findall(r'jpeg;base64,([^"]+)"', page)]
+
+
+def shows(image, colour, x, y):
+    """At a point of the original, which is drawn at twice its size."""
+    return all(abs(a - b) < 50 for a, b in zip(image.getpixel((2 * x, 2 * y)), ImageColor.getrgb(colour), strict=True))
+
+
+def test_the_report_marks_the_right_point_and_each_trials_own(folder, tmp_path):
+    page = curricle.report(folder, tmp_path / "report.html").read_text()
+    assert len(shots(page)) == 2 + 4 + 2 + 4 and HOSTILE not in page and "ScreenSpot-Pro by group" in page
+    third = shots(page)[2 + 2]
+    assert shows(third, WRONG, 180, 20) and shows(third, RIGHT, 50, 50)
+    assert shows(third, TARGET, 50 + 29, 50) and shows(third, TARGET, 50, 50 + 15)
+    assert "click at (180, 20)" in page and "click in (40, 40, 50, 60)" in page
+    broken, *others = sorted((folder / "images").iterdir())
+    broken.write_bytes(broken.read_bytes()[:300])
+    for path in others:
+        path.unlink()
+    page = curricle.report(folder, tmp_path / "report.html").read_text()
+    assert not shots(page) and page.count("lacks this image") == 12 and "click at (180, 20)" in page
+
+
+@pytest.mark.slow
+def test_regrading_keeps_the_models_frame_and_tells_screens_apart(folder, tmp_path):
+    rows = screens(row for row, _ in STEPS)
+    rows[2]["gt_bbox"] = [180, 20]
+    write_parquet(tmp_path / "steps.parquet", rows)
+    curricle.regrade(folder)
+    plain = curricle.export(folder, "gui").to_pylist()[0]
+    assert (plain["guiact_web_gr"], plain["guiact_web_strict_sr"]) == (1, 0.5)
+    rows[2]["image"] = {"bytes": encoded("black")}
+    write_parquet(tmp_path / "steps.parquet", rows)
+    with pytest.raises(curricle.InputError, match="problems of guiact_web have changed"):
+        curricle.regrade(folder)
+
+
+def test_drawn_problems_can_be_printed_scored_and_trained_on_as_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    printed = CliRunner().invoke(app, ["data", "find_control", "--level", "2", "--images", "shots"]).stdout
+    rows = [json.loads(line) for line in printed.splitlines()]
+    answers = [{key: json.loads(row["answer"])[key] for key in ("gt_action", "gt_bbox")} for row in rows]
+    graded = [{"completion": reply("click", Gold(**answers[0]).aim()), "answer": answers[n]} for n in (0, 1)]
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, graded)))
+    scored = map(json.loads, CliRunner().invoke(app, ["score", "gui", "in.jsonl"]).stdout.splitlines())
+    assert [(s["correct"], s["type"], s["gr"], s["reward"]) for s in scored] == [(1, 1, 1, 1), (0, 1, 0, 0.2)]
+    (tmp_path / "own.jsonl").write_text(printed)
+    (tmp_path / "own.yaml").write_text("base: {model: acme/eye, dataset: {name: file, path: own.jsonl}}")
+    assert len(curricle.plan("own.yaml").trials) == 1
+    shutil.rmtree("shots")
+    with pytest.raises(curricle.InputError, match="line 1: 'image'"):
+        curricle.plan("own.yaml")

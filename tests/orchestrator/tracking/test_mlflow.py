@@ -1,0 +1,346 @@
+"""The publisher, against a real SQLite store."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from statistics import fmean
+from types import SimpleNamespace
+
+import pytest
+
+import curricle
+from curricle.api.results import export
+from curricle.folder.records import Folder
+from curricle.tracking import database
+from curricle.tracking.process import DATABASE, Tracking
+
+from tests.support.synthetic import BASE, build
+
+pytestmark = pytest.mark.slow
+
+GRID = {"curriculum": ["standard", "up_to_diff"]}
+
+
+@pytest.fixture(scope="module")
+def blank(tmp_path_factory):
+    path = tmp_path_factory.mktemp("mlflow") / DATABASE
+    database.create(path)
+    return path
+
+
+@pytest.fixture
+def root(tmp_path, blank):
+    root = tmp_path / "a sweep"
+    Folder.create(root)
+    shutil.copy(blank, root)
+    return root
+
+
+def publisher(root):
+    from curricle.tracking.publisher import Publisher
+
+    return Publisher(Folder(root), database.uri(root / DATABASE))
+
+
+def client(root):
+    from mlflow import MlflowClient
+
+    return MlflowClient(database.uri(root / DATABASE))
+
+
+def runs(root):
+    found = client(root).search_runs(["1"])
+    assert len({run.info.run_name for run in found}) == len(found)
+    return {run.info.run_name: run for run in found}
+
+
+def points(root):
+    with closing(sqlite3.connect(root / DATABASE)) as connection:
+        query = "SELECT name, key, step, value FROM metrics JOIN runs USING (run_uuid)"
+        rows = connection.execute(query).fetchall()
+    found = {(name, key, step): value for name, key, step, value in rows}
+    assert len(found) == len(rows), "a step has two points"
+    return found
+
+
+def artifacts(root, name):
+    return {file.path for file in client(root).list_artifacts(runs(root)[name].info.run_id)}
+
+
+def viewed(root, metric):
+    """What the view of means over seeds draws for a metric: each run's last value."""
+    view = json.loads(json.loads(client(root).get_experiment("1").tags["mlflow.sharedViewState.curves"])["state"])
+    (key,) = (chart["metricKey"] for chart in view["compareRunCharts"] if chart["displayName"] == metric)
+    return sorted(run.data.metrics[key] for run in client(root).search_runs(["1"], view["searchFilter"]))
+
+
+def test_exports_equal_what_mlflow_shows(root):
+    build(root, GRID, {"eval": {"every": 2, "benchmarks": ["amc23"]}})
+    publisher(root).publish()
+    shown = points(root)
+    for measure in ("accuracy", "response_length", "format_rate", "truncated_rate"):
+        for row in export(root).to_pylist():
+            key = f"amc23/{measure}" if row["eval_set"] == "amc23" else f"{measure}/d{row['difficulty']:02}"
+            assert shown[row["curriculum"], f"eval/{key}", row["step"]] == pytest.approx(row[measure], abs=1e-12)
+        for row in export(root, "summary", measure=measure).to_pylist():
+            for split in ("in_dist", "ood", "gap"):
+                assert shown[row["curriculum"], f"eval/{measure}/{split}", 4] == pytest.approx(row[split], abs=1e-11)
+    for row in export(root, "benchmarks").to_pylist():
+        assert shown[row["curriculum"], "eval/amc23/accuracy", 4] == pytest.approx(row["amc23"], abs=1e-11)
+    for row in export(root, "training").to_pylist():
+        assert shown[row["curriculum"], "train/reward", row["step"]] == row["reward"]
+
+
+def test_the_views_show_only_current_trials_and_their_current_evaluation(root):
+    def publish(seeds, base):
+        build(root, {"seed": seeds}, base)
+        publisher(root).publish()
+        rows = [row for row in export(root).to_pylist() if (row["step"], row["split"]) == (4, "ood")]
+        means = [fmean(row["accuracy"] for row in rows if row["seed"] == seed) for seed in seeds]
+        assert viewed(root, "ood") == pytest.approx(sorted(means))
+
+    faster = {"train": BASE["train"] | {"lr": 0.01}}
+    publish([0, 1], {})
+    publish([0, 1], faster)
+    publish([0, 1, 2], faster | {"dataset": BASE["dataset"] | {"eval_levels": "1-12"}})
+    publish([0, 1, 2], faster)
+    shown = {key.partition("/")[0] for run in client(root).search_runs(["1"]) for key in run.data.metrics}
+    assert shown == {"train", "eval", "eval-2", "eval-3"}
+
+
+def test_a_done_trial_gets_an_evaluation_that_another_made_later(root):
+    folder = build(root, {"seed": [0]})
+    (trial,) = folder.trials()
+    path = folder.store.evaluation_path(trial.history.state(2), trial.eval_sets[0].key)
+    aside = path.rename(root / "aside")
+    publisher(root).publish()
+    assert runs(root)["grpo"].info.status == "FINISHED"
+    aside.rename(path)
+    publisher(root).publish()
+    assert [step for _, key, step in sorted(points(root)) if key == "eval/accuracy/ood"] == [0, 2, 4]
+
+
+def test_an_axis_that_is_not_in_a_trials_id_is_a_param_too(root):
+    for name in "xy":
+        root.with_name(f"{name}.csv").write_text("question,answer\n" + "".join(f"{name}{i},1\n" for i in range(20)))
+    folder = build(root, {"dataset.path": ["x.csv", "y.csv"]}, {"dataset": {"name": "file"}}, reached=lambda _: -1)
+    publisher(root).publish()
+    params = [runs(root)[trial.name].data.params for trial in folder.trials()]
+    assert [(own["dataset.path"], own["extend"]) for own in params] == [("x.csv", "none"), ("y.csv", "none")]
+
+
+def test_a_sweep_older_than_the_first_page_of_experiments_keeps_its_runs(root, monkeypatch):
+    build(root, GRID)
+    publisher(root).publish()
+    monkeypatch.setattr("mlflow.MlflowClient.search_experiments", lambda own: [own.get_experiment("0")])
+    publisher(root).publish()
+    assert len(runs(root)) == 3
+
+
+def test_a_publisher_cut_off_after_any_write_ends_as_one_that_was_not(root, blank, monkeypatch):
+    from mlflow import MlflowClient
+
+    def outcome():
+        return points(root), {n: (r.info.status, r.data.params, sorted(r.data.tags)) for n, r in runs(root).items()}
+
+    def cutting(write):
+        def cut(*arguments, **options):
+            result = write(*arguments, **options)
+            if next(writes) == limit:
+                raise KeyboardInterrupt
+            return result
+
+        return cut
+
+    build(root, GRID, reached=lambda t: 3 if "up" in t.name else None, failed=lambda t: "up" in t.name and "OOM")
+    publisher(root).publish()
+    whole = outcome()
+    assert {name: run[0] for name, run in whole[1].items()} == {
+        "study": "FAILED",
+        "standard": "FINISHED",
+        "up_to_diff": "FAILED",
+    }
+    root = Path(shutil.copytree(root, root.with_name("again")))
+    shutil.copy(blank, root)
+    for name in ("create_experiment", "create_run", "log_batch", "set_terminated"):
+        monkeypatch.setattr(MlflowClient, name, cutting(getattr(MlflowClient, name)))
+    for lives in range(60):  # each life makes one write, so every write is a last one
+        writes, limit = count(), 0
+        try:
+            publisher(root).publish()
+        except KeyboardInterrupt:
+            continue
+        assert lives > 10
+        break
+    assert outcome() == whole
+
+
+def test_a_trial_keeps_its_run_when_it_goes_on_is_superseded_and_returns(root):
+    build(root, GRID, reached=lambda trial: 2, failed=lambda trial: "up" in trial.name and "OOM")
+    publisher(root).publish()
+    first = runs(root)
+    assert (first["standard"].info.status, first["up_to_diff"].data.tags["curricle.error"]) == ("KILLED", "OOM")
+    for path in root.glob("evals/*.json"):  # as if they had been lost and made again
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"time": 1.8e9}))
+
+    build(root, {"curriculum": ["standard", "down_to_diff"]})
+    publisher(root).publish()
+    left = runs(root)["up_to_diff"]
+    assert (left.data.tags["curricle.superseded"], left.info.status) == ("true", "FAILED")
+
+    build(root, GRID)
+    publisher(root).publish()
+    back = runs(root)["up_to_diff"]
+    assert (back.info.run_id, back.info.status) == (first["up_to_diff"].info.run_id, "FINISHED")
+    assert back.data.tags["curricle.superseded"] == "false" and "curricle.error" not in back.data.tags
+    assert [step for name, key, step in sorted(points(root)) if (name, key) == ("standard", "eval/accuracy/ood")] == [
+        0,
+        2,
+        4,
+    ]
+
+
+def test_a_done_trial_whose_steps_grow_gets_the_new_points(root, monkeypatch):
+    (short,) = build(root, {"seed": [0]}).trials()
+    publisher(root).publish()
+    (long,) = build(root, {"seed": [0]}, {"train": BASE["train"] | {"max_steps": 6}}).trials()
+    monkeypatch.setattr(Folder, "trials_of", lambda *_: [replace(long, id=short.id)])
+    publisher(root).publish()
+    assert [step for _, key, step in sorted(points(root)) if key == "train/loss"] == [1, 2, 3, 4, 5, 6]
+    assert runs(root)["grpo"].data.tags["curricle.steps"] == "6"
+
+
+def test_validation_has_names_of_its_own(root, monkeypatch):
+    (trial,) = build(root, {"seed": [0]}).trials()
+    validated = replace(trial, eval_sets=(replace(trial.eval_sets[0], kind="validation"),))
+    monkeypatch.setattr(Folder, "trials_of", lambda *_: [validated])
+    publisher(root).publish()
+    assert {key.partition("/")[0] for _, key, _ in points(root)} == {"train", "validation"}
+
+
+def test_a_sweep_that_stopped_trials_on_purpose_has_finished(root):
+    run = build(root, GRID, reached=lambda trial: 2 if "up" in trial.name else None).latest()
+    for reason, status in (("time_limit", "KILLED"), ("finished", "FINISHED")):
+        run.end(reason)
+        publisher(root).publish()
+        assert (runs(root)["study"].info.status, runs(root)["up_to_diff"].info.status) == (status, "KILLED")
+
+
+def test_a_users_descriptions_names_and_tags_stay(root):
+    build(root, GRID, reached=lambda trial: 2)
+    live = publisher(root)
+    live.publish()
+    ids = {name: run.info.run_id for name, run in runs(root).items()}
+    build(root, GRID, reached=lambda trial: 2 if "up" in trial.name else None)
+    live.publish()
+    ours = runs(root)["study"].data.tags["mlflow.note.content"]
+    assert "1 done" in ours
+    theirs = {"mlflow.note.content": f"{ours} Looks promising.", "verdict": "keep"}
+    for name in ("study", "up_to_diff"):
+        for key, value in (theirs | {"mlflow.runName": f"my {name}"}).items():
+            client(root).set_tag(ids[name], key, value)
+    build(root, GRID | {"seed": [0, 1]})
+    for restarted in (False, True):
+        (publisher(root) if restarted else live).publish()
+        found = runs(root)
+        assert all(theirs.items() <= found[name].data.tags.items() for name in ("my study", "my up_to_diff"))
+        assert found["standard seed=0"].info.run_id == ids["standard"]
+
+
+def test_on_databricks_the_experiment_is_a_path_and_searches_name_few_experiments(root, monkeypatch):
+    from mlflow import MlflowClient
+
+    from curricle.tracking import publisher as module
+
+    class Workspace(MlflowClient):
+        def __init__(self, uri):
+            super().__init__(database.uri(root / DATABASE))
+
+        def create_experiment(self, name, location, tags):
+            assert name.startswith("/")
+            return super().create_experiment(name, (root / "artifacts").as_uri(), tags)
+
+        def search_experiments(self):
+            return [SimpleNamespace(experiment_id=str(number)) for number in range(250)]
+
+        def search_runs(self, experiments, *arguments, **options):
+            assert len(experiments) <= 100
+            return super().search_runs(experiments, *arguments, **options)
+
+    monkeypatch.setattr(module, "MlflowClient", Workspace)
+    for _ in range(2):
+        module.Publisher(build(root, GRID), "databricks").publish()
+    assert len(runs(root)) == 3 and client(root).get_experiment("1").name == "/Shared/study"
+
+
+DAMAGE = {
+    "empty": lambda content: b"",
+    "text": lambda content: b"not a database" * 100,
+    "cut short": lambda content: content[: len(content) // 2],
+    "overwritten": lambda content: content[:-40960] + b"\xff" * 40960,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_database_is_told_from_a_sound_one_and_never_overwritten(root, damage):
+    path = root / DATABASE
+    assert database.verify(path)
+    damaged = DAMAGE[damage](path.read_bytes())
+    for _ in range(2):
+        path.write_bytes(damaged)
+        assert not database.verify(path)
+        database.set_aside(path)
+    assert [old.read_bytes() for old in root.glob("mlflow*")] == [damaged] * 2
+
+
+def test_a_damaged_database_is_rebuilt_and_the_user_is_told_where_the_old_one_is(root):
+    build(root, GRID).latest().end("time_limit")
+    (root / DATABASE).write_bytes(b"my notes" * 100)
+    said = []
+    with Tracking(root, None, said.append) as tracking:
+        assert tracking.finish(timeout=None) is None
+    aside = root / "mlflow.damaged-1.db"
+    assert len(runs(root)) == 3 and aside.read_bytes() == b"my notes" * 100 and str(aside) in said[0]
+
+
+def test_a_failed_report_costs_nothing_else(root, monkeypatch):
+    build(root, GRID)
+    monkeypatch.setattr("curricle_dashboards.report.page.report", lambda *_: 1 / 0)
+    own = publisher(root)
+    own.publish()
+    own.publish_report()
+    assert "ZeroDivisionError" in runs(root)["study"].data.tags["curricle.error.report"]
+    assert artifacts(root, "study") == {"sweep.yaml", "levels.csv", "summary.csv"}
+    assert runs(root)["standard"].info.status == "FINISHED"
+
+
+def test_a_stopped_run_skips_the_artifacts_and_sync_makes_them_wherever_the_folder_is(root):
+    secret = "postgresql://me:hunter2@127.0.0.1/runs"
+    folder = build(root, GRID, {"prompt": {"system": f"See {secret}"}}, vars={"token": "hunter2"})
+    run = folder.latest()
+    (run.path / "run.json").write_text(json.dumps(run.record | {"git_commit": "abc123"}))
+    run.end("time_limit")
+    with Tracking(root, None, print) as tracking:
+        assert tracking.finish(timeout=None) is None
+    assert points(root) and not artifacts(root, "study")
+
+    moved = root.rename(root.with_name("moved"))
+    curricle.sync(moved)
+    parent, trial = runs(moved)["study"], runs(moved)["up_to_diff"]
+    assert artifacts(moved, "study") == {"sweep.yaml", "levels.csv", "summary.csv", "report.html"}
+    assert not root.exists()
+    assert "curricle.trial" not in parent.data.tags
+    assert trial.data.tags["mlflow.parentRunId"] == parent.info.run_id
+    assert (trial.data.params["curriculum"], trial.data.tags["mlflow.source.git.commit"]) == ("up_to_diff", "abc123")
+    assert trial.data.tags["version.torch"] == run.record["versions"]["torch"]
+    table = json.loads((moved / database.ARTIFACTS / trial.info.run_id / "artifacts" / "samples.json").read_text())
+    assert [row[table["columns"].index("difficulty")] for row in table["data"]] == sorted([1, 2, 3, 4] * 4)
+    assert database.page(moved).startswith("/#/experiments/1/runs?")
+    files = [moved / DATABASE, *(path for path in (moved / database.ARTIFACTS).rglob("*") if path.is_file())]
+    assert not [path for path in files if b"hunter2" in path.read_bytes()]
+    (sweep_file,) = (path for path in files if path.name == "sweep.yaml")
+    assert len(curricle.plan(sweep_file).trials) == 2

@@ -1,0 +1,35 @@
+"""One of several ranks that compute gradients together: on_ranks MODEL OUT RANKS RANK."""
+
+import os
+import sys
+
+import torch
+import torch.distributed as dist
+
+from curricle_trainers.models import onednn
+from curricle_trainers.models.vision.families import load_vision
+
+from tests.support.lab import config_of, fixed_batch, gradients, picture_batch
+
+CASES = {
+    "sft": {"algorithm": "sft", "train.gradient_checkpointing": True},
+    "grpo": {"algorithm": {"group_size": 4, "kl_coef": 0.1}},
+    "lora": {"algorithm": {"group_size": 4, "kl_coef": 0.1}, "lora.rank": 4, "train.gradient_checkpointing": True},
+    "ppo": {"algorithm": {"name": "ppo", "group_size": 4, "kl_coef": 0.1, "kl_in": "reward"}},
+}
+HALF_CASES = {f"half_{case}": CASES[case] | {"train.precision": "bfloat16"} for case in ("grpo", "lora")}
+VISION_CASES = CASES | {f"frozen_{case}": CASES[case] | {"train.freeze_vision": True} for case in ("sft", "lora")}
+
+if __name__ == "__main__":
+    model, out, ranks, rank = sys.argv[1:]
+    onednn.SMALLEST = 0
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    dist.init_process_group("gloo", f"file://{out}/meeting", world_size=int(ranks), rank=int(rank))
+    sees = load_vision(model, None)
+    for case, settings in (VISION_CASES if sees else CASES | HALF_CASES).items():
+        # This budget gives the ranks unequal numbers of micro-batches.
+        config = config_of({"model": model, "train.micro_batch_tokens": 70 if sees else 36}, settings)
+        found = gradients(config, *(picture_batch(model) if sees else fixed_batch()))
+        if rank == "0":
+            torch.save(found, f"{out}/{case}")
+    dist.destroy_process_group()

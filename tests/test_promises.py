@@ -1,0 +1,94 @@
+"""What a release may not change: its public names, its defaults, its ids, and its ability to open older folders."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+
+import curricle
+from curricle.folder.records import Folder
+from curricle.sweep.keys import LEAVES, default
+from curricle_trainers.runtime import Heartbeat, Runtime
+from curricle_trainers.trial.job import Job
+
+from tests.conftest import ROOT
+
+STORED = ROOT / "tests" / "stored"
+
+
+def test_defaults_are_frozen():
+    frozen = json.loads((STORED / "defaults.json").read_text())
+    assert {key: default(key) for key in frozen} == frozen
+    assert set(LEAVES) == set(frozen), "add a new setting's default to the file"
+
+
+def test_the_public_names_remain():
+    verbs = (
+        "plan run resume extend status export compare figure report sync ui clean pack regrade save_model data score "
+        "submit logs stop doctor fetch Check"
+    )
+    others = (
+        "task reward curriculum estimator Problem Grade Trajectories Plan PlannedTrial Result TrialStatus InputError"
+    )
+    assert {name for name in curricle.__all__ if hasattr(curricle, name)} >= {*verbs.split(), *others.split()}
+
+
+def test_every_setting_is_in_the_manual():
+    listed = set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "settings.md").read_text()))
+    assert [key for key in LEAVES if not {key, key.rpartition(".")[0]} & listed] == []
+
+
+@pytest.fixture
+def study(tmp_path):
+    shutil.copytree(STORED / "format1", tmp_path / "study")
+    return tmp_path / "study"
+
+
+def test_a_folder_of_format_1_opens_whole_with_the_same_ids(study):
+    expected = json.loads((study / "expected.json").read_text())
+    assert [[t.id, t.state, t.step] for t in curricle.status(study / "out")] == expected["status"]
+    assert curricle.export(study / "out").to_pylist() == expected["levels"]
+    assert len(curricle.export(study / "out", "samples")) and len(curricle.export(study / "out", "training"))
+    folder = Folder(study / "out")
+    replanned = folder.plan(folder.source(), share=True).trials
+    assert [(t.id, t.history, t.eval_sets) for t in replanned] == [
+        (t.id, t.history, t.eval_sets) for t in folder.trials()
+    ]
+
+
+@pytest.mark.slow
+def test_training_goes_on_from_a_checkpoint_of_format_1(study, caplog):
+    from curricle_trainers.engines.base import start_engine
+    from curricle_trainers.training.loop import run_job
+
+    folder = Folder(study / "out")
+    (halted,) = [trial for trial in curricle.status(folder.root) if trial.state == "stopped"]
+    spec, runtime = folder.plan(folder.source(), share=True).specs[halted.id], Runtime(str(study / "model"))
+    run_job(Job(spec, halted.steps, {}, folder.root, runtime), start_engine(runtime), Heartbeat())
+    assert f"From step {halted.step} to step {halted.steps}" in caplog.text and halted.step
+    assert curricle.save_model(folder.root, study / "saved", where=[f"trial={halted.id}"]) == halted.steps
+
+
+def test_a_folder_of_a_later_format_is_refused(study):
+    (study / "out" / "curricle.json").write_text('{"format": 2}')
+    with pytest.raises(curricle.InputError, match=r"format 2.*upgrade"):
+        curricle.status(study / "out")
+
+
+@pytest.mark.slow
+def test_every_reading_command_works_on_a_read_only_folder(study, tmp_path):
+    out = study / "out"
+    if subprocess.run(["mount", "--bind", "-o", "ro", out, out], capture_output=True).returncode:
+        pytest.skip("needs the right to mount")
+    try:
+        curricle.pack(out, tmp_path / "packed")
+        for folder in (out, tmp_path / "packed"):
+            assert curricle.status(folder) and len(curricle.export(folder, "summary"))
+            assert curricle.plan(study / "sweep.yaml", out=folder).steps_to_run == 0
+            assert len(curricle.compare(folder, "algorithm=sft"))
+            curricle.report(folder, tmp_path / "report.html")
+        curricle.save_model(out, tmp_path / "saved", where=["algorithm=sft"])
+    finally:
+        subprocess.run(["umount", out], check=True)

@@ -1,0 +1,46 @@
+"""The entropy that a step logs, against transformers' logits for every response."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from curricle_trainers.engines.base import Completion
+from curricle_trainers.rollout import torch_engine
+from curricle_trainers.training.rl import PolicyGradient
+
+from tests.support.lab import saved_weights, series, toy_spec, train
+from tests.trainers.training.test_gradients import plain_logprobs
+
+
+def step(folder, model, top_p):
+    """Returns a first step's entropy as logged and as computed directly, and its recipe."""
+    settings = {"rollout": {"top_p": top_p, "temperature": 0.7}, "algorithm.group_size": 16, "capo.switch": 1.0}
+    spec, samples, update = toy_spec(model, settings | {"train.max_steps": 1}), [], PolicyGradient.update
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            PolicyGradient, "update", lambda self, own, *rest: samples.extend(own) or update(self, own, *rest)
+        )
+        train(folder, spec)
+    assert series(folder, spec, "trained_share")[0] < 1
+    plain = AutoModelForCausalLM.from_pretrained(model)
+    direct = torch.cat([plain_logprobs(plain, sample, 0.7)[1] for sample in samples]).mean().item()
+    return series(folder, spec, "entropy")[0], direct, spec
+
+
+def test_under_top_p_it_is_that_of_the_whole_distribution_whether_or_not_the_engine_reports_it(
+    tiny, tmp_path, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.delattr(PolicyGradient, "entropy")  # the torch engine spares the trainer this pass
+        logged, direct, spec = step(tmp_path / "reported", tiny, 0.3)
+    assert logged == pytest.approx(direct, abs=1e-5)
+    monkeypatch.setattr(torch_engine, "Completion", lambda *fields: replace(Completion(*fields), entropies=()))
+    assert step(tmp_path / "computed", tiny, 0.3)[0] == pytest.approx(direct, abs=1e-5)
+    assert torch.equal(*(saved_weights(tmp_path / name, spec.history.final, tiny) for name in ("reported", "computed")))
+
+
+def test_without_top_p_the_sampled_log_probs_estimate_it(tiny, tmp_path):
+    logged, direct, _ = step(tmp_path, tiny, 1.0)
+    assert logged == pytest.approx(direct, abs=0.15)

@@ -1,0 +1,1 @@
+"""Curricula: which problems each step trains on."""

@@ -1,0 +1,1 @@
+"""Problems as the tokens of one model."""

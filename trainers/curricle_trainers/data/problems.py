@@ -1,0 +1,119 @@
+"""Problems with their prompts as tokens, after the length filter. A warm worker keeps the latest sets."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+from curricle_datasets.graders.base import GRADERS
+from curricle_datasets.problem import Problem
+from curricle_datasets.settings import BenchmarkSettings, DatasetSettings, LengthFilter
+from curricle_trainers.data.prompts import PromptRenderer, load_tokenizer, turns
+from curricle_trainers.models.tokens import Tokens
+from curricle_trainers.runtime import Runtime
+from curricle_trainers.settings import PromptConfig
+from curricle_trainers.trial.sources import Split, read_problems
+
+log = logging.getLogger(__name__)
+
+KEPT_SETS = 16
+
+
+@dataclass
+class ProblemSet:
+    problems: list[Problem]
+    prompts: list[Tokens]
+    grader: str
+    renderer: PromptRenderer
+    source: str
+    dropped: dict[int, int]
+    """How many problems the length filter took from each level."""
+
+    @cached_property
+    def targets(self) -> list[Tokens]:
+        targets = self.renderer.targets(self.problems)
+        for problem, prompt, target in zip(self.problems, self.prompts, targets, strict=True):
+            if len(prompt) + len(target) > self.renderer.context:
+                raise self.renderer.too_long(self.source, problem, len(prompt) + len(target))
+        return targets
+
+
+_kept: dict[tuple[object, ...], ProblemSet] = {}
+
+
+def load_problems(
+    source: DatasetSettings | BenchmarkSettings, split: Split, prompt: PromptConfig, runtime: Runtime
+) -> ProblemSet:
+    key = (
+        source.model_dump_json(),
+        repr(source.versions),
+        split,
+        prompt.model_dump_json(),
+        runtime.model,
+        runtime.revision,
+    )
+    _kept[key] = _kept.pop(key) if key in _kept else _load(source, split, prompt, runtime)
+    if len(_kept) > KEPT_SETS:
+        del _kept[next(iter(_kept))]
+    return _kept[key]
+
+
+def forget_problems() -> None:
+    """For when plugins change, and with them what a name means."""
+    _kept.clear()
+
+
+def _load(
+    source: DatasetSettings | BenchmarkSettings, split: Split, prompt: PromptConfig, runtime: Runtime
+) -> ProblemSet:
+    dropped: dict[int, int] = {}
+    grader, problems = read_problems(source, split)
+    if isinstance(source, BenchmarkSettings):
+        name = f"eval.benchmarks ({source.name})"
+    else:
+        name = f"dataset.{'eval' if split == 'eval' else 'train'}_levels ({source.path or source.name})"
+        if source.filter.tokenizer and (split == "train" or source.filter.eval):
+            problems, dropped = length_filter(problems, grader, source.filter)
+            log.info("%s: the length filter dropped, by level: %s", name, dropped)
+    renderer = PromptRenderer(runtime.model, runtime.revision, prompt, GRADERS[grader])
+    problems = [renderer.in_model_coordinates(problem) for problem in problems]
+    if isinstance(source, DatasetSettings) and source.max_prompt_tokens and split == "train":
+        problems, too_long = _short_prompts(problems, renderer, runtime, source.max_prompt_tokens)
+        dropped = {level: dropped.get(level, 0) + too_long.get(level, 0) for level in sorted(dropped | too_long)}
+        log.info("%s: dataset.max_prompt_tokens dropped, by level: %s", name, too_long)
+    return ProblemSet(problems, renderer.prompts(problems, name), grader, renderer, name, dropped)
+
+
+def _short_prompts(
+    problems: list[Problem], renderer: PromptRenderer, runtime: Runtime, limit: int
+) -> tuple[list[Problem], dict[int, int]]:
+    """Returns the problems whose prompt, as this model reads its text, fits, and the number dropped at each level."""
+    tokenizer, texts = load_tokenizer(runtime.model, runtime.revision), [renderer.text(p) for p in problems]
+    prompts = tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"] if texts else []
+    kept = [problem for problem, prompt in zip(problems, prompts, strict=True) if len(prompt) <= limit]
+    return kept, _dropped(problems, kept)
+
+
+def _dropped(problems: list[Problem], kept: list[Problem]) -> dict[int, int]:
+    before, after = (Counter(problem.difficulty for problem in part) for part in (problems, kept))
+    return {level: before[level] - after[level] for level in sorted(before)}
+
+
+def length_filter(problems: list[Problem], grader: str, limits: LengthFilter) -> tuple[list[Problem], dict[int, int]]:
+    """The problems that fit, and the number dropped at each level.
+
+    It measures the task's plain prompt and trace, so that every model and algorithm keeps the same problems.
+    """
+    tokenizer, task = load_tokenizer(limits.tokenizer), GRADERS[grader]
+
+    def lengths(texts: list[str]) -> list[int]:
+        return [len(tokens) for tokens in tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]]
+
+    asked = lengths(["\n".join(turn["content"] for turn in turns(p, task, PromptConfig())[0]) for p in problems])
+    answered = lengths([task.target(p) if p.trace else "" for p in problems])
+    kept = [
+        problem
+        for problem, prompt, target in zip(problems, asked, answered, strict=True)
+        if prompt <= limits.max_prompt_tokens and prompt + target <= limits.max_total_tokens
+    ]
+    return kept, _dropped(problems, kept)

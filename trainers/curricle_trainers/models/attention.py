@@ -1,0 +1,130 @@
+"""Our attention inside transformers' models: they supply q, k and v, and a layout decides who sees whom.
+
+H is query heads, G is key-value heads, D is a head's width.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.attention.bias import causal_lower_right
+from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
+from transformers import AttentionInterface
+
+from curricle_trainers.models.packing import KEY_COPIES, Span
+from curricle_trainers.models.tokens import ImageToken, image_in
+
+NAME = "curricle"
+CAPPED_QUERIES = 256
+"""No fused kernel caps scores as Gemma 2 does, so they are made for this many queries at a time."""
+
+# cuDNN's attention builds a graph for each new shape, and ours change with every sequence and token.
+torch.backends.cuda.enable_cudnn_sdp(False)
+
+
+@dataclass(frozen=True)
+class Layer:
+    index: int
+    scale: float | None
+    window: int | None
+    softcap: float | None
+
+
+AttentionFn = Callable[[Layer, Tensor, Tensor, Tensor], Tensor]
+"""(layer, q [B, H, Q, D], k [B, G, Q, D], v [B, G, Q, D]) -> [B, Q, H, D]"""
+
+
+def attend(layer: Layer, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Tensor:
+    """q [B, H, Q, D], k and v [B, H, K, D], and a bias on the scores -> [B, H, Q, D]."""
+    if layer.softcap is None:
+        return scaled_dot_product_attention(q, k, v, attn_mask=bias, scale=layer.scale)
+    if bias is None or q.shape[2] <= CAPPED_QUERIES:
+        return _capped(layer, layer.softcap, q, k, v, bias)
+    pieces = zip(q.split(CAPPED_QUERIES, dim=2), bias.split(CAPPED_QUERIES, dim=-2), strict=True)
+    return torch.cat(
+        [checkpoint(_capped, layer, layer.softcap, q, k, v, b, use_reentrant=False) for q, b in pieces], dim=2
+    )
+
+
+def _capped(layer: Layer, cap: float, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Tensor:
+    scores = (q @ k.mT).float() * (layer.scale or q.shape[-1] ** -0.5)
+    scores = cap * torch.tanh(scores / cap)
+    return (scores if bias is None else scores + bias).softmax(-1).to(v.dtype) @ v
+
+
+def _positions(spans: Sequence[Span], images: Sequence[ImageToken | None]) -> Tensor:
+    """[1, Q]. Where an image has a grid, [3, 1, Q]: time, row and column, which for text are all the same."""
+    if not any(image and image.grid for image in images):
+        return torch.cat([torch.arange(len(span.tokens)) + span.position for span in spans])[None]
+    parts = []
+    for span, image in zip(spans, images, strict=True):
+        first = span.position + sum(earlier.shift for i in span.ancestors if (earlier := images[i]))
+        parts.append(torch.arange(first, first + len(span.tokens)).repeat(3, 1))
+        if image and image.grid:
+            (columns, rows), start = image.grid, span.tokens.index(image)
+            cells, end = torch.arange(columns * rows), start + columns * rows
+            parts[-1][:, start:end] = first + start + torch.stack([cells * 0, cells // columns, cells % columns])
+            parts[-1][:, end:] += image.shift
+    return torch.cat(parts, dim=1)[:, None]
+
+
+class Packed:
+    """The layout of spans in one row. Work and memory go to real tokens only."""
+
+    def __init__(self, spans: Sequence[Span], device: torch.device | str) -> None:
+        self.spans = spans
+        self.sizes = [len(span.tokens) for span in spans]
+        self.tokens = torch.tensor([[token for span in spans for token in span.tokens]], device=device)
+        # Prompts that agree up to an image's first token agree up to its last, so it lies within one span.
+        images = [image_in(span.tokens) for span in spans]
+        self.images = [image for image in images if image]
+        self.positions = _positions(spans, images).to(device)
+        self._biases: dict[tuple[int, int, int | None], Tensor] = {}
+        self._recomputes = sum(span.position for span in spans) > (KEY_COPIES - 1) * sum(self.sizes)
+
+    def __call__(self, layer: Layer, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        repeats = q.shape[1] // k.shape[1]
+        queries = q.to(v.dtype).split(self.sizes, dim=2)
+        keys, values = (x.to(v.dtype).repeat_interleave(repeats, dim=1).split(self.sizes, dim=2) for x in (k, v))
+        outputs = []
+        for i, span in enumerate(self.spans):
+            inputs = queries[i], *(x[j] for j in (*span.ancestors, i) for x in (keys, values))
+            if self._recomputes and torch.is_grad_enabled() and span.position > (KEY_COPIES - 1) * self.sizes[i]:
+                outputs.append(checkpoint(self._attend_again, layer, span, *inputs, use_reentrant=False))
+            else:
+                outputs.append(self._attend(layer, span, *inputs))
+        return torch.cat(outputs, dim=1)
+
+    def _attend(self, layer: Layer, span: Span, q: Tensor, *parts: Tensor) -> Tensor:
+        """`parts` are the keys and the values of each ancestor, and then the span's own."""
+        k, v = torch.cat(parts[::2], dim=2), torch.cat(parts[1::2], dim=2)
+        return attend(layer, q, k, v, self._bias(layer, span, v)).transpose(1, 2)
+
+    def _attend_again(self, layer: Layer, span: Span, q: Tensor, *parts: Tensor) -> Tensor:
+        # The product gives each part a gradient of its own. A slice of the joined one would keep all of that alive.
+        return self._attend(layer, span, q, *(part * 1 for part in parts))
+
+    def _bias(self, layer: Layer, span: Span, like: Tensor) -> Tensor:
+        rows, columns = len(span.tokens), span.position + len(span.tokens)
+        window = layer.window if layer.window and layer.window < columns else None
+        if like.is_cuda and window is None and layer.softcap is None:
+            return causal_lower_right(rows, columns)  # never materialised, and admits FlashAttention
+        if (rows, columns, window) not in self._biases:
+            column = torch.arange(columns, device=like.device)
+            distance = column[span.position :, None] - column
+            hidden = (distance < 0) | (distance >= (window or columns))
+            self._biases[rows, columns, window] = like.new_zeros(rows, columns).masked_fill(hidden, -torch.inf)
+        return self._biases[rows, columns, window]
+
+
+def _forward(
+    module: Any, q: Tensor, k: Tensor, v: Tensor, mask: None, *, layout: AttentionFn, **options: Any
+) -> tuple[Tensor, None]:
+    layer = Layer(module.layer_idx, options.get("scaling"), options.get("sliding_window"), options.get("softcap"))
+    return layout(layer, q, k, v), None
+
+
+AttentionInterface.register(NAME, _forward)

@@ -1,0 +1,160 @@
+"""The policy and the critic: a model with its adapter and head, sharded. N is response tokens."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+import PIL.Image
+import torch
+from peft import inject_adapter_in_model
+from peft.tuners.lora import LoraLayer
+from torch import Tensor, nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from curricle_datasets.core.hashing import derive_seed
+from curricle_datasets.picture import Picture
+from curricle_trainers import distributed
+from curricle_trainers.models import onednn
+from curricle_trainers.models.attention import Packed
+from curricle_trainers.models.loading import CausalLM, hidden_states, logits
+from curricle_trainers.models.lora import lora_config, weight_change
+from curricle_trainers.models.packing import pack
+from curricle_trainers.models.sampling import nucleus
+from curricle_trainers.models.tokens import ImageToken, Tokens
+from curricle_trainers.runtime import HEAD_TOKENS, Runtime
+from curricle_trainers.settings import LoraSettings
+
+BLANK = Picture("0", (64, 64), lambda: PIL.Image.new("RGB", (64, 64)))
+
+
+class Network(nn.Module):
+    def __init__(
+        self, model: CausalLM, runtime: Runtime, lora: LoraSettings, seed: int, trains_vision: bool = False
+    ) -> None:
+        super().__init__()
+        self.model, self.runtime = model.requires_grad_(True), runtime
+        for name in model.vision.tower if model.vision else ():
+            model.get_submodule(name).requires_grad_(trains_vision)
+        if lora.rank:
+            torch.manual_seed(derive_seed("lora", seed))
+            inject_adapter_in_model(lora_config(lora, model, trains_vision), model)
+            for parameter in self.trainable().values():
+                parameter.data = parameter.data.float()
+
+    def shard(self) -> Self:
+        """Moves to the device, as one shard a rank if there are several."""
+        runtime = self.runtime
+        blocks = [module for module in self.modules() if isinstance(module, GradientCheckpointingLayer)]
+        onednn.accelerate(self.eval())
+        if runtime.gradient_checkpointing and self.trainable():
+            self.model.gradient_checkpointing_enable({"use_reentrant": False})
+            self.model.disable_input_require_grads()
+            for block in blocks:
+                block.training = True  # transformers checkpoints only then; its children keep dropout off
+        if distributed.world_size() == 1:
+            return self.to(runtime.device)
+        mesh = init_device_mesh(runtime.device, (distributed.world_size(),))
+        policy = MixedPrecisionPolicy(getattr(torch, runtime.precision), torch.float32, cast_forward_inputs=False)
+        for module in (*blocks, self):
+            fully_shard(module, mesh=mesh, mp_policy=policy, reshard_after_forward=True)
+        return self
+
+    def trainable(self) -> dict[str, nn.Parameter]:
+        return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.runtime.device, torch.bfloat16, enabled=self.runtime.precision == "bfloat16")
+
+    def _hidden(self, prompts: Sequence[Tokens], responses: Sequence[Tokens]) -> Tensor:
+        """[N, width]: the state from which each response token is predicted."""
+        tails = [prompt[-1:] + response[:-1] for prompt, response in zip(prompts, responses, strict=True)]
+        packed = Packed(pack([prompt[:-1] for prompt in prompts], tails)[0], self.runtime.device)
+        images = self._encode_images(packed.images) if self.model.vision else []
+        return hidden_states(self.model, packed.tokens, packed.positions, packed, images)[0, -sum(map(len, tails)) :]
+
+    def _encode_images(self, images: list[ImageToken]) -> list[Tensor]:
+        """FSDP needs all ranks to pass through the tower equally often, forwards and backwards.
+
+        So they pass once if any has an image, and one that has none encodes a blank and uses no row of it.
+        """
+        vision, dtype = self.model.vision, getattr(torch, self.runtime.precision)
+        if not distributed.any_rank(bool(images)):
+            return []
+        found = vision.encode(self.model, images or [vision.image_token(BLANK, max_pixels=1)], dtype)
+        return [found[image] for image in images] or [blank[:0] for blank in found.values()]
+
+
+class PolicyOutput(NamedTuple):
+    """[N] each."""
+
+    logprobs: Tensor
+    entropy: Tensor
+    """Zero unless asked for."""
+    as_sampled: Tensor
+    """Log-probs within the top-p nucleus, as an engine reports them. No gradient."""
+
+
+class Policy(Network):
+    def forward(
+        self,
+        prompts: Sequence[Tokens],
+        responses: Sequence[Tokens],
+        temperature: float = 1.0,
+        top_p: float = 1.0,
+        entropy: bool = False,
+    ) -> PolicyOutput:
+        def score(hidden: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            scores = logits(self.model, hidden)
+            table = (scores if temperature == 1 else scores / temperature).log_softmax(1)
+            logprobs = table.gather(1, tokens[:, None])[:, 0]
+            mass = nucleus(table.detach().exp(), top_p).sum(1).log() if top_p < 1 else 0.0
+            spread = -(table.exp() * table).sum(1) if entropy else torch.zeros_like(logprobs)
+            return logprobs, spread, logprobs.detach() - mass
+
+        with self._autocast():
+            hidden = self._hidden(prompts, responses)
+            tokens = torch.tensor([token for response in responses for token in response], device=hidden.device)
+            size = HEAD_TOKENS[self.runtime.device]
+            *early, last = zip(hidden.split(size), tokens.split(size), strict=True)
+            # The last chunk's logits are the first that the backward pass needs, so they are kept.
+            chunks = [checkpoint(score, *chunk, use_reentrant=False) for chunk in early] + [score(*last)]
+        return PolicyOutput(*map(torch.cat, zip(*chunks, strict=True)))
+
+    def scale_adapter(self, scale: float) -> None:
+        """At 0 this is the model without its adapter. peft's own switch would unfreeze weights under FSDP."""
+        for module in self.modules():
+            if isinstance(module, LoraLayer):
+                module.set_scale("default", scale)
+
+    @torch.no_grad()
+    def weights(self, frozen: bool = True, dtype: torch.dtype = torch.float32) -> Iterator[tuple[str, Tensor]]:
+        """Whole tensors under transformers' names, with the adapter merged. Every rank must exhaust this.
+
+        Without `frozen`, only those that training changes.
+        """
+        for name, parameter in self.model.named_parameters():
+            owner, adapted, kind = name.partition(".base_layer.")
+            if adapted and kind == "weight":
+                merged = weight_change(self.model.get_submodule(owner)).add_(distributed.full_tensor(parameter))
+                yield f"{owner}.weight", merged.to(dtype).contiguous()
+            elif ".lora_" not in name and (frozen or parameter.requires_grad):
+                yield name.replace(".base_layer.", "."), distributed.full_tensor(parameter.detach().to(dtype))
+
+
+class Critic(Network):
+    def __init__(
+        self, model: CausalLM, runtime: Runtime, lora: LoraSettings, seed: int, trains_vision: bool = False
+    ) -> None:
+        super().__init__(model, runtime, lora, seed, trains_vision)
+        self.head = nn.Linear(model.get_output_embeddings().in_features, 1)
+        model.set_output_embeddings(None)
+        # Zeros start every value at 0, so the first advantages are the rewards' and not the head's noise.
+        for parameter in self.head.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, prompts: Sequence[Tokens], responses: Sequence[Tokens]) -> Tensor:
+        """[N]: the value of the state before each response token."""
+        with self._autocast():
+            return self.head(self._hidden(prompts, responses))[:, 0].float().clone()

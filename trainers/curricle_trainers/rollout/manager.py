@@ -1,0 +1,145 @@
+"""Turns problems into graded rollouts, with current weights, using every rank's engine."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from curricle_datasets.core.hashing import derive_seed
+from curricle_datasets.graders.sandbox import GraderSandbox
+from curricle_datasets.problem import Grade
+from curricle_trainers import distributed
+from curricle_trainers.data.problems import ProblemSet
+from curricle_trainers.engines.base import Completion, Engine, Request, Sampling
+from curricle_trainers.models.policy import Policy
+from curricle_trainers.models.tokens import image_in
+from curricle_trainers.rollout.timeouts import Timeouts
+from curricle_trainers.runtime import Heartbeat, Interrupted, TrainingError
+from curricle_trainers.storage.evaluations import grade_columns
+from curricle_trainers.storage.files import Record
+
+MAX_IMAGES = 64
+"""An engine may hold the pixels of all its requests, so it gets those of this many images at a time."""
+
+
+class SamplingConfig(Protocol):
+    @property
+    def max_tokens(self) -> int: ...
+    @property
+    def temperature(self) -> float: ...
+    @property
+    def top_p(self) -> float: ...
+
+
+@dataclass(frozen=True)
+class Rollout:
+    problem: int
+    """Its index in the problem set."""
+    completion: Completion
+    text: str
+    grade: Grade
+
+    def row(self) -> Record:
+        made = {"response_length": len(self.completion.tokens), "truncated": self.completion.truncated}
+        return {"completion": self.text} | made | grade_columns(self.grade)
+
+
+class RolloutManager:
+    def __init__(self, policy: Policy, engine: Engine | None, judge: GraderSandbox, heartbeat: Heartbeat) -> None:
+        """A rank has no engine when there are fewer rollout workers than ranks."""
+        self._policy, self._engine, self._sandbox, self._heartbeat = policy, engine, judge, heartbeat
+        self._synced: str | None = None
+        self._timeouts: dict[str, Timeouts] = {}
+        replicas = distributed.all_gather(engine.replicas if engine else 0)
+        self._owners = [rank for rank, count in enumerate(replicas) for _ in range(count)]
+
+    def sample(
+        self, state: str, data: ProblemSet, wanted: Sequence[tuple[int, object]], budget: SamplingConfig
+    ) -> list[Rollout]:
+        """A rollout for each (problem's index, seed), in order, on every rank. `state` names the policy's weights."""
+        self._sync(state)
+        indices = [index for index, _ in wanted]
+        # A problem's samples go to one engine, which computes its prompt once.
+        owners = {index: self._owners[i % len(self._owners)] for i, index in enumerate(dict.fromkeys(indices))}
+        requests = [
+            Request(place, prompt, derive_seed(seed), min(budget.max_tokens, data.renderer.context - len(prompt)))
+            for place, (index, seed) in enumerate(wanted)
+            if owners[index] == distributed.rank() and (prompt := data.prompts[index])
+        ]
+        mine = self._generate(requests, Sampling(budget.temperature, budget.top_p, data.renderer.stops), data, indices)
+        if distributed.any_rank(mine is None):
+            raise Interrupted
+        rollouts = sorted(
+            (r for share in distributed.all_gather(mine) for r in share or ()), key=lambda r: r.completion.id
+        )
+        if stale := {rollout.completion.version for rollout in rollouts} - {state}:
+            raise TrainingError(f"stale rollouts: made with weights {stale.pop()}, while the policy is {state}")
+        # A rank's own share of a small batch may be a single hard problem, so the verdict is on the whole.
+        timeouts = self._timeouts.setdefault(data.source, Timeouts(data.grader))
+        for rollout in rollouts:
+            timeouts.count(rollout.problem, rollout.grade)
+        timeouts.end_batch()
+        return rollouts
+
+    def grade(self, data: ProblemSet, texts: Iterable[tuple[int, str, bool]]) -> Iterator[Grade]:
+        """Grades each (problem's index, completion, truncated) on this rank."""
+        timeouts = Timeouts(data.grader)
+        for index, grade in [(text[0], self._submit(data, *text)) for text in texts]:
+            self._heartbeat.beats += 1
+            timeouts.add(index, grade.result())
+            yield grade.result()
+        timeouts.end_batch()
+
+    def _submit(self, data: ProblemSet, index: int, text: str, truncated: bool) -> Future[Grade]:
+        return self._sandbox.submit(data.grader, text, data.problems[index].answer, truncated)
+
+    def _sync(self, state: str) -> None:
+        if state != self._synced:
+            weights = self._weights()
+            if self._engine:
+                self._engine.load_weights(weights, state)
+            deque(weights, maxlen=0)
+            self._synced = state
+
+    def _weights(self) -> Iterator[tuple[str, Tensor]]:
+        """An engine needs the frozen ones only the first time."""
+        for weight in self._policy.weights(self._synced is None, getattr(torch, self._policy.runtime.precision)):
+            self._heartbeat.beats += 1
+            yield weight
+
+    def _complete(self, requests: list[Request], sampling: Sampling) -> Iterator[list[Completion]]:
+        waves: dict[int, list[Request]] = defaultdict(list)
+        places: dict[int, int] = {}
+        for request in requests:
+            image = image_in(request.prompt)
+            waves[places.setdefault(image, len(places)) // MAX_IMAGES if image else 0].append(request)
+        for wave in waves.values():
+            assert self._engine
+            yield from self._engine.generate(wave, sampling)
+
+    def _generate(
+        self, requests: list[Request], sampling: Sampling, data: ProblemSet, indices: list[int]
+    ) -> list[Rollout] | None:
+        """None if asked to stop. Grading begins as each completion ends."""
+        graded: list[tuple[Completion, str, Future[Grade]]] = []
+        for finished in self._complete(requests, sampling):
+            self._heartbeat.beats += 1
+            if self._heartbeat.stop:
+                return None
+            for completion in finished:
+                text = data.renderer.decode(completion.tokens)
+                graded.append(
+                    (completion, text, self._submit(data, indices[completion.id], text, completion.truncated))
+                )
+        rollouts, timeouts = [], Timeouts(data.grader)
+        for completion, text, grade in graded:
+            self._heartbeat.beats += 1
+            if self._heartbeat.stop:
+                return None
+            rollouts.append(Rollout(indices[completion.id], completion, text, grade.result()))
+            timeouts.add(rollouts[-1].problem, rollouts[-1].grade)
+        return rollouts

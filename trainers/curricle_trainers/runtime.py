@@ -1,0 +1,67 @@
+"""A piece of work for a group of ranks, and the line by which it is watched and stopped."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from curricle_trainers.settings import LoraSettings, TrialConfig
+
+HEAD_TOKENS = {"cpu": 512, "cuda": 1024}
+"""The trainer holds logits for this many tokens at a time."""
+MAX_ROWS = 256
+"""An engine decodes this many sequences at a time, at most."""
+
+
+class Interrupted(Exception):
+    """The job was asked to stop."""
+
+
+class TrainingError(RuntimeError):
+    """Training cannot go on, and would fail in the same way if tried again."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """How to compute, with every `auto` settled."""
+
+    model: str
+    """A hub id or a folder."""
+    revision: str | None = None
+    device: str = "cpu"
+    precision: str = "float32"
+    engine: str = "torch"
+    micro_batch_tokens: int = 1024
+    gradient_checkpointing: bool = False
+    cache_bytes: int = 2**30
+    """The size of each engine's KV cache."""
+
+    @classmethod
+    def of(cls, config: TrialConfig, model: str, device: str, **settled: Any) -> Self:
+        """The settings' own values, or the device's defaults. `settled` overrules both."""
+        train, cuda = config.train, device == "cuda"
+        chosen: dict[str, Any] = {
+            "revision": config.model.revision,
+            "precision": train.precision if train.precision != "auto" else "bfloat16" if cuda else "float32",
+            "micro_batch_tokens": train.micro_batch_tokens or (8192 if cuda else 1024),
+            "gradient_checkpointing": cuda if train.gradient_checkpointing is None else train.gradient_checkpointing,
+            "cache_bytes": int((config.rollout.cache_gb or (8 if cuda else 1)) * 2**30),
+        }
+        return cls(model, device=device, **chosen | settled)
+
+    def storage(self, lora: LoraSettings) -> str:
+        """The type of a trained model's weights: float32 if the optimiser changes them."""
+        return self.precision if lora.rank else "float32"
+
+
+@dataclass
+class Heartbeat:
+    """Written by the loop and read from another thread, which may set `stop`."""
+
+    beats: int = 0
+    """Rises with every token and micro-batch, so a job whose count stands still has hung."""
+    step: int = 0
+    activity: str = "starting"
+    evaluating: str | None = None
+    """The key of the evaluation under way."""
+    checkpoints: int = 0
+    metrics: dict[str, float] = field(default_factory=dict)
+    stop: bool = False

@@ -1,0 +1,1 @@
+"""The training loop, a step, the objectives and evaluation."""

@@ -1,0 +1,140 @@
+"""The training loop. Every rank runs it in step with the others."""
+
+import logging
+import time
+from dataclasses import replace
+
+from curricle_datasets.graders.sandbox import GraderSandbox
+from curricle_trainers import distributed
+from curricle_trainers.engines.base import Engine
+from curricle_trainers.models.loading import CausalLM
+from curricle_trainers.models.policy import Policy
+from curricle_trainers.rollout.manager import RolloutManager
+from curricle_trainers.runtime import Heartbeat, Interrupted
+from curricle_trainers.settings import seconds
+from curricle_trainers.storage import checkpoints
+from curricle_trainers.storage.evaluations import find_completions
+from curricle_trainers.storage.files import write_json
+from curricle_trainers.storage.store import TRAINING, WEIGHTS, Store
+from curricle_trainers.training.evaluate import evaluate
+from curricle_trainers.training.trainer import Trainer
+from curricle_trainers.training.weights import merged_model
+from curricle_trainers.trial.job import Job
+
+log = logging.getLogger(__name__)
+
+
+def run_job(job: Job, engine: Engine | None, heartbeat: Heartbeat) -> None:
+    """Raises Interrupted if asked to stop, after saving the last whole step."""
+    store, warm, probe = Store(job.folder), job.spec.warm, job.spec.probe
+    if warm and not _usable(store, warm.history.final, WEIGHTS):
+        run_job(replace(job, spec=warm, end=warm.schedule.steps, evaluations={}), engine, heartbeat)
+    # The probe is of the starting weights, whichever step this job goes on from.
+    if probe and job.end and not _answered(store, job.spec.history.origin, probe.key):
+        run_job(replace(job, end=0, evaluations={0: (probe,)}), engine, heartbeat)
+    with GraderSandbox() as judge:
+        TrainingLoop(job, engine, judge, heartbeat).run()
+
+
+class TrainingLoop:
+    def __init__(self, job: Job, engine: Engine | None, judge: GraderSandbox, heartbeat: Heartbeat) -> None:
+        self.job, self.heartbeat, self.store = job, heartbeat, Store(job.folder)
+        self.history, config = job.spec.history, job.spec.config
+        heartbeat.activity = "loading"
+        self.step = self.saved_step = heartbeat.step = self._resume_point()
+        self.saved_time = time.monotonic()
+        model = self._origin(job.runtime.storage(config.lora))
+        self.policy = Policy(model, job.runtime, config.lora, config.seed, job.spec.trains_vision).shard()
+        if self.step:
+            checkpoints.load(self.store, self.state, WEIGHTS, self.policy.trainable())
+        self.generator = RolloutManager(self.policy, engine, judge, heartbeat)
+
+    @property
+    def state(self) -> str:
+        return self.history.state(self.step)
+
+    def run(self) -> None:
+        log.info("From step %d to step %d", self.step, self.job.end)
+        self._evaluate()
+        if self.step == self.job.end:
+            return
+        trainer = Trainer(self.job, self.policy, self._origin, self.generator, self.heartbeat)
+        if self.step:
+            trainer.restore(self.state)
+        try:
+            while self.step < self.job.end:
+                self.heartbeat.activity, began = "training", time.monotonic()
+                if distributed.any_rank(self.heartbeat.stop):
+                    raise Interrupted
+                metrics = trainer.step(self.step)
+                self.step += 1
+                self._record(metrics, time.monotonic() - began)
+                if self.step == self.job.end or self._checkpoint_is_due():
+                    self._save(trainer)
+                self._evaluate()
+        except Interrupted:
+            self._save(trainer)
+            raise
+
+    def _resume_point(self) -> int:
+        """The latest step with a sound checkpoint. Only its weights matter if no training is left."""
+        end, saved = self.job.end, self.store.checkpointed({name for name, _ in self.history.segments})
+        steps = distributed.all_gather([step for step in self.history.stored_steps(saved) if step <= end])[0]
+        for step in reversed(steps):
+            state = self.history.state(step)
+            if _usable(self.store, state, WEIGHTS) and (step == end or _usable(self.store, state, TRAINING)):
+                return step
+        return 0
+
+    def _origin(self, dtype: str) -> CausalLM:
+        warm = self.job.spec.warm
+        stages = [(warm.history.final, warm.config.lora)] if warm else []
+        return merged_model(self.store, self.job.runtime, dtype, *stages)
+
+    def _evaluate(self) -> None:
+        for evaluation in self.job.evaluations.get(self.step, ()):
+            if not _answered(self.store, self.state, evaluation.key):
+                self.heartbeat.activity, self.heartbeat.evaluating = f"evaluating {evaluation.name}", evaluation.key
+                log.info("Step %d: evaluating %s", self.step, evaluation.name)
+                evaluate(self.store, self.state, evaluation, self.generator, self.job.runtime)
+                self.heartbeat.evaluating = None
+
+    def _record(self, metrics: dict[str, float], elapsed: float) -> None:
+        metrics |= {"seconds": elapsed, "tokens_per_second": metrics["tokens"] / elapsed}
+        log.info("Step %d: %s", self.step, ", ".join(f"{name} {value:.4g}" for name, value in metrics.items()))
+        # A replayed step keeps its first record, whose time MLflow may already have.
+        if distributed.rank() == 0 and self.store.step(self.state) is None:
+            write_json(self.store.step_path(self.state), {"time": time.time(), "metrics": metrics})
+        self.heartbeat.step, self.heartbeat.metrics = self.step, metrics
+
+    def _checkpoint_is_due(self) -> bool:
+        every = self.job.spec.config.checkpoint.every
+        if isinstance(every, int):
+            return self.step % every == 0
+        return distributed.any_rank(time.monotonic() - self.saved_time >= seconds(every))
+
+    def _save(self, trainer: Trainer) -> None:
+        if self.step > self.saved_step:
+            self.heartbeat.activity = "saving"
+            trainer.save(self.state)
+            self.saved_step, self.saved_time = self.step, time.monotonic()
+            self.heartbeat.checkpoints += 1
+
+
+def _answered(store: Store, state: str, key: str) -> bool:
+    """Returns whether an evaluation's summary and completions can both be read. One rank checks for all."""
+    whole = distributed.rank() != 0 or (
+        store.evaluation(state, key) and find_completions(store, state, key) is not None
+    )
+    return not distributed.any_rank(not whole)
+
+
+def _usable(store: Store, state: str, part: str) -> bool:
+    """Checks a checkpoint on one rank for all. Damaged weights are deleted, to be written again."""
+    sound = distributed.rank() != 0 or store.verify(state, part)
+    if not sound and (marker := store.checkpoint(state)):
+        log.warning("Checkpoint %s is damaged or incomplete; going back to the one before", state)
+        # A pack's marker has no weights to begin with, and is what says that its trial was trained.
+        if part == WEIGHTS and store.part_path(state, WEIGHTS):
+            store.delete_attempt(state, marker["attempt"])
+    return not distributed.any_rank(not sound)

@@ -1,0 +1,141 @@
+"""The evaluations that a trial's settings ask for, each named by all that decides its result."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from curricle_datasets.catalog import open_benchmark
+from curricle_datasets.core.errors import InputError
+from curricle_datasets.core.hashing import digest
+from curricle_datasets.dataset import Benchmark, Dataset
+from curricle_datasets.graders.base import GRADERS
+from curricle_datasets.settings import BenchmarkSettings, DatasetSettings
+from curricle_datasets.tasks.base import GeneratedDataset
+from curricle_trainers.curricula.base import CURRICULA
+from curricle_trainers.settings import PromptConfig, TrialConfig
+from curricle_trainers.trial.normalize import SAMPLING, for_images
+from curricle_trainers.trial.sources import Sources, Split
+
+Kind = Literal["levels", "benchmark", "probe", "validation"]
+"""A probe ranks the training problems for a curriculum. Validation steers a search, and is never a result."""
+
+
+@dataclass(frozen=True)
+class EvalSpec:
+    """Problems to answer, and how. Results are stored under a state's name and `key`."""
+
+    key: str
+    asking: str
+    """Names how the problems are put to the model: the part of `key` without the problems and their grading."""
+    name: str
+    kind: Kind
+    source: DatasetSettings | BenchmarkSettings
+    split: Split
+    prompt: PromptConfig
+    max_tokens: int
+    temperature: float
+    top_p: float
+    samples: int
+
+
+def prompt_key(grader: str, prompt: PromptConfig) -> list[object]:
+    """What decides a problem's prompt. It leaves out the grader's version, so fixing a reward keeps it."""
+    own = GRADERS[grader]
+    return [own.one_shot_template if prompt.one_shot else own.template, own.prefill, prompt.non_default()]
+
+
+def image_graders(source: Dataset | Benchmark) -> list[str]:
+    return [source.grader] if source.has_images else []
+
+
+def benchmark_image_graders(benchmarks: Iterable[BenchmarkSettings]) -> list[str]:
+    """Without its path, a benchmark opens without reading anything."""
+    opened = (open_benchmark(BenchmarkSettings(name=settings.name)) for settings in benchmarks)
+    return [grader for benchmark in opened for grader in image_graders(benchmark)]
+
+
+def results(
+    config: TrialConfig, prompt: PromptConfig, sources: Sources, trained: DatasetSettings
+) -> tuple[EvalSpec, ...]:
+    """Returns the evaluations that are a trial's results. `trained` is its data set with the levels of every stage."""
+    data, sampling, found = sources.dataset(trained), config.eval.model_dump(include={*SAMPLING, "samples"}), []
+    grader = data.dataset.grader
+    # Regrading renews the graders' versions, and must leave the problems as they were.
+    source = data.settings.under(sources.evaluation_versions)
+    if data.dataset.eval_levels:
+        rows = [data.eval_rows, source.filter.eval and source.filter.non_default()]
+        own = _with_eval_pixels(prompt, config) if data.dataset.has_images else prompt
+        found.append(_spec(source.name, "levels", source, "eval", rows, grader, own, sampling))
+    for settings in config.eval.benchmarks:
+        benchmark = sources.benchmark(settings)
+        # A template for the training task would ask for the wrong kind of answer elsewhere.
+        own = prompt if benchmark.grader == grader else prompt.model_copy(update=dict.fromkeys(_TASK_PROMPT))
+        if images := config.prompt.non_default("max_pixels", "coordinates"):
+            own = for_images(own.model_copy(update=images), benchmark_image_graders([settings]))
+        if config.eval.max_pixels and benchmark_image_graders([settings]):
+            own = _with_eval_pixels(own, config)
+        chosen = sampling | settings.model_dump(include=set(sampling), exclude_none=True)
+        located = benchmark.settings.under(sources.evaluation_versions)
+        found.append(_spec(settings.name, "benchmark", located, "eval", benchmark.rows, benchmark.grader, own, chosen))
+    if len({evaluation.name for evaluation in found}) < len(found):
+        raise InputError("eval.benchmarks names a benchmark twice")
+    return tuple(found)
+
+
+def _with_eval_pixels(prompt: PromptConfig, config: TrialConfig) -> PromptConfig:
+    budget = config.eval.max_pixels
+    return prompt.model_copy(update={"max_pixels": None if budget == "model" else budget}) if budget else prompt
+
+
+def probe(config: TrialConfig, prompt: PromptConfig, sources: Sources, rows: object) -> EvalSpec | None:
+    data, order = sources.dataset(config.dataset), CURRICULA[config.curriculum.name].order
+    if order == "shuffled" or (order == "adaptive" and data.dataset.has_ratings):
+        return None
+    sampling = config.rollout.model_dump(include=set(SAMPLING)) | {"samples": config.curriculum.probe_samples}
+    return _spec("pass_rates", "probe", data.settings, "train", rows, data.dataset.grader, prompt, sampling)
+
+
+def validation(
+    config: TrialConfig, prompt: PromptConfig, sources: Sources, size: int, path: str | None, max_tokens: int
+) -> EvalSpec:
+    """Greedy answers to `size` problems a level: from a file, or else from a generated task's own validation split."""
+    own = sources.dataset(config.dataset).dataset
+    split: Split = "eval" if path else "validation"
+    if path:
+        settings = DatasetSettings(
+            name="file", path=path, eval_path=path, grader=own.grader, columns=config.dataset.columns
+        )
+    elif isinstance(own, GeneratedDataset):
+        settings = config.dataset.model_copy(update={"eval_levels": tuple(own.train_sizes)})
+    else:
+        raise InputError(
+            f"halving.path: dataset {config.dataset.name} has no validation split, so name a file of problems"
+        )
+    data = sources.dataset(settings.model_copy(update={"eval_size": size}))
+    sampling = {"max_tokens": max_tokens, "temperature": 0.0, "samples": 1}
+    source = data.settings.under(sources.evaluation_versions)
+    return _spec("validation", "validation", source, split, data.eval_rows, own.grader, prompt, sampling)
+
+
+_TASK_PROMPT = ("template", "prefill", "one_shot")
+
+
+def _spec(
+    name: str,
+    kind: Kind,
+    source: DatasetSettings | BenchmarkSettings,
+    split: Split,
+    rows: object,
+    grader: str,
+    prompt: PromptConfig,
+    sampling: dict[str, Any],
+) -> EvalSpec:
+    if not sampling["temperature"]:
+        if sampling["samples"] > 1:
+            raise InputError(
+                f"{name}: {sampling['samples']} greedy samples would all be equal; set a temperature above 0"
+            )
+        sampling = sampling | {"top_p": 1.0}
+    asking = digest(prompt_key(grader, prompt), sampling, getattr(source, "seed", 0))
+    key = digest(kind, asking, rows, grader, GRADERS.version(GRADERS.at(grader, source.versions)))
+    return EvalSpec(key, asking, name, kind, source, split, prompt, **sampling)

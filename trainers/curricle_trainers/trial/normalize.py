@@ -1,0 +1,161 @@
+"""Drops the settings that have no effect on a trial, and refuses those that cannot work together."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from curricle_datasets.core.errors import InputError
+from curricle_datasets.core.section import Section
+from curricle_datasets.graders.base import GRADERS
+from curricle_datasets.settings import LengthFilter
+from curricle_trainers.algorithms import ALGORITHMS
+from curricle_trainers.algorithms.base import ESTIMATOR_SETTINGS
+from curricle_trainers.algorithms.settings import AlgorithmConfig
+from curricle_trainers.curricula.base import CURRICULA
+from curricle_trainers.curricula.settings import CurriculumConfig
+from curricle_trainers.settings import (
+    CapoConfig,
+    EvalConfig,
+    LoraSettings,
+    OptimizerConfig,
+    PromptConfig,
+    TrialConfig,
+    WarmStartConfig,
+)
+
+S = TypeVar("S", bound=Section)
+
+SAMPLING = ("max_tokens", "temperature", "top_p")
+OPTIMIZATION = tuple(OptimizerConfig.model_fields)
+BENCHMARK_TEMPERATURE = 1.0
+"""For a benchmark that asks for several samples where evaluation is greedy: the model's own distribution."""
+ADAPTIVE = ("initial_difficulty", "target_reward", "step_size", "sensitivity")
+
+
+def is_rl(config: TrialConfig) -> bool:
+    return ALGORITHMS[config.algorithm.name].estimator is not None
+
+
+def normalize(config: TrialConfig) -> TrialConfig:
+    """`config` with every setting that has no effect at its default. Ids are hashed from this."""
+    name, train, rl = config.algorithm.name, config.train, is_rl(config)
+    new: dict[str, Any] = {"eval": _eval(config)}
+    if not config.dataset.filter.tokenizer:
+        new["dataset"] = config.dataset.model_copy(update={"filter": LengthFilter()})
+    if name == "zero_shot":
+        new["dataset"] = _reset(new.get("dataset", config.dataset), "train_size", "max_prompt_tokens")
+        new |= {
+            "curriculum": CurriculumConfig(),
+            "lora": LoraSettings(),
+            "seed": 0,
+            "extend": (),
+            "train": _reset(train, *OPTIMIZATION, "freeze_vision"),
+        }
+    else:
+        new |= {
+            "curriculum": _curriculum(config),
+            "lora": config.lora if config.lora.rank else LoraSettings(),
+            "train": _train(train),
+        }
+    if rl:
+        _check_rl(config)
+        new |= {"algorithm": _algorithm(config.algorithm), "capo": _capo(config.capo)}
+        if config.warm_start.name == "none":
+            new["warm_start"] = WarmStartConfig()
+    else:
+        new |= {"algorithm": AlgorithmConfig(name=name), "capo": CapoConfig(), "warm_start": WarmStartConfig()}
+        if name == "zero_shot" or CURRICULA[config.curriculum.name].order == "shuffled":
+            new["rollout"] = _reset(config.rollout, *SAMPLING)
+    return config.model_copy(update=new)
+
+
+def for_images(prompt: PromptConfig, graders: Iterable[str]) -> PromptConfig:
+    """Keeps the image settings that matter to some problems. `graders` are those of the ones that have images."""
+    frames = [GRADERS[grader].reframe for grader in graders]
+    return prompt if any(frames) else _reset(prompt, "coordinates", *(() if frames else ("max_pixels",)))
+
+
+def ignores(config: TrialConfig, key: str) -> bool:
+    """Whether a dotted key belongs to a kind of training that this algorithm does not do."""
+    sections = () if is_rl(config) else ("algorithm", "capo", "warm_start")
+    training = ("curriculum", "extend", "lora", "seed", "train") if config.algorithm.name == "zero_shot" else ()
+    return key != "algorithm.name" and key.partition(".")[0] in (*sections, *training)
+
+
+def warm_start(config: TrialConfig) -> TrialConfig | None:
+    """The SFT trial that an effective `config` starts from."""
+    warm = config.warm_start
+    if not warm.non_default():
+        return None
+    return config.model_copy(
+        update={
+            "algorithm": AlgorithmConfig(name="sft"),
+            "dataset": config.dataset.model_copy(
+                update=warm.model_dump(include={"train_levels", "train_size"}, exclude_none=True)
+            ),
+            "train": config.train.model_copy(update=dict(warm.train)),
+            "lora": warm.lora,
+            "extend": (),
+            "curriculum": warm.curriculum,
+            "seed": config.seed if warm.seed is None else warm.seed,
+        }
+    )
+
+
+def _eval(config: TrialConfig) -> EvalConfig:
+    benchmarks = tuple(
+        own.model_copy(update={"temperature": BENCHMARK_TEMPERATURE})
+        if (own.samples or 1) > 1 and own.temperature is None and not config.eval.temperature
+        else own
+        for own in config.eval.benchmarks
+    )
+    max_tokens = config.eval.max_tokens or config.rollout.max_tokens
+    return config.eval.model_copy(update={"max_tokens": max_tokens, "benchmarks": benchmarks})
+
+
+def _reset(section: S, *keys: str) -> S:
+    fields = type(section).model_fields
+    return section.model_copy(update={key: fields[key].default for key in keys})
+
+
+def _curriculum(config: TrialConfig) -> CurriculumConfig:
+    curriculum, pacing = config.curriculum, CURRICULA[config.curriculum.name]
+    if pacing.order == "adaptive" and not is_rl(config):
+        raise InputError(f"curriculum {curriculum.name} follows rewards, so it needs an RL algorithm")
+    unused = [] if pacing.order == "adaptive" else list(ADAPTIVE)
+    if pacing.order == "shuffled":
+        unused.append("probe_samples")
+    if config.train.max_steps or config.train.epochs:
+        unused += ["epochs_per_phase"] if pacing.rule else ["epochs_per_phase", "repeats"]
+    return _reset(curriculum, *unused)
+
+
+def _train(train: OptimizerConfig) -> OptimizerConfig:
+    return _reset(train, "min_lr_ratio") if train.schedule == "constant" else train
+
+
+def _capo(capo: CapoConfig) -> CapoConfig:
+    ramps_from_start = capo.switch_step == 0 and capo.ramp
+    return capo if capo.switch or capo.switch_step or ramps_from_start else CapoConfig()
+
+
+def _algorithm(settings: AlgorithmConfig) -> AlgorithmConfig:
+    unused = [key for key in ESTIMATOR_SETTINGS if key not in ALGORITHMS[settings.name].used_settings]
+    if not settings.kl_coef:
+        unused += ["kl_in", "kl_estimator", "kl_target"]
+    if not (settings.kl_coef and settings.kl_target):
+        unused.append("kl_horizon")
+    if settings.mismatch == "none":
+        unused.append("mismatch_cap")
+    return _reset(settings, *unused)
+
+
+def _check_rl(config: TrialConfig) -> None:
+    settings, least = config.algorithm, ALGORITHMS[config.algorithm.name].min_group_size
+    if settings.group_size < least:
+        raise InputError(f"algorithm.group_size: {settings.name} compares samples, so it needs at least {least}")
+    if not config.rollout.temperature:
+        raise InputError("rollout.temperature: RL has to sample, so it must be above 0")
+    if settings.mini_batches > config.train.batch_size:
+        raise InputError("algorithm.mini_batches: there cannot be more than train.batch_size")
+    if settings.kl_coef and settings.kl_target and settings.kl_in != "reward":
+        raise InputError("algorithm.kl_target adapts a penalty in the reward: set algorithm.kl_in to reward")

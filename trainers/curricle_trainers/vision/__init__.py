@@ -1,1 +1,0 @@
-"""How each family of vision-language models takes an image."""
