@@ -112,7 +112,7 @@ def inline(stop_after=None, isolate=True):
     """
     jobs = Jobs(stop_after)
     with (
-        patch("curricle.execution.runner.Executor", lambda setup: InlineExecutor(jobs)),
+        patch("curricle.execution.runner.TuneProcess", lambda setup: InlineExecutor(jobs)),
         patch("curricle.execution.runner.Tracking") as tracking,
         patch("curricle.api.folders.Tracking", tracking),
         nullcontext() if isolate else patch.object(GraderSandbox, "_grade_apart", _grade_here),
