@@ -23,7 +23,7 @@ from curricle_trainers.models.packing import Span
 from curricle_trainers.rollout import torch_engine
 from curricle_trainers.rollout.manager import RolloutManager
 from curricle_trainers.runtime import Heartbeat, Runtime
-from curricle_trainers.training.rl import PolicyGradient
+from curricle_trainers.training.policy_gradient import PolicyGradient
 from curricle_trainers.training.trainer import Trainer
 from curricle_trainers.trial.job import Job
 
@@ -90,7 +90,10 @@ def techniques():
     cases = {
         "plain": [1],
         "prompts computed once": [1, (networks, "pack", unshared), (torch_engine, "pack", unshared)],
-        "no old-log-prob pass": [1, (PolicyGradient, "_estimate", with_old_pass(PolicyGradient._estimate))],
+        "no old-log-prob pass": [
+            1,
+            (PolicyGradient, "_compute_advantages", with_old_pass(PolicyGradient._compute_advantages)),
+        ],
         "masked samples skipped": [0],
     }
     if onednn.ENABLED:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from curricle.sweep.keys import flatten, nest
 from curricle_datasets.catalog import open_dataset
-from curricle_trainers.curricula.levels import Sampler
+from curricle_trainers.curricula.base import SamplerInputs
+from curricle_trainers.curricula.levels import LevelSampler
 from curricle_trainers.settings import TrialConfig
 from curricle_trainers.trial.spec import SpecBuilder
 
@@ -43,7 +44,7 @@ def recipe_of(*layers):
 
 def training_order(spec):
     problems = open_dataset(spec.dataset).train()
-    sampler = Sampler(spec.config, spec.schedule, problems, None)
+    sampler = LevelSampler(SamplerInputs(problems, spec.schedule, spec.config.curriculum, spec.config.seed))
     return [problems[i] for step in range(spec.schedule.steps) for i in sampler.batch(step)]
 
 

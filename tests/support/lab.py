@@ -21,7 +21,7 @@ from curricle_trainers.storage import checkpoints
 from curricle_trainers.storage.store import WEIGHTS, Store
 from curricle_trainers.training.learner import Learner, Sample
 from curricle_trainers.training.loop import run_job
-from curricle_trainers.training.rl import PolicyGradient
+from curricle_trainers.training.policy_gradient import PolicyGradient
 from curricle_trainers.training.sft import sft_update
 from curricle_trainers.trial.job import Job
 from curricle_trainers.trial.spec import SpecBuilder
@@ -84,7 +84,7 @@ def fixed_batch(groups=3, group_size=4):
 
     prompts = [(1, 9, 9, *tokens(1, 14)) for _ in range(groups)]
     responses = [(prompt, tokens(1, 20)) for prompt in prompts for _ in range(group_size)]
-    samples = [Sample(p, r, {"engine": torch.full((len(r),), -5.5)}) for p, r in responses]
+    samples = [Sample(p, r, {"rollout_logprobs": torch.full((len(r),), -5.5)}) for p, r in responses]
     return samples, [0.1] * group_size + [rng.choice([0.0, 1.0, 6.0]) for _ in samples[group_size:]]
 
 
@@ -128,8 +128,8 @@ def nudged(kind, config, runtime):
     return network.shard()
 
 
-def gradients(config, samples, scores, negative_weight=1.0):
-    """The first gradient of one step on a fixed batch: the actor's, then any critic's."""
+def gradients(config, samples, scores, negative_weight=1.0, update=0):
+    """The gradient of one of a step's updates on a fixed batch: the actor's, then any critic's."""
     runtime = Runtime.of(config, config.model.name, "cpu")
     actor = Recorder(nudged(Policy, config, runtime), config.train, config.train.lr)
     if config.algorithm.name == "sft":
@@ -141,4 +141,11 @@ def gradients(config, samples, scores, negative_weight=1.0):
     if not config.lora.rank:
         reference = Policy(load_model(runtime, "float32"), runtime, LoraSettings(), 0).requires_grad_(False).shard()
     PolicyGradient(config, actor, critic, reference, lambda: None).update(samples, scores, negative_weight, 1.0)
-    return torch.cat([learner.gradients[0] for learner in (actor, critic) if learner])
+    return torch.cat([learner.gradients[update] for learner in (actor, critic) if learner])
+
+
+def plain_logprobs(model, sample, temperature=1.0):
+    """A sample's log-probs and entropies from transformers' own forward pass."""
+    logits = model(torch.tensor([sample.prompt + sample.response])).logits[0, len(sample.prompt) - 1 : -1]
+    table = (logits / temperature).log_softmax(1)
+    return table[range(len(sample.response)), sample.response], -(table.exp() * table).sum(1)

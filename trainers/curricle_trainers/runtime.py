@@ -1,4 +1,4 @@
-"""A piece of work for a group of ranks, and the line by which it is watched and stopped."""
+"""How a job computes, how it is watched and stopped, and the errors that end it."""
 
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -19,6 +19,11 @@ class TrainingError(RuntimeError):
     """Training cannot go on, and would fail in the same way if tried again."""
 
 
+def auto_precision(gpus: bool) -> str:
+    """Returns the precision that `train.precision: auto` stands for."""
+    return "bfloat16" if gpus else "float32"
+
+
 @dataclass(frozen=True)
 class Runtime:
     """How to compute, with every `auto` settled."""
@@ -36,11 +41,11 @@ class Runtime:
 
     @classmethod
     def of(cls, config: TrialConfig, model: str, device: str, **settled: Any) -> Self:
-        """The settings' own values, or the device's defaults. `settled` overrules both."""
+        """Returns the runtime with the settings' own values, or the device's defaults. `settled` overrules both."""
         train, cuda = config.train, device == "cuda"
         chosen: dict[str, Any] = {
             "revision": config.model.revision,
-            "precision": train.precision if train.precision != "auto" else "bfloat16" if cuda else "float32",
+            "precision": auto_precision(cuda) if train.precision == "auto" else train.precision,
             "micro_batch_tokens": train.micro_batch_tokens or (8192 if cuda else 1024),
             "gradient_checkpointing": cuda if train.gradient_checkpointing is None else train.gradient_checkpointing,
             "cache_bytes": int((config.rollout.cache_gb or (8 if cuda else 1)) * 2**30),
@@ -48,20 +53,22 @@ class Runtime:
         return cls(model, device=device, **chosen | settled)
 
     def storage(self, lora: LoraSettings) -> str:
-        """The type of a trained model's weights: float32 if the optimiser changes them."""
+        """Returns the type of a trained model's weights: float32 if the optimiser changes them."""
         return self.precision if lora.rank else "float32"
 
 
 @dataclass
 class Heartbeat:
-    """Written by the loop and read from another thread, which may set `stop`."""
+    """A job's progress. The training loop writes it, and another thread reads it and may set `stop`."""
 
     beats: int = 0
-    """Rises with every token and micro-batch, so a job whose count stands still has hung."""
+    """A count that rises with every token and micro-batch, so a job whose count stands still has hung."""
     step: int = 0
     activity: str = "starting"
     evaluating: str | None = None
     """The key of the evaluation under way."""
     checkpoints: int = 0
+    """How many this job has saved."""
     metrics: dict[str, float] = field(default_factory=dict)
+    """The last step's metrics."""
     stop: bool = False

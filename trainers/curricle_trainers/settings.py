@@ -1,4 +1,4 @@
-"""Every setting of a trial. docs/settings.md describes each one."""
+"""The settings of a trial. Those of `dataset`, `algorithm` and `curriculum` lie beside their registries."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -29,7 +29,7 @@ TopP = Annotated[Share, Field(gt=0)]
 
 
 def seconds(duration: object) -> float:
-    """`90s`, `10m`, `1.5h`, `1h30m` or `2d`, in seconds."""
+    """Returns a duration such as `90s`, `10m`, `1.5h`, `1h30m` or `2d` in seconds."""
     text = str(duration).lower().replace(" ", "")
     part = r"(\d+\.?\d*)(sec|s|min|m|h|d)"
     total = sum(float(n) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[u[0]] for n, u in re.findall(part, text))
@@ -71,19 +71,33 @@ Duration = Annotated[str, AfterValidator(_duration)]
 
 
 class ModelConfig(Section):
+    """The model to start from."""
+
     name: Text
+    """A hub id or a folder, such as one from `curricle save-model`."""
     revision: Annotated[Text | None, BeforeValidator(_quoted)] = None
+    """A branch, tag or commit on the hub. Unset, the first run pins the newest."""
 
 
 class PromptConfig(Section):
+    """How a problem is put to the model. What is unset is the grader's or the model's own."""
+
     template: Text | None = None
+    """The user's turn, in which `{problem}` stands for the problem."""
     system: str | None = None
+    """The text of a system turn."""
     prefill: str | None = None
+    """Text that opens the model's turn, as `<think>` does."""
     chat: Annotated[bool | None, AUTO_IS_UNSET] = None
+    """Whether to apply the chat template. Unset, it is applied if the model has one."""
     one_shot: Annotated[bool | None, AUTO_IS_UNSET] = None
+    """Whether to show the task's worked example. Unset, it is shown outside SFT."""
     chat_template_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    """Arguments for the chat template, such as `enable_thinking`."""
     max_pixels: Count | None = None
+    """An image is shrunk to at most this many pixels."""
     coordinates: Annotated[Coordinates | None, AnyCase, AUTO_IS_UNSET] = None
+    """The frame in which the model gives points on an image."""
 
     @model_validator(mode="after")
     def _has_problem(self) -> Self:
@@ -93,10 +107,16 @@ class PromptConfig(Section):
 
 
 class CapoConfig(Section):
+    """CAPO, which trains first only on responses with no negative advantage, and later on all of them."""
+
     switch: Share = 0.0
+    """The fraction of the steps in the first, positive-only phase. 0 turns CAPO off."""
     switch_step: Whole | None = None
+    """The same as a number of steps."""
     ramp: Share = 0.0
+    """The fraction of the steps, after the switch, over which negative samples come in gradually."""
     mask: Annotated[Literal["trajectory", "token"], AnyCase] = "trajectory"
+    """Whether the sign of a whole response's advantage decides, or that of each token's."""
 
     @model_validator(mode="after")
     def _one_switch(self) -> Self:
@@ -106,24 +126,43 @@ class CapoConfig(Section):
 
 
 class LoraSettings(Section):
+    """Low-rank adapters, trained in place of the model's weights."""
+
     rank: Annotated[Whole, Field(le=4096)] = 0
+    """The adapters' rank. 0 trains every weight, with no adapter."""
     alpha: Positive | None = None
+    """An adapter's output is scaled by alpha / rank. Unset, alpha is the rank."""
     targets: Annotated[tuple[Text, ...], BeforeValidator(_listed), AfterValidator(lambda v: tuple(sorted(v)))] = ()
+    """The names of the layers to adapt. Unset, every linear layer but the head."""
 
 
 class OptimizerConfig(Section):
+    """The length of training, its batches, and AdamW."""
+
     lr: Positive = 1e-6
+    """The peak learning rate. SFT wants more than the default, such as 1e-4 with LoRA."""
     batch_size: Count = 256
+    """Prompts in a step."""
     max_steps: Count | None = None
+    """The number of steps. Unset, it follows from the epochs."""
     epochs: Count | None = None
+    """Shuffled passes over all the rows. Unset, the curriculum's phases decide the length."""
     schedule: Annotated[Literal["constant", "linear", "cosine"], AnyCase] = "constant"
+    """How the learning rate decays after its warm-up."""
     warmup_steps: Whole = 0
+    """Steps over which the learning rate rises linearly."""
     warmup_ratio: Annotated[Share, Field(lt=1)] = 0.0
+    """The same as a fraction of the steps."""
     min_lr_ratio: Share = 0.0
+    """The fraction of `lr` at which a decay ends."""
     weight_decay: NonNegative = 0.01
+    """AdamW's weight decay."""
     beta1: Annotated[Share, Field(lt=1)] = 0.9
+    """The decay of AdamW's mean of the gradients."""
     beta2: Annotated[Share, Field(lt=1)] = 0.999
+    """The decay of AdamW's mean of their squares."""
     max_grad_norm: Positive | None = 1.0
+    """The norm to which the gradient is clipped. Null turns clipping off."""
 
     @model_validator(mode="after")
     def _one_warmup(self) -> Self:
@@ -133,66 +172,104 @@ class OptimizerConfig(Section):
 
 
 class TrainConfig(OptimizerConfig):
-    """Adds what a warm start inherits. All but the first change a step's result by rounding at most."""
+    """The `train` section: the optimiser's settings, and those below, which a warm start inherits."""
 
     freeze_vision: bool = False
+    """Whether to leave the vision tower and its projection as they are."""
     micro_batch_tokens: Annotated[Count | None, AUTO_IS_UNSET] = None
+    """Packed tokens in one forward pass. It changes memory and speed, and results only by rounding."""
     gradient_checkpointing: Annotated[bool | None, AUTO_IS_UNSET] = None
+    """Whether to compute activations again in the backward pass. Unset, it is on with CUDA."""
     precision: Annotated[Literal["auto", "float32", "bfloat16"], BeforeValidator(_precision)] = "auto"
+    """The type of the arithmetic. Trained weights and optimisers are float32 with either."""
 
 
 class WarmStartConfig(Section):
     """An SFT stage before RL. Setting any key turns it on, unless the name is `none`."""
 
     name: Annotated[Literal["sft", "none"] | None, AnyCase] = None
+    """`sft` turns the warm start on with no other key, and `none` turns it off whatever else is set."""
     train: OptimizerConfig = OptimizerConfig()
+    """As the trial's `train`, from which it inherits none of these."""
     lora: LoraSettings = LoraSettings()
+    """As the trial's `lora`. The adapter is merged before RL begins."""
     curriculum: CurriculumConfig = CurriculumConfig()
+    """As the trial's `curriculum`."""
     train_levels: Levels | None = None
+    """The levels that it trains on. Unset, the trial's."""
     train_size: SetSize | None = None
+    """Its problems a level. Unset, the trial's."""
     seed: Whole | None = None
+    """Its seed. Unset, the trial's; set it to give all seeds one warm start."""
 
 
 class ExtensionConfig(Section):
     """More steps after a run's end, with its curriculum and switch point left where they were."""
 
     steps: Count
-    """The new total."""
+    """The new total of steps."""
     lr: Positive
+    """The constant learning rate of the new steps."""
 
 
 class RolloutConfig(Section):
+    """How responses are sampled in RL."""
+
     max_tokens: Count = 2000
+    """The longest response. One also ends with the model's context."""
     temperature: NonNegative = 1.0
+    """The sampling temperature."""
     top_p: TopP = 1.0
+    """Tokens are drawn from the likeliest that hold this fraction of the probability."""
     engine: Annotated[str, AnyCase, AfterValidator(_engine)] = "auto"
+    """What samples responses, in evaluation too. `auto` is vLLM on GPUs if it is installed, and else `torch`."""
     cache_gb: Annotated[Positive | None, AUTO_IS_UNSET] = None
+    """The size of each engine's KV cache. Unset, it follows from the job's part of a GPU."""
 
 
 class EvalConfig(Section):
+    """When and how a trial is evaluated. None of this is in its id."""
+
     every: Annotated[Count | Literal["epoch"] | None, AnyCase] = None
+    """Steps between evaluations, or `epoch`. The start and the end are always evaluated."""
     benchmarks: Annotated[tuple[BenchmarkSettings, ...], BeforeValidator(_listed)] = ()
+    """Published test sets, beside the data set's own evaluation."""
     max_tokens: Count | None = None
+    """The longest response. Unset, `rollout.max_tokens`."""
     temperature: NonNegative = 0.0
+    """The sampling temperature. 0 is greedy."""
     top_p: TopP = 1.0
+    """Tokens are drawn from the likeliest that hold this fraction of the probability."""
     samples: Count = 1
+    """Responses to each problem, k. Accuracy is then avg@k, beside pass@k."""
     max_pixels: Annotated[Count | Literal["model"] | None, AnyCase] = None
+    """The pixel budget of evaluated images, or `model` for the model's own. Unset, `prompt.max_pixels`."""
 
 
 class CheckpointConfig(Section):
+    """How often an unfinished trial is saved."""
+
     every: Annotated[Count | Duration, Field(union_mode="left_to_right")] = "10m"
+    """Steps between checkpoints, or a duration such as `10m`."""
     keep: Count = 2
+    """How many checkpoints an unfinished trial keeps."""
 
 
 class ResourcesConfig(Section):
-    """`cpus` and `gpus` are those of the whole job."""
+    """What each of a trial's jobs takes of the cluster. What is unset is sized from its estimated memory."""
 
     workers: Annotated[Count | None, AUTO_IS_UNSET] = None
+    """FSDP ranks."""
     rollout_workers: Whole = 0
+    """Engines with a GPU each. With 0, each rank has an engine beside it."""
     cpus: Annotated[Count | None, AUTO_IS_UNSET] = None
+    """Cores for the whole job."""
     gpus: Annotated[NonNegative | None, BeforeValidator(_fraction), AUTO_IS_UNSET] = None
+    """GPUs for the whole job: 0, 1/8, 1/4, 1/2, or one for each worker of both kinds."""
     retries: Whole = 3
+    """How often a job is tried again after crashes with no new checkpoint between them."""
     stall_timeout: Duration = "30m"
+    """A job that makes no token or micro-batch for this long has hung, and is ended."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -211,7 +288,7 @@ class ResourcesConfig(Section):
 
 
 class TrialConfig(Section):
-    """One trial."""
+    """All the settings of one trial."""
 
     model: ModelConfig
     dataset: DatasetSettings = DatasetSettings()
@@ -223,9 +300,12 @@ class TrialConfig(Section):
     warm_start: WarmStartConfig = WarmStartConfig()
     train: TrainConfig = TrainConfig()
     extend: tuple[ExtensionConfig, ...] = ()
+    """What `curricle extend` has added."""
     rollout: RolloutConfig = RolloutConfig()
     seed: Whole = 0
+    """The seed of the order of problems, of rollouts and of LoRA's initial weights."""
     eval: EvalConfig = EvalConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     resources: ResourcesConfig = ResourcesConfig()
     label: Text | None = None
+    """The trial's name in tables."""

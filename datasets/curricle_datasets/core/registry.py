@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, Generic, TypeVar
 
+from pydantic import AfterValidator
+
 from curricle_datasets.core.errors import InputError, suggest
 
 T = TypeVar("T")
@@ -51,6 +53,7 @@ class Registry(Generic[T]):
         del self._names[_spelling(name)], self._entries[name], self.versions[name]
 
     def canonical(self, name: str) -> str:
+        """Returns a name as it was registered. Raises InputError for an unknown one."""
         try:
             return self._names[_spelling(name)]
         except KeyError:
@@ -95,3 +98,8 @@ def import_modules(package: str) -> None:
 def lazy(name: str) -> Callable[..., Any]:
     """Returns a stand-in for the callable `module:name` that imports it when called, so planning loads no torch."""
     return lambda *arguments: pkgutil.resolve_name(name)(*arguments)
+
+
+def name_of(kind: str) -> AfterValidator:
+    """Returns the validator of a setting that names an entry of the registry of this kind, and respells it."""
+    return AfterValidator(lambda name: next(own for own in REGISTRIES if own.kind == kind).canonical(name))

@@ -12,6 +12,7 @@ from curricle_datasets.problem import Grade, Problem
 from curricle_datasets.tasks.base import GeneratedTask
 from curricle_trainers.algorithms.base import ALGORITHMS, Advantages, AlgorithmSpec, Array, Trajectories
 from curricle_trainers.curricula.base import CURRICULA, CurriculumSpec, LevelRule
+from curricle_trainers.curricula.levels import LevelSampler
 from curricle_trainers.runtime import TrainingError
 
 Generate = TypeVar("Generate", bound=Callable[..., Problem])
@@ -59,7 +60,7 @@ def curriculum(name: str) -> Callable[[LevelRule], LevelRule]:
     """Registers `allowed(levels, phase) -> levels`, where the phase runs from 1 to len(levels)."""
 
     def register(rule: LevelRule) -> LevelRule:
-        CURRICULA.add(name, CurriculumSpec(rule), FROM_PLUGIN)
+        CURRICULA.add(name, CurriculumSpec(LevelSampler, rule), FROM_PLUGIN)
         return rule
 
     return register

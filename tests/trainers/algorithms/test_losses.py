@@ -5,8 +5,9 @@ import pytest
 import torch
 
 from curricle_trainers.algorithms import ALGORITHMS
-from curricle_trainers.algorithms.base import Trajectories
+from curricle_trainers.algorithms.base import LossInputs, Trajectories
 from curricle_trainers.algorithms.capo import capo_mask, negative_weight
+from curricle_trainers.algorithms.ppo import ppo_clip_loss
 from curricle_trainers.algorithms.settings import AlgorithmConfig
 from curricle_trainers.training import losses
 
@@ -27,7 +28,9 @@ def test_each_aggregation_weighs_tokens_as_its_name_says(mode, weights):
 
 def test_the_surrogate_is_clipped_above_below_and_by_the_dual_clip():
     ratios, advantages = torch.tensor([2.0, 0.5, 5.0, 1.1]), torch.tensor([1.0, -1.0, -1.0, 1.0])
-    loss, clipped = losses.ppo_clip_loss(ratios.log(), torch.zeros(4), advantages, AlgorithmConfig(clip_high=0.3))
+    loss, clipped = ppo_clip_loss(
+        LossInputs(ratios.log(), torch.zeros(4), advantages, [4]), AlgorithmConfig(clip_high=0.3)
+    )
     assert loss.tolist() == pytest.approx([-1.3, 0.8, 3.0, -1.1])
     assert clipped.tolist() == [True, True, False, False]
 

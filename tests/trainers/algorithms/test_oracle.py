@@ -1,4 +1,4 @@
-"""Estimators and losses against numbers that verl computed."""
+"""Estimators and losses against numbers that verl 0.9.1 (Apache-2.0) computed in float64, from seeded random inputs."""
 
 import json
 
@@ -7,17 +7,19 @@ import pytest
 import torch
 
 from curricle_trainers.algorithms import ALGORITHMS
-from curricle_trainers.algorithms.base import Trajectories
+from curricle_trainers.algorithms.base import LossInputs, Trajectories
+from curricle_trainers.algorithms.ppo import ppo_clip_loss
 from curricle_trainers.algorithms.settings import AlgorithmConfig
 from curricle_trainers.training import losses
 
-pytestmark = pytest.mark.reference
+from tests.conftest import ROOT
+
 MODES = ("token-mean", "seq-mean-token-mean")
 
 
 @pytest.fixture
-def cases(reference):
-    return [json.loads(line) for line in (reference / "verl_oracle.jsonl").read_text().splitlines()]
+def cases():
+    return [json.loads(line) for line in (ROOT / "tests" / "stored" / "verl_oracle.jsonl").read_text().splitlines()]
 
 
 def flat(rows):
@@ -53,7 +55,9 @@ def test_advantages_and_policy_losses_match(cases, name):
         advantages = torch.tensor(found.advantages[mask])
         assert advantages.tolist() == pytest.approx(flat(expected["advantage"][name]).tolist(), abs=1e-5)
         settings = AlgorithmConfig(clip=given["clip"], dual_clip=given["dual_clip"])
-        loss, _ = losses.ppo_clip_loss(flat(given["logp"]), flat(given["logp_old"]), advantages, settings)
+        loss, _ = ppo_clip_loss(
+            LossInputs(flat(given["logp"]), flat(given["logp_old"]), advantages, mask.sum(1)), settings
+        )
         for mode in MODES:
             assert aggregate(loss, given["logp"], mode) == pytest.approx(expected["policy_loss"][name][mode], abs=1e-5)
 

@@ -1,10 +1,11 @@
 import math
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from curricle_datasets.problem import Problem
-from curricle_trainers.curricula.levels import Sampler
+from curricle_trainers.curricula.base import CURRICULA, Feedback, SamplerInputs
 from curricle_trainers.trial.schedule import Schedule
 
 from tests.support.lab import config_of
@@ -17,7 +18,8 @@ def sampler_of(settings, sizes=None, rates=None):
     problems = [Problem(f"{level}.{i}", "", difficulty=level) for level, size in sizes.items() for i in range(size)]
     config = config_of(BASE, settings)
     schedule = Schedule.of(config, sizes)
-    return Sampler(config, schedule, problems, rates), schedule, problems
+    inputs = SamplerInputs(problems, schedule, config.curriculum, config.seed, bool(config.train.epochs), rates)
+    return CURRICULA[config.curriculum.name].sampler(inputs), schedule, problems
 
 
 @pytest.mark.parametrize(
@@ -75,11 +77,15 @@ def test_adarft_takes_the_problems_nearest_a_target_that_follows_the_reward():
     sampler, _, _ = sampler_of(
         {"curriculum": "adarft", "train.batch_size": 3}, {0: 11}, [1 - i / 10 for i in range(11)]
     )
+
+    def observe(reward):
+        sampler.observe(Feedback(0, [0], np.array([[reward]]), np.array([[bool(reward)]])))
+
     assert sampler.batch(0) == [0, 1, 2]
-    sampler.observe(1.0)
+    observe(1.0)
     assert sampler.target == pytest.approx(50 * math.tanh(1)) and sampler.batch(1) == [4, 3, 5]
-    sampler.observe(0.0)
-    sampler.observe(0.0)
+    observe(0.0)
+    observe(0.0)
     assert sampler.target == 0
 
 

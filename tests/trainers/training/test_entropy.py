@@ -8,10 +8,9 @@ from transformers import AutoModelForCausalLM
 
 from curricle_trainers.engines.base import Completion
 from curricle_trainers.rollout import torch_engine
-from curricle_trainers.training.rl import PolicyGradient
+from curricle_trainers.training.policy_gradient import PolicyGradient
 
-from tests.support.lab import saved_weights, series, toy_spec, train
-from tests.trainers.training.test_gradients import plain_logprobs
+from tests.support.lab import plain_logprobs, saved_weights, series, toy_spec, train
 
 
 def step(folder, model, top_p):

@@ -15,16 +15,10 @@ from curricle_trainers.runtime import Runtime
 from curricle_trainers.settings import LoraSettings
 
 from tests.conftest import ROOT
-from tests.support.lab import config_of, distance, fixed_batch, gradients, nudged
+from tests.support.lab import config_of, distance, fixed_batch, gradients, nudged, plain_logprobs
 from tests.support.on_ranks import CASES
 from tests.support.peak import Peak
 from tests.support.tiny import FAMILIES, build_model
-
-
-def plain_logprobs(model, sample, temperature=1.0):
-    logits = model(torch.tensor([sample.prompt + sample.response])).logits[0, len(sample.prompt) - 1 : -1]
-    table = (logits / temperature).log_softmax(1)
-    return table[range(len(sample.response)), sample.response], -(table.exp() * table).sum(1)
 
 
 def plain_gradient(config, samples, scores, phase_one):
@@ -41,7 +35,7 @@ def plain_gradient(config, samples, scores, phase_one):
         d = logprobs - plain_logprobs(reference, sample, temperature)[0].detach()
         loss = -advantage * (logprobs - logprobs.detach()).exp()
         if settings.mismatch == "token":
-            loss = loss * (logprobs.detach() - sample.columns["engine"]).exp().clamp(max=2)
+            loss = loss * (logprobs.detach() - sample.columns["rollout_logprobs"]).exp().clamp(max=2)
         loss = loss + settings.kl_coef * ((-d).exp() + d - 1) - settings.entropy_coef * entropy
         loss = -logprobs if settings.name == "sft" else loss * (advantage >= 0 or not phase_one)
         (loss.sum() / tokens if settings.aggregation == "token-mean" else loss.mean() / len(samples)).backward()
@@ -81,6 +75,29 @@ def test_the_gradient_is_that_of_the_plain_computation(models, monkeypatch, fami
     assert distance(gradients(config, *fixed_batch(), negative_weight=float(not phase_one)), expected) < 1e-5
 
 
+def test_a_second_pass_clips_the_ratio_to_the_policy_that_sampled(tiny):
+    config = config_of({"model": tiny, "algorithm": {"group_size": 4, "passes": 2}, "train.lr": 0.003})
+    policy, (samples, scores) = nudged(Policy, config, Runtime(tiny)), fixed_batch()
+    policy.model.set_attn_implementation("eager")
+    optimizer = torch.optim.AdamW(policy.parameters(), config.train.lr)
+    rewards = torch.tensor(scores, dtype=torch.float64).view(-1, 4)
+    advantages = ((rewards - rewards.mean(1, keepdim=True)) / (rewards.std(1, keepdim=True) + 1e-6)).flatten()
+    advantages = advantages.repeat_interleave(torch.tensor([len(sample.response) for sample in samples]))
+    old = None
+    for _ in range(2):
+        optimizer.zero_grad()
+        logprobs = torch.cat([plain_logprobs(policy.model, sample)[0] for sample in samples])
+        old = logprobs.detach() if old is None else old
+        ratio = (logprobs - old).exp()
+        loss = torch.maximum(-advantages * ratio, -advantages * ratio.clamp(0.8, 1.2))
+        torch.where(advantages < 0, torch.minimum(loss, -3 * advantages), loss).mean().backward()
+        expected = torch.cat([parameter.grad.flatten() for parameter in policy.parameters()])
+        torch.nn.utils.clip_grad_norm_(policy.parameters(), 1.0)
+        optimizer.step()
+    assert 0.05 < (loss > -advantages * ratio).float().mean() < 0.95, "the clip must be in force for some tokens"
+    assert distance(gradients(config, *fixed_batch(), update=1), expected) < 1e-3
+
+
 @pytest.mark.parametrize("checkpointing", [False, True])
 def test_short_answers_to_a_long_prompt_do_not_each_keep_its_keys(tiny, monkeypatch, checkpointing):
     train = {"gradient_checkpointing": checkpointing, "micro_batch_tokens": 4096}
@@ -90,7 +107,7 @@ def test_short_answers_to_a_long_prompt_do_not_each_keep_its_keys(tiny, monkeypa
         samples, scores = fixed_batch(4, 16)
         for sample in samples:
             sample.prompt, sample.response = (*range(5, 205), *sample.prompt), sample.response[:2]
-            sample.columns = {"engine": sample.columns["engine"][:2]}
+            sample.columns = {"rollout_logprobs": sample.columns["rollout_logprobs"][:2]}
         with Peak() as peak:
             found.append((gradients(config, samples, scores), peak))
     (frugal, low), (plain, high) = found

@@ -9,6 +9,7 @@ from curricle_trainers.rollout.torch_engine import TorchEngine
 from curricle_trainers.runtime import TrainingError
 from curricle_trainers.storage.evaluations import read_completions
 from curricle_trainers.storage.store import Store
+from curricle_trainers.training import policy_gradient
 
 from tests.support.lab import saved_weights, series, toy_spec, train
 from tests.support.tiny import FAMILIES
@@ -52,13 +53,15 @@ def test_each_family_learns_by_sft_and_by_rl(tmp_path, models, family):
     assert gain(tmp_path, models(family), {"algorithm.mini_batches": 2, "rollout.top_p": 0.9}) > 0.2
 
 
-def test_switch_zero_is_the_plain_algorithm_and_another_switch_is_not(tmp_path, tiny):
+def test_switch_zero_is_the_algorithm_without_capos_mask_and_another_switch_is_not(tmp_path, tiny, monkeypatch):
     def run(name, settings):
         spec = toy_spec(tiny, settings)
         train(tmp_path / name, spec)
         return saved_weights(tmp_path / name, spec.history.final, tiny), series(tmp_path / name, spec, "capo_phase")
 
-    plain, zero, third = run("plain", {}), run("zero", {"capo.switch": 0}), run("third", {"capo.switch": 0.34})
+    zero, third = run("zero", {"capo.switch": 0}), run("third", {"capo.switch": 0.34})
+    monkeypatch.setattr(policy_gradient, "capo_mask", lambda advantages, mask, *_: mask)
+    plain = run("plain", {})
     assert torch.equal(plain[0], zero[0]) and not torch.equal(plain[0], third[0])
     assert (zero[1], third[1]) == ([2] * 6, [1, 1, 2, 2, 2, 2])
 

@@ -31,7 +31,7 @@ def refusal(point):
     task, algorithm, curriculum, _, warm_start = point.values()
     if algorithm == "zero_shot":
         return None
-    if algorithm == "sft" and CURRICULA[curriculum].order == "adaptive":
+    if algorithm == "sft" and CURRICULA[curriculum].needs_rewards:
         return "needs an RL algorithm"
     return "needs a worked trace" if task in UNTRACED and "sft" in (algorithm, warm_start) else None
 

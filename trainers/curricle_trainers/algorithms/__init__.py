@@ -1,6 +1,11 @@
-"""Advantage estimators, a file each. They need no gradient, so they are NumPy."""
+"""Algorithms, a file each: its advantage estimator, any policy loss of its own, and its registration.
 
-from curricle_trainers.algorithms import grpo, ppo, reinforce_pp, rloo
+Planning imports every file here, so none may import torch. Estimators are NumPy, and losses use tensors' methods.
+"""
+
+from curricle_datasets.core.registry import import_modules
 from curricle_trainers.algorithms.base import ALGORITHMS
 
-__all__ = ["ALGORITHMS", "grpo", "ppo", "reinforce_pp", "rloo"]
+import_modules(__name__)
+
+__all__ = ["ALGORITHMS"]

@@ -1,77 +1,136 @@
-"""What an advantage estimator sees, and the registry of algorithms. B is responses, T is tokens."""
+"""What an algorithm is made of: an objective, an advantage estimator and a policy loss, with their registries.
 
-from collections.abc import Callable
+In shapes, B is responses, T is tokens of the longest response, and N is the tokens of a micro-batch.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from curricle_datasets.core.registry import Registry
+from curricle_datasets.core.registry import Registry, lazy
+from curricle_trainers.algorithms.settings import AlgorithmConfig
 
 if TYPE_CHECKING:
-    from curricle_trainers.algorithms.settings import AlgorithmConfig
+    from torch import Tensor
 
 Array = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class Trajectories:
-    """A whole rollout batch, padded on the right. The responses to one prompt are adjacent."""
+    """What an advantage estimator sees: a whole step's responses, padded on the right. A prompt's are adjacent."""
 
     rewards: Array
-    """[B, T]: the score on the last token, less any KL penalty on each."""
+    """[B, T]: each response's reward on its last token, less any KL penalty on every token."""
     mask: Array
-    """[B, T]: 1 on response tokens."""
+    """[B, T]: 1 on response tokens, and 0 on padding."""
     group_size: int
+    """How many responses in a row answer one prompt."""
     values: Array | None = None
-    """[B, T]: the critic's, where there is one."""
+    """[B, T]: the critic's values, if the algorithm has a critic."""
 
     def centred(self) -> Array:
-        """[prompts, group_size]: each response's total reward less the mean of its group."""
+        """Returns [prompts, group_size]: each response's total reward less the mean of its group."""
         totals = self.rewards.sum(axis=1).reshape(-1, self.group_size)
         # The mean of equal numbers can be off by a bit, which CAPO would read as a negative advantage.
         totals = totals - totals[:, :1]
         return totals - totals.mean(axis=1, keepdims=True)
 
     def spread(self, advantages: Array) -> Array:
-        """One value a response -> [B, T]."""
+        """Returns [B, T] with each response's one value on all of its tokens."""
         return advantages.reshape(-1, 1) * self.mask
 
 
 @dataclass(frozen=True)
 class Advantages:
+    """What an advantage estimator returns."""
+
     advantages: Array
-    """[B, T]"""
+    """[B, T]: the advantage of each token."""
     returns: Array | None = None
-    """[B, T]: the critic's targets."""
+    """[B, T]: the critic's targets, if there is a critic."""
+
+
+@dataclass(frozen=True)
+class LossInputs:
+    """What a policy loss sees: the whole responses of one micro-batch, end to end."""
+
+    logprobs: "Tensor"
+    """[N]: the log-probs under the policy being trained. Only these have a gradient."""
+    old_logprobs: "Tensor"
+    """[N]: the log-probs under the policy as it was when it sampled."""
+    advantages: "Tensor"
+    """[N]: the advantage of each token."""
+    lengths: Sequence[int]
+    """The tokens of each response, which add up to N."""
+
+    def ratio(self) -> "Tensor":
+        """Returns [N]: each token's new probability over its old one."""
+        return (self.logprobs - self.old_logprobs).clamp(-20, 20).exp()
+
+
+@dataclass(frozen=True)
+class PolicyLoss:
+    """A policy loss. CAPO's mask, KL, entropy and the aggregation are applied to what it returns."""
+
+    compute: Callable[[LossInputs, AlgorithmConfig], tuple["Tensor", "Tensor"]]
+    """Returns each token's loss, [N], and whether a clip was in force there, [N]."""
+
+
+@dataclass(frozen=True)
+class ObjectiveSpec:
+    """A kind of training step, and what planning needs to know of it without loading torch."""
+
+    create: Callable[..., Any]
+    """Takes a `TrainingContext` and returns an `Objective`; training/objective.py defines both."""
+    needs_rollouts: bool = False
+    """It samples responses and grades them, so the settings of RL and the reward apply."""
+    needs_traces: bool = False
+    """It imitates each problem's worked trace."""
 
 
 @dataclass(frozen=True)
 class AlgorithmSpec:
-    estimator: Callable[[Trajectories, "AlgorithmConfig"], Advantages] | None = None
-    """None for a method that is not RL."""
+    """What `algorithm.name` picks."""
+
+    estimator: Callable[[Trajectories, AlgorithmConfig], Advantages] | None = None
+    """The advantage estimator of a policy gradient."""
     used_settings: tuple[str, ...] = ()
-    """Those of ESTIMATOR_SETTINGS that have an effect."""
+    """Those of ESTIMATOR_SETTINGS that have an effect. The others stay out of a trial's id."""
     min_group_size: int = 1
+    """The fewest responses to a prompt that the estimator can work with."""
     critic: bool = False
+    """Whether it trains a value model."""
+    loss: str = "ppo"
+    """Its entry in POLICY_LOSSES."""
+    objective: str | None = "policy_gradient"
+    """Its entry in OBJECTIVES, or None if it does not train."""
 
 
 ESTIMATOR_SETTINGS = ("normalize_std", "gamma", "lam", "value_clip", "critic_lr")
+
 ALGORITHMS: Registry[AlgorithmSpec] = Registry("algorithm")
-ALGORITHMS.add("zero_shot", AlgorithmSpec())
-ALGORITHMS.add("sft", AlgorithmSpec())
+POLICY_LOSSES: Registry[PolicyLoss] = Registry("policy loss")
+OBJECTIVES: Registry[ObjectiveSpec] = Registry("objective")
+
+ALGORITHMS.add("zero_shot", AlgorithmSpec(objective=None))
+OBJECTIVES.add(
+    "policy_gradient", ObjectiveSpec(lazy("curricle_trainers.training.rl:ReinforcementLearning"), needs_rollouts=True)
+)
 
 
 def whiten(values: Array, mask: Array) -> Array:
-    """[B, T] -> [B, T], with mean 0 and variance 1 over all the batch's tokens."""
+    """Returns `values` [B, T] with mean 0 and variance 1 over all the batch's tokens."""
     tokens = values[mask > 0]
     variance = tokens.var(ddof=1) if tokens.size > 1 else 0.0
     return (values - tokens.mean()) / np.sqrt(variance + 1e-8) * mask
 
 
 def discounted_sums(values: Array, discount: float) -> Array:
-    """[B, T] -> [B, T]: each token's value plus the discounted sum of those after it."""
+    """Returns [B, T]: each token's value plus the discounted sum of those after it."""
     sums = values.copy()
     for t in reversed(range(values.shape[1] - 1)):
         sums[:, t] += discount * sums[:, t + 1]

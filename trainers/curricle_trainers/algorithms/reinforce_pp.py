@@ -1,6 +1,9 @@
-"""REINFORCE++: the return to go, whitened over the batch."""
+"""REINFORCE++ (Hu et al., arXiv 2501.03262).
 
-from typing import TYPE_CHECKING
+    A[t] = whiten(r[t] + gamma r[t+1] + gamma^2 r[t+2] + ...)
+
+r is a token's reward, and whitening is over all the tokens of the batch.
+"""
 
 from curricle_trainers.algorithms.base import (
     ALGORITHMS,
@@ -10,12 +13,11 @@ from curricle_trainers.algorithms.base import (
     discounted_sums,
     whiten,
 )
-
-if TYPE_CHECKING:
-    from curricle_trainers.algorithms.settings import AlgorithmConfig
+from curricle_trainers.algorithms.settings import AlgorithmConfig
 
 
-def reinforce_pp(batch: Trajectories, settings: "AlgorithmConfig") -> Advantages:
+def reinforce_pp(batch: Trajectories, settings: AlgorithmConfig) -> Advantages:
+    """Returns each token's return to go, whitened."""
     return Advantages(whiten(discounted_sums(batch.rewards, settings.gamma), batch.mask))
 
 

@@ -1,14 +1,14 @@
-"""RLOO: a response's reward less the mean of the others in its group."""
+"""RLOO, REINFORCE Leave-One-Out (Ahmadian et al., arXiv 2402.14740).
 
-from typing import TYPE_CHECKING
+A = R - the mean reward of the other responses to the same prompt
+"""
 
 from curricle_trainers.algorithms.base import ALGORITHMS, Advantages, AlgorithmSpec, Trajectories
-
-if TYPE_CHECKING:
-    from curricle_trainers.algorithms.settings import AlgorithmConfig
+from curricle_trainers.algorithms.settings import AlgorithmConfig
 
 
-def rloo(batch: Trajectories, settings: "AlgorithmConfig") -> Advantages:
+def rloo(batch: Trajectories, settings: AlgorithmConfig) -> Advantages:
+    """Returns each reward less the mean of its group's others."""
     n = batch.group_size
     return Advantages(batch.spread(batch.centred() * n / (n - 1)))
 

@@ -1,27 +1,121 @@
-"""Curricula: which levels a phase allows, and in what order their problems come."""
+"""What a curriculum is: a sampler of problems that may learn from rewards, and the traits that planning reads."""
 
+from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from curricle_datasets.core.registry import Registry
+from curricle_datasets.problem import Problem
+from curricle_trainers.curricula.settings import CurriculumConfig
 
 LevelRule = Callable[[Sequence[int], int], Sequence[int]]
-"""(the d training levels, sorted; a phase from 1 to d) -> the levels allowed."""
+"""Takes the d training levels, sorted, and a phase from 1 to d. Returns the levels that the phase allows."""
+
+
+class Timeline(Protocol):
+    """What a sampler may know of its trial's schedule. Steps count from 0."""
+
+    @property
+    def epoch_size(self) -> int:
+        """The prompts in an epoch."""
+
+    def positions(self, step: int) -> tuple[int, range]:
+        """Returns the step's epoch, and which of that epoch's prompts it takes. Their number is its batch size."""
+
+    def levels(self, step: int) -> tuple[int, ...]:
+        """Returns the levels that the curriculum's rule allows at the step."""
+
+
+@dataclass(frozen=True)
+class SamplerInputs:
+    """All that a sampler is made from."""
+
+    problems: Sequence[Problem]
+    """The training problems. A batch is a list of indices into these."""
+    schedule: Timeline
+    settings: CurriculumConfig
+    seed: int
+    whole_passes: bool = False
+    """`train.epochs` is set, so an epoch is one pass over all the rows."""
+    pass_rates: Sequence[float] | None = None
+    """The starting model's on each problem, if the curriculum asks for them."""
+    reward_range: tuple[float, float] = (0.0, 1.0)
+    """The grader's lowest and highest reward."""
+
+    @cached_property
+    def rows(self) -> dict[int, list[int]]:
+        """The indices of each level's problems, in order of level."""
+        rows = defaultdict(list)
+        for index, problem in enumerate(self.problems):
+            rows[problem.difficulty].append(index)
+        return dict(sorted(rows.items()))
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """How a step's responses fared. P is prompts, and G the responses to each."""
+
+    step: int
+    indices: Sequence[int]
+    """[P]: the problem of each prompt."""
+    rewards: NDArray[np.float64]
+    """[P, G]: the grader's rewards, before any penalty."""
+    correct: NDArray[np.bool_]
+    """[P, G]: the grader's verdicts."""
+
+
+class Sampler(ABC):
+    """Picks each step's problems. Every rank has its own, and all must pick alike.
+
+    Resuming is exact only if `batch` changes nothing, and follows from the inputs, the step and `state_dict` alone.
+    """
+
+    def __init__(self, inputs: SamplerInputs) -> None:
+        self.inputs = inputs
+
+    @abstractmethod
+    def batch(self, step: int) -> list[int]:
+        """Returns the indices of the step's problems."""
+
+    def observe(self, feedback: Feedback) -> dict[str, float]:
+        """Learns from a finished step of RL, and returns any metrics to log with it."""
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Returns what it has learnt, as JSON, for the checkpoint."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Takes back what `state_dict` returned, among the checkpoint's other scalars."""
+        return
 
 
 @dataclass(frozen=True)
 class CurriculumSpec:
-    rule: LevelRule | None = None
-    """None allows every level throughout."""
-    order: Literal["shuffled", "easiest_first", "adaptive"] = "shuffled"
+    """What `curriculum.name` picks."""
 
+    sampler: Callable[[SamplerInputs], Sampler]
+    rule: LevelRule | None = None
+    """The levels that each phase allows. None allows every level throughout."""
+    order: str | None = None
+    """The name of its sampler in the names of states, so it must be unique and never change.
+
+    It is None only with `LevelSampler`, whose curricula share their steps for as long as they allow the same levels.
+    """
+    used_settings: tuple[str, ...] = ()
+    """Those of SAMPLER_SETTINGS that have an effect. The others stay out of a trial's id."""
+    needs_rewards: bool = False
+    """Its sampler learns from `observe`, so it needs an RL algorithm."""
+    pass_rates: Literal["never", "if_unrated", "always"] = "never"
+    """When the starting model's pass rates are measured for it. `if_unrated` is when the data has no ratings."""
+
+
+SAMPLER_SETTINGS = ("initial_difficulty", "target_reward", "step_size", "sensitivity")
 
 CURRICULA: Registry[CurriculumSpec] = Registry("curriculum")
-CURRICULA.add("standard", CurriculumSpec())
-CURRICULA.add("single_diff_inc", CurriculumSpec(lambda levels, phase: [levels[phase - 1]]))
-CURRICULA.add("single_diff_dec", CurriculumSpec(lambda levels, phase: [levels[-phase]]))
-CURRICULA.add("up_to_diff", CurriculumSpec(lambda levels, phase: levels[:phase]))
-CURRICULA.add("down_to_diff", CurriculumSpec(lambda levels, phase: levels[-phase:]))
-CURRICULA.add("static", CurriculumSpec(order="easiest_first"))
-CURRICULA.add("adarft", CurriculumSpec(order="adaptive"))

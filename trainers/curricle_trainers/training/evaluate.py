@@ -11,6 +11,7 @@ from curricle_trainers import distributed
 from curricle_trainers.data.problems import load_problems
 from curricle_trainers.rollout.manager import RolloutManager
 from curricle_trainers.runtime import Runtime
+from curricle_trainers.storage import layout
 from curricle_trainers.storage.evaluations import find_completions, grade_columns, read_completions, write_evaluation
 from curricle_trainers.storage.files import Record, read_bytes, write_bytes
 from curricle_trainers.storage.store import Store
@@ -20,47 +21,48 @@ log = logging.getLogger(__name__)
 
 SHOWN = 4
 """The report can show the images of this many problems a level."""
-SHOWN_SIDE = 1024
+IMAGE_SIDE = 1024
+"""The most pixels along a side of the report's copy of an image."""
 
 
-def evaluate(store: Store, state: str, evaluation: EvalSpec, generator: RolloutManager, runtime: Runtime) -> None:
+def evaluate(store: Store, state: str, evaluation: EvalSpec, rollouts: RolloutManager, runtime: Runtime) -> None:
+    """Answers and grades an evaluation's problems with the policy in `state`, and writes the result to the folder."""
     data = load_problems(evaluation.source, evaluation.split, evaluation.prompt, runtime)
     # Seeds follow the problem alone, so trials are paired and training's randomness is untouched.
-    seed = getattr(evaluation.source, "seed", 0)
-    wanted = [
-        (index, ("eval", seed, problem.asked, sample))
+    data_seed = getattr(evaluation.source, "seed", 0)
+    requests = [
+        (index, ("eval", data_seed, problem.asked, sample))
         for index, problem in enumerate(data.problems)
         for sample in range(evaluation.samples)
     ]
     sampling = evaluation.temperature, evaluation.top_p
-    requests = [digest(data.prompts[index], sampling, evaluation.temperature and seed) for index, seed in wanted]
-    known = distributed.all_gather(
-        _reusable(store, state, evaluation, set(requests)) if distributed.rank() == 0 else {}
-    )[0]
-    missing = [place for place, request in enumerate(requests) if request not in known]
-    log.info("Generating %d completions, and reusing %d", len(missing), len(wanted) - len(missing))
-    rollouts = generator.sample(state, data, [wanted[place] for place in missing], evaluation)
+    names = [digest(data.prompts[index], sampling, evaluation.temperature and seed) for index, seed in requests]
+    known = _reusable(store, state, evaluation, set(names)) if distributed.rank() == 0 else {}
+    known = distributed.all_gather(known)[0]
+    missing = [place for place, name in enumerate(names) if name not in known]
+    log.info("Generating %d completions, and reusing %d", len(missing), len(requests) - len(missing))
+    generated = rollouts.sample(state, data, [requests[place] for place in missing], evaluation)
     if distributed.rank() == 0:
-        answers = {place: rollout.row() for place, rollout in zip(missing, rollouts, strict=True)}
-        old = {place: known[request] for place, request in enumerate(requests) if place not in answers}
-        texts = [(wanted[place][0], row["completion"], row["truncated"]) for place, row in old.items()]
-        for (place, row), grade in zip(old.items(), generator.grade(data, texts), strict=True):
+        answers = {place: rollout.row() for place, rollout in zip(missing, generated, strict=True)}
+        reused = {place: known[name] for place, name in enumerate(names) if place not in answers}
+        texts = [(requests[place][0], row["completion"], row["truncated"]) for place, row in reused.items()]
+        for (place, row), grade in zip(reused.items(), rollouts.grade(data, texts), strict=True):
             answers[place] = row | grade_columns(grade)
-        rows = []
-        for place, (index, _) in enumerate(wanted):
-            problem = data.problems[index]
-            asked = {"problem": problem.problem, "answer": problem.answer, "difficulty": problem.difficulty}
-            if problem.image:
-                asked["image"] = problem.image.key
-            rows.append(
-                answers[place]
-                | asked
-                | {"index": index, "sample": place % evaluation.samples, "request": requests[place]}
-            )
+        rows = [
+            answers[place]
+            | _problem_columns(data.problems[index])
+            | {"index": index, "sample": place % evaluation.samples, "request": names[place]}
+            for place, (index, _) in enumerate(requests)
+        ]
         notes = {"samples": evaluation.samples, "generated": len(missing), "dropped": data.dropped}
         _save_images(store, data.problems)
         write_evaluation(store, state, evaluation.key, rows, notes)
-    distributed.all_gather(None)
+    distributed.all_gather(None)  # the other ranks wait until it is written
+
+
+def _problem_columns(problem: Problem) -> Record:
+    columns = {"problem": problem.problem, "answer": problem.answer, "difficulty": problem.difficulty}
+    return columns | {"image": problem.image.key} if problem.image else columns
 
 
 def _save_images(store: Store, problems: list[Problem]) -> None:
@@ -68,17 +70,17 @@ def _save_images(store: Store, problems: list[Problem]) -> None:
     for problem in problems:
         counts[problem.difficulty] += 1
         if problem.image and counts[problem.difficulty] <= SHOWN:
-            path = store.root / "images" / f"{problem.image.key}.jpg"
+            path = layout.image_path(store.root, problem.image.key)
             # A job that was killed may have left one without JPEG's closing marker.
             if not (path.is_file() and read_bytes(path).endswith(b"\xff\xd9")):
                 image, content = problem.image.open().copy(), io.BytesIO()
-                image.thumbnail((SHOWN_SIDE, SHOWN_SIDE))
+                image.thumbnail((IMAGE_SIDE, IMAGE_SIDE))
                 image.save(content, "JPEG", quality=85)
                 write_bytes(path, content.getvalue())
 
 
 def _reusable(store: Store, state: str, evaluation: EvalSpec, requests: set[str]) -> dict[str, Record]:
-    """The state's stored completions that this evaluation would only generate again."""
+    """Returns the state's stored completions that this evaluation would only generate again."""
     found = {}
     for key in store.evaluated(state):
         for row in find_completions(store, state, key) or ():
@@ -89,6 +91,6 @@ def _reusable(store: Store, state: str, evaluation: EvalSpec, requests: set[str]
 
 
 def pass_rates(store: Store, state: str, probe: EvalSpec) -> list[float]:
-    """The share of a probe's samples that were right, for each training problem."""
+    """Returns, for each training problem, the fraction of the probe's samples that were right."""
     correct = [row["correct"] for row in read_completions(store, state, probe.key)]
     return [fmean(correct[start : start + probe.samples]) for start in range(0, len(correct), probe.samples)]

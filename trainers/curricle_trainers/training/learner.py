@@ -21,6 +21,8 @@ N = TypeVar("N", bound=Network)
 
 @dataclass
 class Sample:
+    """A prompt and a response to train on."""
+
     prompt: Tokens
     response: Tokens
     columns: dict[str, Tensor] = field(default_factory=dict)
@@ -29,6 +31,8 @@ class Sample:
 
 @dataclass(frozen=True)
 class MicroBatch:
+    """The samples of one forward pass. Indexing it by a column's name returns that column of all, end to end."""
+
     samples: Sequence[Sample]
     device: str
 
@@ -48,19 +52,22 @@ class MicroBatch:
 
 
 Loss = Callable[[MicroBatch], dict[str, Tensor]]
-"""Gives sums over the micro-batch. The one named `loss` is differentiated."""
+"""A function that returns named sums over a micro-batch. The one named `loss` is differentiated."""
 
 
 def _micro_batches(
-    network: Network, samples: Sequence[Sample], beat: Callable[[], None]
+    network: Network, samples: Sequence[Sample], heartbeat: Callable[[], None]
 ) -> Iterator[tuple[list[int], MicroBatch]]:
-    """This rank's share. A batch without indices is one token that only keeps the ranks in step."""
+    """Yields this rank's micro-batches, with their samples' indices.
+
+    A batch without indices is one token that only keeps the ranks in step.
+    """
     runtime = network.runtime
     contexts, lengths = [s.prompt[:-1] for s in samples], [len(s.response) for s in samples]
     for indices in split_across_ranks(contexts, lengths, runtime.micro_batch_tokens, distributed.world_size())[
         distributed.rank()
     ]:
-        beat()
+        heartbeat()
         first = samples[0]
         filler = Sample(first.prompt[:1], first.response[:1], {k: v[:1] for k, v in first.columns.items()})
         yield indices, MicroBatch([samples[i] for i in indices] or [filler], runtime.device)
@@ -71,11 +78,11 @@ def forward_only(
     network: Network,
     samples: Sequence[Sample],
     columns: Callable[[MicroBatch], dict[str, Tensor]],
-    beat: Callable[[], None],
+    heartbeat: Callable[[], None],
 ) -> None:
-    """Adds columns to every sample, on every rank."""
+    """Runs the samples through a network with no gradient, and adds the resulting columns to them on every rank."""
     found = []
-    for indices, batch in _micro_batches(network, samples, beat):
+    for indices, batch in _micro_batches(network, samples, heartbeat):
         for name, values in columns(batch).items():
             found += [
                 (i, name, part.numpy()) for i, part in zip(indices, values.cpu().split(batch.lengths), strict=False)
@@ -86,6 +93,8 @@ def forward_only(
 
 
 class Learner(Generic[N]):
+    """A network with its AdamW optimiser."""
+
     def __init__(self, network: N, settings: OptimizerConfig, lr: float) -> None:
         self.network, self._settings, self._lr = network, settings, lr
         self._parameters = network.trainable()
@@ -97,12 +106,12 @@ class Learner(Generic[N]):
             fused=True,
         )
         self.updates = 0
-        """Since this object was made."""
+        """The optimiser's steps since this object was made."""
 
-    def backward(self, samples: Sequence[Sample], loss: Loss, beat: Callable[[], None]) -> dict[str, float]:
-        """Accumulates the gradient of `loss` summed over `samples`, and gives its sums over all ranks."""
+    def backward(self, samples: Sequence[Sample], loss: Loss, heartbeat: Callable[[], None]) -> dict[str, float]:
+        """Accumulates the gradient of `loss` summed over `samples`, and returns its sums over all ranks."""
         sums: Counter[str] = Counter()
-        for indices, batch in _micro_batches(self.network, samples, beat):
+        for indices, batch in _micro_batches(self.network, samples, heartbeat):
             parts = loss(batch)
             # FSDP averages the ranks' gradients, and we want their sum.
             (parts["loss"] * (distributed.world_size() if indices else 0)).backward()
@@ -112,7 +121,7 @@ class Learner(Generic[N]):
         return {name: sum(share[name] for share in shares) for name in sorted(set().union(*shares))}
 
     def update(self, loss: float, lr_factor: float) -> float:
-        """Clips the gradient and steps, on zeros if there is none. Gives the norm before clipping."""
+        """Clips the gradient and steps, on zeros if there is none. Returns the norm before clipping."""
         for parameter in self._parameters.values():
             if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
@@ -127,7 +136,7 @@ class Learner(Generic[N]):
         return norm
 
     def optimizer_state(self) -> dict[str, Tensor]:
-        """The optimiser's own tensors by name, to save or to load into."""
+        """Returns the optimiser's own tensors by name, to save or to load into."""
         for parameter in self._parameters.values():
             if parameter not in self._optimizer.state:
                 self._optimizer.state[parameter] = {

@@ -25,32 +25,38 @@ log = logging.getLogger(__name__)
 
 
 def run_job(job: Job, engine: Engine | None, heartbeat: Heartbeat) -> None:
-    """Raises Interrupted if asked to stop, after saving the last whole step."""
+    """Does a job on this rank, after any warm start or probe that the folder lacks.
+
+    Raises Interrupted if asked to stop, after saving the last whole step.
+    """
     store, warm, probe = Store(job.folder), job.spec.warm, job.spec.probe
     if warm and not _usable(store, warm.history.final, WEIGHTS):
         run_job(replace(job, spec=warm, end=warm.schedule.steps, evaluations={}), engine, heartbeat)
     # The probe is of the starting weights, whichever step this job goes on from.
     if probe and job.end and not _answered(store, job.spec.history.origin, probe.key):
         run_job(replace(job, end=0, evaluations={0: (probe,)}), engine, heartbeat)
-    with GraderSandbox() as judge:
-        TrainingLoop(job, engine, judge, heartbeat).run()
+    with GraderSandbox() as sandbox:
+        TrainingLoop(job, engine, sandbox, heartbeat).run()
 
 
 class TrainingLoop:
-    def __init__(self, job: Job, engine: Engine | None, judge: GraderSandbox, heartbeat: Heartbeat) -> None:
+    """Loads a trial's newest checkpoint, and then trains, records, saves and evaluates up to the job's last step."""
+
+    def __init__(self, job: Job, engine: Engine | None, sandbox: GraderSandbox, heartbeat: Heartbeat) -> None:
         self.job, self.heartbeat, self.store = job, heartbeat, Store(job.folder)
         self.history, config = job.spec.history, job.spec.config
         heartbeat.activity = "loading"
         self.step = self.saved_step = heartbeat.step = self._resume_point()
         self.saved_time = time.monotonic()
-        model = self._origin(job.runtime.storage(config.lora))
+        model = self._load_initial_model(job.runtime.storage(config.lora))
         self.policy = Policy(model, job.runtime, config.lora, config.seed, job.spec.trains_vision).shard()
         if self.step:
             checkpoints.load(self.store, self.state, WEIGHTS, self.policy.trainable())
-        self.generator = RolloutManager(self.policy, engine, judge, heartbeat)
+        self.rollouts = RolloutManager(self.policy, engine, sandbox, heartbeat)
 
     @property
     def state(self) -> str:
+        """The name of the state that the policy is in."""
         return self.history.state(self.step)
 
     def run(self) -> None:
@@ -58,7 +64,7 @@ class TrainingLoop:
         self._evaluate()
         if self.step == self.job.end:
             return
-        trainer = Trainer(self.job, self.policy, self._origin, self.generator, self.heartbeat)
+        trainer = Trainer(self.job, self.policy, self._load_initial_model, self.rollouts, self.heartbeat)
         if self.step:
             trainer.restore(self.state)
         try:
@@ -77,7 +83,7 @@ class TrainingLoop:
             raise
 
     def _resume_point(self) -> int:
-        """The latest step with a sound checkpoint. Only its weights matter if no training is left."""
+        """Returns the latest step with a sound checkpoint. Only its weights matter if no training is left."""
         end, saved = self.job.end, self.store.checkpointed({name for name, _ in self.history.segments})
         steps = distributed.all_gather([step for step in self.history.stored_steps(saved) if step <= end])[0]
         for step in reversed(steps):
@@ -86,7 +92,7 @@ class TrainingLoop:
                 return step
         return 0
 
-    def _origin(self, dtype: str) -> CausalLM:
+    def _load_initial_model(self, dtype: str) -> CausalLM:
         warm = self.job.spec.warm
         stages = [(warm.history.final, warm.config.lora)] if warm else []
         return merged_model(self.store, self.job.runtime, dtype, *stages)
@@ -96,7 +102,7 @@ class TrainingLoop:
             if not _answered(self.store, self.state, evaluation.key):
                 self.heartbeat.activity, self.heartbeat.evaluating = f"evaluating {evaluation.name}", evaluation.key
                 log.info("Step %d: evaluating %s", self.step, evaluation.name)
-                evaluate(self.store, self.state, evaluation, self.generator, self.job.runtime)
+                evaluate(self.store, self.state, evaluation, self.rollouts, self.job.runtime)
                 self.heartbeat.evaluating = None
 
     def _record(self, metrics: dict[str, float], elapsed: float) -> None:
@@ -130,7 +136,7 @@ def _answered(store: Store, state: str, key: str) -> bool:
 
 
 def _usable(store: Store, state: str, part: str) -> bool:
-    """Checks a checkpoint on one rank for all. Damaged weights are deleted, to be written again."""
+    """Returns whether a part of a checkpoint is sound. One rank checks for all, and deletes damaged weights."""
     sound = distributed.rank() != 0 or store.verify(state, part)
     if not sound and (marker := store.checkpoint(state)):
         log.warning("Checkpoint %s is damaged or incomplete; going back to the one before", state)

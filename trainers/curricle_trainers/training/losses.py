@@ -1,4 +1,4 @@
-"""Per-token losses, as pure functions of tensors of one shape. Conventions follow verl."""
+"""The terms beside a policy loss, as pure functions of tensors of one shape. Conventions follow verl."""
 
 from collections.abc import Sequence
 
@@ -8,25 +8,8 @@ from torch import Tensor
 from curricle_trainers.algorithms.settings import Aggregation, AlgorithmConfig
 
 
-def ratio(new: Tensor, old: Tensor) -> Tensor:
-    return (new - old).clamp(-20, 20).exp()
-
-
-def ppo_clip_loss(
-    logprobs: Tensor, old: Tensor, advantages: Tensor, settings: AlgorithmConfig
-) -> tuple[Tensor, Tensor]:
-    """PPO's clipped loss with the dual clip, and where the first clip was in force."""
-    rho = ratio(logprobs, old)
-    plain = -advantages * rho
-    clipped = -advantages * rho.clamp(1 - settings.clip, 1 + (settings.clip_high or settings.clip))
-    loss = torch.where(clipped > plain, clipped, plain)
-    if settings.dual_clip:
-        loss = torch.where(advantages < 0, torch.minimum(loss, -advantages * settings.dual_clip), loss)
-    return loss, clipped > plain
-
-
 def kl(logprobs: Tensor, reference: Tensor, estimator: str) -> Tensor:
-    """An estimate of KL(policy, reference). With a `+`, it keeps its value and takes k2's gradient."""
+    """Returns an estimate of KL(policy, reference). With a `+`, it keeps its value and takes k2's gradient."""
     d = logprobs - reference
     if estimator.endswith("+"):
         k2 = kl(logprobs, reference, "k2")
@@ -38,12 +21,13 @@ def kl(logprobs: Tensor, reference: Tensor, estimator: str) -> Tensor:
 
 
 def value_loss(values: Tensor, old: Tensor, returns: Tensor, clip: float) -> Tensor:
+    """Returns PPO's clipped squared error of each value."""
     clipped = values.clamp(old - clip, old + clip)
     return torch.maximum((values - returns).square(), (clipped - returns).square()) / 2
 
 
 def truncated_is_weights(trainer: Tensor, engine: Tensor, lengths: Sequence[int], settings: AlgorithmConfig) -> Tensor:
-    """Capped importance weights for tokens that the engine drew and the trainer scores: [sum(lengths)]."""
+    """Returns capped importance weights, [sum(lengths)], given the trainer's and the engine's log-probs."""
     gap = trainer - engine
     if settings.mismatch == "sequence":
         gap = torch.cat([part.sum().expand(len(part)) for part in gap.split(list(lengths))])
@@ -51,7 +35,7 @@ def truncated_is_weights(trainer: Tensor, engine: Tensor, lengths: Sequence[int]
 
 
 def token_weights(lengths: Sequence[int], mode: Aggregation, max_tokens: int) -> list[float]:
-    """The weight of each response's tokens in the loss of a mini-batch with these lengths.
+    """Returns the weight of each response's tokens in the loss of a mini-batch with these lengths.
 
     The loss is then a plain weighted sum, which no split into micro-batches or ranks can change.
     """

@@ -1,179 +1,89 @@
-"""A step of reinforcement learning: from scored samples to advantages, CAPO's mask and updates."""
+"""The objective of reinforcement learning: sample responses, grade them, and follow the policy gradient."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
 from statistics import fmean
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from curricle_trainers.algorithms import ALGORITHMS
-from curricle_trainers.algorithms.base import Array, Trajectories
-from curricle_trainers.algorithms.capo import capo_mask
-from curricle_trainers.algorithms.settings import KL_ESTIMATORS
-from curricle_trainers.models.policy import Critic, Policy, PolicyOutput
-from curricle_trainers.settings import TrialConfig
-from curricle_trainers.training import losses
-from curricle_trainers.training.learner import Learner, MicroBatch, Sample, forward_only
+from curricle_trainers.curricula.base import Feedback
+from curricle_trainers.models.policy import Critic, Policy
+from curricle_trainers.rollout.manager import Rollout
+from curricle_trainers.runtime import TrainingError
+from curricle_trainers.settings import LoraSettings
+from curricle_trainers.storage.evaluations import measures
+from curricle_trainers.storage.files import Record
+from curricle_trainers.training.learner import Learner, Sample
+from curricle_trainers.training.objective import Objective, StepResult, TrainingContext
+from curricle_trainers.training.policy_gradient import PolicyGradient
 
 
-class PolicyGradient:
-    """Samples arrive in groups, with the column `engine`: the log-probs under which they were drawn."""
+class ReinforcementLearning(Objective):
+    """Trains on the policy's own responses. It owns the critic and the reference, where the settings need them."""
 
-    def __init__(
-        self,
-        config: TrialConfig,
-        actor: Learner[Policy],
-        critic: Learner[Critic] | None,
-        reference: Policy | None,
-        beat: Callable[[], None],
-    ) -> None:
-        """With LoRA there is no `reference`: it is the policy without its adapter."""
-        self._config, self._settings = config, config.algorithm
-        self._actor, self._critic, self._reference, self._beat = actor, critic, reference, beat
-        self._kl_in = self._settings.kl_in if self._settings.kl_coef else None
-        self._kl_estimator = self._settings.kl_estimator or KL_ESTIMATORS[self._settings.kl_in]
-        self.kl_coef = self._settings.kl_coef
+    def __init__(self, context: TrainingContext) -> None:
+        super().__init__(context)
+        config, runtime = context.spec.config, context.actor.network.runtime
+        self._critic: Learner[Critic] | None = None
+        if ALGORITHMS[config.algorithm.name].critic:
+            model = context.load_initial_model(runtime.storage(config.lora))
+            critic = Critic(model, runtime, config.lora, config.seed, context.spec.trains_vision)
+            self._critic = Learner(critic.shard(), config.train, config.algorithm.critic_lr)
+        reference = None
+        if config.algorithm.kl_coef and not config.lora.rank:
+            model = context.load_initial_model(runtime.precision)
+            reference = Policy(model, runtime, LoraSettings(), config.seed).requires_grad_(False).shard()
+        self._gradient = PolicyGradient(config, context.actor, self._critic, reference, context.heartbeat)
 
-    def update(
-        self, samples: list[Sample], scores: Sequence[float], negative_weight: float, lr_factor: float
-    ) -> dict[str, float]:
-        settings = self._settings
-        if self._kl_in == "reward":
-            self._compute_ref_logprobs(samples)
-            self._compute_old_logprobs(samples)
-        metrics = self._compute_advantages(samples, scores, negative_weight)
-        useful = [sample for sample in samples if self._has_gradient(sample)]
-        if self._kl_in == "loss":
-            self._compute_ref_logprobs(useful)
-        if self._kl_in != "reward" and settings.mini_batches * settings.passes > 1:
-            self._compute_old_logprobs(useful)  # with one update, the old policy is the one being differentiated
+    def step(self, step: int) -> StepResult:
+        context, schedule = self.context, self.context.spec.schedule
+        indices = context.sampler.batch(step)
+        rollouts = self._roll_out(step, indices)
+        samples = [self._sample(rollout) for rollout in rollouts]
+        rewards = [float(rollout.grade.reward) for rollout in rollouts]
+        entropy = self._entropy(samples, rollouts)
 
-        history = defaultdict(list)
-        for mini_batch in self._mini_batches(samples) * settings.passes:
-            for name, value in self._update_mini_batch(mini_batch, lr_factor).items():
-                history[name].append(value)
-        metrics |= {name: fmean(values) for name, values in history.items()}
-        if self._kl_in:
-            metrics["kl_coef"] = self.kl_coef
-        if self._kl_in == "reward" and settings.kl_target:
-            error = min(0.2, max(-0.2, metrics["kl"] / settings.kl_target - 1))
-            self.kl_coef *= 1 + min(0.5, max(-0.5, error * len(samples) / settings.kl_horizon))
-        return metrics | {"trained_share": len(useful) / len(samples)}
+        negative_weight = schedule.negative_weight(step)
+        metrics = self._gradient.update(samples, rewards, negative_weight, schedule.lr_factor(step))
 
-    def entropy(self, samples: list[Sample]) -> float:
-        """Returns the policy's mean entropy over the response tokens, at the cost of a forward pass."""
-        policy = self._actor.network
+        metrics |= measures([rollout.row() for rollout in rollouts])
+        metrics |= {"reward": fmean(rewards), "capo_phase": 2 if negative_weight else 1, "entropy": entropy}
+        correct = np.array([bool(rollout.grade.correct) for rollout in rollouts]).reshape(len(indices), -1)
+        metrics |= context.sampler.observe(Feedback(step, indices, np.reshape(rewards, correct.shape), correct))
+        return StepResult(indices, samples, metrics)
 
-        def columns(batch: MicroBatch) -> dict[str, Tensor]:
-            return {"entropy": self._score(policy, batch, entropy=True).entropy}
+    def tensors(self) -> dict[str, dict[str, Tensor]]:
+        if not self._critic:
+            return {}
+        return {"critic": dict(self._critic.network.trainable()), "critic_optimizer": self._critic.optimizer_state()}
 
-        forward_only(policy, samples, columns, self._beat)
-        return torch.cat([sample.columns.pop("entropy") for sample in samples]).mean().item()
+    def state_dict(self) -> Record:
+        return {"kl_coef": self._gradient.kl_coef}
 
-    def _compute_advantages(
-        self, samples: list[Sample], scores: Sequence[float], negative_weight: float
-    ) -> dict[str, float]:
-        """Adds the columns `advantages` and `keep`, and for a critic `values` and `returns`."""
-        metrics = {}
-        lengths = np.array([len(sample.response) for sample in samples])
-        mask = (np.arange(lengths.max()) < lengths[:, None]).astype(np.float64)
-        rewards = np.zeros_like(mask)
-        rewards[np.arange(len(samples)), lengths - 1] = scores
-        if self._kl_in == "reward":
-            kl = losses.kl(_padded(samples, "old"), _padded(samples, "reference"), self._kl_estimator).numpy()
-            rewards -= self.kl_coef * kl
-            metrics["kl"] = float((kl.sum(axis=1) / lengths).mean())
-        values = None
-        if self._critic:
-            critic = self._critic.network
-            forward_only(critic, samples, lambda batch: {"values": critic(*batch.tokens)}, self._beat)
-            values = _padded(samples, "values").numpy()
-        estimator = ALGORITHMS[self._settings.name].estimator
-        assert estimator
-        estimate = estimator(Trajectories(rewards, mask, self._settings.group_size, values), self._settings)
-        keep = capo_mask(estimate.advantages, mask, negative_weight, self._config.capo.mask == "token")
-        for name, column in (
-            ("advantages", estimate.advantages),
-            ("returns", estimate.returns),
-            ("keep", keep),
-        ):
-            if column is not None:
-                _unpad(samples, name, column)
-        return metrics | {"capo_kept_share": float((keep.sum(axis=1) / lengths).mean())}
+    def load_state_dict(self, state: Record) -> None:
+        self._gradient.kl_coef = state["kl_coef"]
 
-    def _has_gradient(self, sample: Sample) -> bool:
-        """The others are never run through the policy, but stay in the loss's denominator."""
-        keep, regularised = sample.columns["keep"], self._kl_in == "loss" or self._settings.entropy_coef
-        return bool((keep if regularised else keep * sample.columns["advantages"]).any())
+    def _roll_out(self, step: int, indices: list[int]) -> list[Rollout]:
+        """Returns a group of graded responses to each problem, in order."""
+        spec, data = self.context.spec, self.context.data
+        requests = [
+            (index, ("train", spec.config.seed, step, place, sample))
+            for place, index in enumerate(indices)
+            for sample in range(spec.config.algorithm.group_size)
+        ]
+        rollouts = self.context.rollouts.sample(spec.history.state(step), data, requests, spec.config.rollout)
+        if not torch.tensor([float(rollout.grade.reward) for rollout in rollouts]).isfinite().all():
+            raise TrainingError(f"grader {data.grader} gave a reward that is NaN or infinite")
+        return rollouts
 
-    def _mini_batches(self, samples: list[Sample]) -> list[list[Sample]]:
-        """Whole groups, in order."""
-        size = self._settings.group_size
-        parts = np.array_split(np.arange(len(samples) // size), self._settings.mini_batches)
-        return [samples[part[0] * size : (part[-1] + 1) * size] for part in parts if len(part)]
+    def _sample(self, rollout: Rollout) -> Sample:
+        columns = {"rollout_logprobs": torch.tensor(rollout.completion.logprobs)}
+        return Sample(self.context.data.prompts[rollout.problem], rollout.completion.tokens, columns)
 
-    def _update_mini_batch(self, samples: list[Sample], lr_factor: float) -> dict[str, float]:
-        lengths = [len(sample.response) for sample in samples]
-        weights = losses.token_weights(lengths, self._settings.aggregation, self._config.rollout.max_tokens)
-        for sample, length, weight in zip(samples, lengths, weights, strict=True):
-            sample.columns["weight"] = torch.full((length,), weight)
-        useful = [sample for sample in samples if self._has_gradient(sample)]
-        sums = self._actor.backward(useful, self._policy_loss, self._beat)
-        loss, tokens = sums.pop("loss", 0.0), sum(len(sample.response) for sample in useful)
-        metrics = {name: total / tokens for name, total in sums.items()}
-        metrics |= {"loss": loss, "grad_norm": self._actor.update(loss, lr_factor)}
-        if self._critic:
-            loss = self._critic.backward(samples, self._value_loss, self._beat)["loss"]
-            metrics |= {"value_loss": loss, "critic_grad_norm": self._critic.update(loss, lr_factor)}
-        return metrics
-
-    def _policy_loss(self, batch: MicroBatch) -> dict[str, Tensor]:
-        settings, on_policy = self._settings, "old" not in batch
-        new = self._score(self._actor.network, batch, nucleus=on_policy, entropy=bool(settings.entropy_coef))
-        old, as_sampled = (new.logprobs.detach(), new.as_sampled) if on_policy else (batch["old"], batch["as_sampled"])
-        loss, clipped = losses.ppo_clip_loss(new.logprobs, old, batch["advantages"], settings)
-        sums = {"clip_share": clipped.sum(), "logprob_gap": (as_sampled - batch["engine"]).abs().sum()}
-        if settings.mismatch != "none":
-            loss = loss * losses.truncated_is_weights(as_sampled, batch["engine"], batch.lengths, settings)
-        if self._kl_in == "loss":
-            kl = losses.kl(new.logprobs, batch["reference"], self._kl_estimator)
-            loss, sums["kl"] = loss + self.kl_coef * kl, kl.sum()
-        loss = loss - settings.entropy_coef * new.entropy
-        return sums | {"loss": (loss * batch["keep"] * batch["weight"]).sum()}
-
-    def _value_loss(self, batch: MicroBatch) -> dict[str, Tensor]:
-        assert self._critic
-        values = self._critic.network(*batch.tokens)
-        loss = losses.value_loss(values, batch["values"], batch["returns"], self._settings.value_clip)
-        return {"loss": (loss * batch["weight"]).sum()}
-
-    def _score(self, policy: Policy, batch: MicroBatch, nucleus: bool = False, entropy: bool = False) -> PolicyOutput:
-        rollout = self._config.rollout
-        return policy(*batch.tokens, rollout.temperature, rollout.top_p if nucleus else 1.0, entropy)
-
-    def _compute_old_logprobs(self, samples: list[Sample]) -> None:
-        def columns(batch: MicroBatch) -> dict[str, Tensor]:
-            scores = self._score(self._actor.network, batch, nucleus=True)
-            return {"old": scores.logprobs, "as_sampled": scores.as_sampled}
-
-        forward_only(self._actor.network, samples, columns, self._beat)
-
-    def _compute_ref_logprobs(self, samples: list[Sample]) -> None:
-        policy = self._reference or self._actor.network
-        policy.scale_adapter(0)
-        try:
-            forward_only(policy, samples, lambda batch: {"reference": self._score(policy, batch).logprobs}, self._beat)
-        finally:
-            policy.scale_adapter(1)
-
-
-def _padded(samples: list[Sample], name: str) -> Tensor:
-    return pad_sequence([sample.columns[name] for sample in samples], batch_first=True).double()
-
-
-def _unpad(samples: list[Sample], name: str, column: Array) -> None:
-    for sample, row in zip(samples, torch.tensor(column, dtype=torch.float32), strict=True):
-        sample.columns[name] = row[: len(sample.response)]
+    def _entropy(self, samples: list[Sample], rollouts: list[Rollout]) -> float:
+        """Returns the mean entropy of the whole distribution after temperature, over every response token."""
+        if self.context.spec.config.rollout.top_p == 1:  # tokens come from that distribution, so this is unbiased
+            return -torch.cat([sample.columns["rollout_logprobs"] for sample in samples]).mean().item()
+        reported = [entropy for rollout in rollouts for entropy in rollout.completion.entropies]
+        return fmean(reported) if reported else self._gradient.entropy(samples)

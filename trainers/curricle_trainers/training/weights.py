@@ -21,7 +21,7 @@ Trained = tuple[str, LoraSettings]
 
 @torch.no_grad()
 def merged_model(store: Store, runtime: Runtime, dtype: str, *stages: Trained) -> CausalLM:
-    """The published model after each stage of training in turn, with no adapter left."""
+    """Returns the published model after each stage of training in turn, with no adapter left."""
     model = load_model(runtime, dtype)
     for state, lora in stages:
         stage = load_model(runtime, runtime.storage(lora))

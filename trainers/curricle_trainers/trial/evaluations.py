@@ -22,11 +22,11 @@ Kind = Literal["levels", "benchmark", "probe", "validation"]
 
 @dataclass(frozen=True)
 class EvalSpec:
-    """Problems to answer, and how. Results are stored under a state's name and `key`."""
+    """An evaluation: which problems to answer, and how. Its results are stored under a state's name and `key`."""
 
     key: str
     asking: str
-    """Names how the problems are put to the model: the part of `key` without the problems and their grading."""
+    """A hash of how the problems are put to the model: the part of `key` without the problems and their grading."""
     name: str
     kind: Kind
     source: DatasetSettings | BenchmarkSettings
@@ -39,17 +39,19 @@ class EvalSpec:
 
 
 def prompt_key(grader: str, prompt: PromptConfig) -> list[object]:
-    """What decides a problem's prompt. It leaves out the grader's version, so fixing a reward keeps it."""
+    """Returns what decides a problem's prompt. It leaves out the grader's version, so fixing a reward keeps it."""
     own = GRADERS[grader]
     return [own.one_shot_template if prompt.one_shot else own.template, own.prefill, prompt.non_default()]
 
 
 def image_graders(source: Dataset | Benchmark) -> list[str]:
+    """Returns the grader of a data set or benchmark if it has images, as a list of one or none."""
     return [source.grader] if source.has_images else []
 
 
 def benchmark_image_graders(benchmarks: Iterable[BenchmarkSettings]) -> list[str]:
-    """Without its path, a benchmark opens without reading anything."""
+    """Returns the graders of those benchmarks that have images."""
+    # Without its path, a benchmark opens without reading anything.
     opened = (open_benchmark(BenchmarkSettings(name=settings.name)) for settings in benchmarks)
     return [grader for benchmark in opened for grader in image_graders(benchmark)]
 
@@ -88,8 +90,9 @@ def _with_eval_pixels(prompt: PromptConfig, config: TrialConfig) -> PromptConfig
 
 
 def probe(config: TrialConfig, prompt: PromptConfig, sources: Sources, rows: object) -> EvalSpec | None:
-    data, order = sources.dataset(config.dataset), CURRICULA[config.curriculum.name].order
-    if order == "shuffled" or (order == "adaptive" and data.dataset.has_ratings):
+    """Returns the evaluation that measures pass rates on the training problems, if the curriculum needs them."""
+    data, needed = sources.dataset(config.dataset), CURRICULA[config.curriculum.name].pass_rates
+    if needed == "never" or (needed == "if_unrated" and data.dataset.has_ratings):
         return None
     sampling = config.rollout.model_dump(include=set(SAMPLING)) | {"samples": config.curriculum.probe_samples}
     return _spec("pass_rates", "probe", data.settings, "train", rows, data.dataset.grader, prompt, sampling)
@@ -98,7 +101,7 @@ def probe(config: TrialConfig, prompt: PromptConfig, sources: Sources, rows: obj
 def validation(
     config: TrialConfig, prompt: PromptConfig, sources: Sources, size: int, path: str | None, max_tokens: int
 ) -> EvalSpec:
-    """Greedy answers to `size` problems a level: from a file, or else from a generated task's own validation split."""
+    """Returns halving's evaluation: greedy answers to `size` problems a level, from a file or a validation split."""
     own = sources.dataset(config.dataset).dataset
     split: Split = "eval" if path else "validation"
     if path:

@@ -9,6 +9,7 @@ from curricle_datasets.core.hashing import digest
 
 
 def state_name(segment: str, step: int) -> str:
+    """Returns the name under which a state's checkpoint, metrics and evaluations are stored."""
     return f"{segment}-{step}"
 
 
@@ -22,10 +23,11 @@ class History:
     """(name, last step) of each run of steps under one rule. A name hashes the rule and the state before."""
 
     @classmethod
-    def chain(cls, origin: str, constants: object, stretches: Iterable[tuple[int, object]]) -> Self:
+    def chain(cls, origin: str, invariants: object, rules: Iterable[tuple[int, object]]) -> Self:
+        """Returns the history that starts at `origin` and follows each (last step, rule) in turn."""
         segments, state = [], origin
-        for end, rule in stretches:
-            name = digest(state, constants, rule)
+        for end, rule in rules:
+            name = digest(state, invariants, rule)
             segments.append((name, end))
             state = state_name(name, end)
         return cls(origin, tuple(segments))
@@ -36,19 +38,21 @@ class History:
 
     @property
     def final(self) -> str:
+        """The name of the last state."""
         return self.state(self.steps)
 
     def state(self, step: int) -> str:
+        """Returns the name of the state after `step` steps."""
         if step == 0:
             return self.origin
         return state_name(self.segments[bisect_left(self.segments, step, key=lambda s: s[1])][0], step)
 
     def until(self, step: int) -> "History":
-        """That of the first `step` steps, where `step` is above 0."""
+        """Returns the history of the first `step` steps, of which there must be at least one."""
         index = bisect_left(self.segments, step, key=lambda segment: segment[1])
         return History(self.origin, (*self.segments[:index], (self.segments[index][0], step)))
 
     def stored_steps(self, stored: dict[str, list[int]]) -> Iterator[int]:
-        """The steps, ascending, whose states are in `stored`: sorted steps by segment."""
+        """Yields, in order, the steps whose states are in `stored`, which holds sorted steps by segment."""
         for name, end in self.segments:
             yield from (step for step in stored.get(name, ()) if step <= end)

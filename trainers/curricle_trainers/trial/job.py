@@ -10,11 +10,13 @@ from curricle_trainers.trial.spec import TrialSpec
 
 @dataclass(frozen=True)
 class Job:
-    """Reach step `end` of a recipe from the best checkpoint, evaluating on the way."""
+    """The work of reaching step `end` of a trial from its newest checkpoint, with evaluations on the way."""
 
     spec: TrialSpec
     end: int
     evaluations: dict[int, tuple[EvalSpec, ...]]
+    """The evaluations to make, by step."""
     folder: Path
+    """The sweep folder."""
     runtime: Runtime
     plugins: tuple[str, ...] = ()

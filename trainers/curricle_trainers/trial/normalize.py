@@ -8,9 +8,9 @@ from curricle_datasets.core.section import Section
 from curricle_datasets.graders.base import GRADERS
 from curricle_datasets.settings import LengthFilter
 from curricle_trainers.algorithms import ALGORITHMS
-from curricle_trainers.algorithms.base import ESTIMATOR_SETTINGS
+from curricle_trainers.algorithms.base import ESTIMATOR_SETTINGS, OBJECTIVES, ObjectiveSpec
 from curricle_trainers.algorithms.settings import AlgorithmConfig
-from curricle_trainers.curricula.base import CURRICULA
+from curricle_trainers.curricula.base import CURRICULA, SAMPLER_SETTINGS
 from curricle_trainers.curricula.settings import CurriculumConfig
 from curricle_trainers.settings import (
     CapoConfig,
@@ -28,61 +28,80 @@ SAMPLING = ("max_tokens", "temperature", "top_p")
 OPTIMIZATION = tuple(OptimizerConfig.model_fields)
 BENCHMARK_TEMPERATURE = 1.0
 """For a benchmark that asks for several samples where evaluation is greedy: the model's own distribution."""
-ADAPTIVE = ("initial_difficulty", "target_reward", "step_size", "sensitivity")
+_NO_TRAINING = ("curriculum", "extend", "lora", "seed", "train")
+"""The sections that have no effect on a trial that does not train."""
+_ONLY_RL = ("algorithm", "capo", "warm_start")
+"""The sections that have an effect only in RL, but for the algorithm's name."""
+
+
+def objective_of(config: TrialConfig) -> ObjectiveSpec | None:
+    """Returns the objective of a trial's algorithm, or None if it only evaluates."""
+    name = ALGORITHMS[config.algorithm.name].objective
+    return OBJECTIVES[name] if name else None
+
+
+def trains(config: TrialConfig) -> bool:
+    """Returns whether a trial changes the model's weights."""
+    return objective_of(config) is not None
 
 
 def is_rl(config: TrialConfig) -> bool:
-    return ALGORITHMS[config.algorithm.name].estimator is not None
+    """Returns whether a trial learns from the rewards of its own responses."""
+    objective = objective_of(config)
+    return objective is not None and objective.needs_rollouts
+
+
+def imitates(config: TrialConfig) -> bool:
+    """Returns whether a trial learns from its problems' traces, as SFT does."""
+    objective = objective_of(config)
+    return objective is not None and objective.needs_traces
 
 
 def normalize(config: TrialConfig) -> TrialConfig:
-    """`config` with every setting that has no effect at its default. Ids are hashed from this."""
-    name, train, rl = config.algorithm.name, config.train, is_rl(config)
-    new: dict[str, Any] = {"eval": _eval(config)}
-    if not config.dataset.filter.tokenizer:
-        new["dataset"] = config.dataset.model_copy(update={"filter": LengthFilter()})
-    if name == "zero_shot":
-        new["dataset"] = _reset(new.get("dataset", config.dataset), "train_size", "max_prompt_tokens")
-        new |= {
-            "curriculum": CurriculumConfig(),
-            "lora": LoraSettings(),
-            "seed": 0,
-            "extend": (),
-            "train": _reset(train, *OPTIMIZATION, "freeze_vision"),
-        }
+    """Returns `config` with every setting that has no effect at its default. Ids are hashed from this."""
+    dataset = config.dataset
+    if not dataset.filter.tokenizer:
+        dataset = dataset.model_copy(update={"filter": LengthFilter()})
+    new: dict[str, Any] = {"eval": _eval(config), "dataset": dataset}
+    if trains(config):
+        new["curriculum"] = _curriculum(config)
+        new["lora"] = config.lora if config.lora.rank else LoraSettings()
+        new["train"] = _train(config.train)
     else:
-        new |= {
-            "curriculum": _curriculum(config),
-            "lora": config.lora if config.lora.rank else LoraSettings(),
-            "train": _train(train),
-        }
-    if rl:
+        new |= {"curriculum": CurriculumConfig(), "lora": LoraSettings(), "seed": 0, "extend": ()}
+        new["dataset"] = _reset(dataset, "train_size", "max_prompt_tokens")
+        new["train"] = _reset(config.train, *OPTIMIZATION, "freeze_vision")
+    if is_rl(config):
         _check_rl(config)
         new |= {"algorithm": _algorithm(config.algorithm), "capo": _capo(config.capo)}
         if config.warm_start.name == "none":
             new["warm_start"] = WarmStartConfig()
     else:
-        new |= {"algorithm": AlgorithmConfig(name=name), "capo": CapoConfig(), "warm_start": WarmStartConfig()}
-        if name == "zero_shot" or CURRICULA[config.curriculum.name].order == "shuffled":
+        new["algorithm"] = AlgorithmConfig(name=config.algorithm.name)
+        new |= {"capo": CapoConfig(), "warm_start": WarmStartConfig()}
+        if CURRICULA[new["curriculum"].name].pass_rates == "never":  # or else the probe samples with these
             new["rollout"] = _reset(config.rollout, *SAMPLING)
     return config.model_copy(update=new)
 
 
 def for_images(prompt: PromptConfig, graders: Iterable[str]) -> PromptConfig:
-    """Keeps the image settings that matter to some problems. `graders` are those of the ones that have images."""
-    frames = [GRADERS[grader].reframe for grader in graders]
-    return prompt if any(frames) else _reset(prompt, "coordinates", *(() if frames else ("max_pixels",)))
+    """Returns `prompt` without the image settings that no problem needs. `graders` grade the problems with images."""
+    has_points = [GRADERS[grader].reframe is not None for grader in graders]
+    if not has_points:
+        return _reset(prompt, "coordinates", "max_pixels")
+    return prompt if any(has_points) else _reset(prompt, "coordinates")
 
 
 def ignores(config: TrialConfig, key: str) -> bool:
-    """Whether a dotted key belongs to a kind of training that this algorithm does not do."""
-    sections = () if is_rl(config) else ("algorithm", "capo", "warm_start")
-    training = ("curriculum", "extend", "lora", "seed", "train") if config.algorithm.name == "zero_shot" else ()
-    return key != "algorithm.name" and key.partition(".")[0] in (*sections, *training)
+    """Returns whether a dotted key belongs to a kind of training that this algorithm does not do."""
+    section = key.partition(".")[0]
+    if section in _ONLY_RL:
+        return key != "algorithm.name" and not is_rl(config)
+    return section in _NO_TRAINING and not trains(config)
 
 
 def warm_start(config: TrialConfig) -> TrialConfig | None:
-    """The SFT trial that an effective `config` starts from."""
+    """Returns the SFT trial that a normalized `config` starts from, if it has a warm start."""
     warm = config.warm_start
     if not warm.non_default():
         return None
@@ -118,14 +137,14 @@ def _reset(section: S, *keys: str) -> S:
 
 
 def _curriculum(config: TrialConfig) -> CurriculumConfig:
-    curriculum, pacing = config.curriculum, CURRICULA[config.curriculum.name]
-    if pacing.order == "adaptive" and not is_rl(config):
+    curriculum, spec = config.curriculum, CURRICULA[config.curriculum.name]
+    if spec.needs_rewards and not is_rl(config):
         raise InputError(f"curriculum {curriculum.name} follows rewards, so it needs an RL algorithm")
-    unused = [] if pacing.order == "adaptive" else list(ADAPTIVE)
-    if pacing.order == "shuffled":
+    unused = [key for key in SAMPLER_SETTINGS if key not in spec.used_settings]
+    if spec.pass_rates == "never":
         unused.append("probe_samples")
     if config.train.max_steps or config.train.epochs:
-        unused += ["epochs_per_phase"] if pacing.rule else ["epochs_per_phase", "repeats"]
+        unused += ["epochs_per_phase"] if spec.rule else ["epochs_per_phase", "repeats"]
     return _reset(curriculum, *unused)
 
 

@@ -11,32 +11,40 @@ from curricle_datasets.core.errors import InputError
 from curricle_trainers.algorithms.capo import negative_weight
 from curricle_trainers.curricula.base import CURRICULA
 from curricle_trainers.settings import OptimizerConfig, TrialConfig
+from curricle_trainers.trial.normalize import trains
 
 MAX_STEPS = 1_000_000
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """The levels, learning rate and CAPO phase of each of a trial's steps."""
+
     ends: tuple[int, ...]
-    """The length as first planned, and after each extension."""
+    """The number of steps as first planned, and after each extension."""
     extension_lrs: tuple[float, ...]
+    """The learning rate of each extension."""
     epoch_size: int
     """Prompts in an epoch. Its last batch may be short."""
     phase_starts: tuple[int, ...]
+    """The first step of each phase of the curriculum."""
     phase_levels: tuple[tuple[int, ...], ...]
+    """The levels that each phase allows."""
     switch_step: int
+    """The first step of CAPO's second phase."""
     ramp_steps: int
+    """The steps after the switch over which negative advantages come in."""
     train: OptimizerConfig
 
     @classmethod
     def of(cls, config: TrialConfig, sizes: dict[int, int]) -> Self:
-        """`sizes` gives the rows at each training level."""
+        """Returns the schedule of normalized settings. `sizes` holds the rows at each training level."""
         train, capo, levels = config.train, config.capo, tuple(sizes)
         rows, phases = sum(sizes.values()), len(levels) + config.curriculum.repeats
         epoch_size = rows if train.epochs else config.dataset.train_size or math.ceil(rows / len(levels))
         epochs = train.epochs or phases * config.curriculum.epochs_per_phase
         steps = train.max_steps or epochs * math.ceil(epoch_size / train.batch_size)
-        if config.algorithm.name == "zero_shot":
+        if not trains(config):
             steps = 0
         ends = (steps, *(extension.steps for extension in config.extend))
         if any(later <= earlier for earlier, later in pairwise(ends)):
@@ -49,7 +57,7 @@ class Schedule:
             ends=ends,
             extension_lrs=tuple(extension.lr for extension in config.extend),
             epoch_size=epoch_size,
-            phase_starts=tuple(-(-phase * steps // phases) for phase in range(len(levels))),
+            phase_starts=tuple(math.ceil(phase * steps / phases) for phase in range(len(levels))),
             phase_levels=tuple(_allowed(config, levels, phase + 1) for phase in range(len(levels))),
             switch_step=round(capo.switch * steps) if capo.switch_step is None else capo.switch_step,
             ramp_steps=round(capo.ramp * steps),
@@ -65,15 +73,17 @@ class Schedule:
         return math.ceil(self.epoch_size / self.train.batch_size)
 
     def positions(self, step: int) -> tuple[int, range]:
-        """The step's epoch, and which of that epoch's prompts it takes."""
+        """Returns the step's epoch, and which of that epoch's prompts it takes."""
         epoch, batch = divmod(step, self.steps_per_epoch)
         size = self.train.batch_size
         return epoch, range(batch * size, min((batch + 1) * size, self.epoch_size))
 
     def levels(self, step: int) -> tuple[int, ...]:
+        """Returns the levels that a step may draw from."""
         return self.phase_levels[bisect_right(self.phase_starts, step) - 1]
 
     def lr_factor(self, step: int) -> float:
+        """Returns a step's learning rate as a multiple of `train.lr`."""
         warmup, floor = self.train.warmup_steps, self.train.min_lr_ratio
         if lr := self._extension_lr(step):
             return lr / self.train.lr
@@ -86,10 +96,11 @@ class Schedule:
         return floor + (1 - floor) * left
 
     def negative_weight(self, step: int) -> float:
+        """Returns how much a negative advantage counts at a step, from 0 to 1."""
         return negative_weight(step, self.switch_step, self.ramp_steps)
 
     def segments(self) -> list[tuple[int, dict[str, object]]]:
-        """The longest runs of steps that follow one rule, as (end, rule).
+        """Returns the longest runs of steps that follow one rule, as (end, rule).
 
         A rule holds all that the methods above depend on within its run, and nothing else, so two
         trials that agree up to a step have the same rules up to there.
@@ -125,6 +136,7 @@ class Schedule:
 
 
 def _allowed(config: TrialConfig, levels: tuple[int, ...], phase: int) -> tuple[int, ...]:
+    """Returns the levels that the curriculum's rule allows in a phase, checking a plugin's answer."""
     name = config.curriculum.name
     rule = CURRICULA[name].rule
     try:

@@ -40,8 +40,10 @@ def read_problems(source: DatasetSettings | BenchmarkSettings, split: Split) -> 
 
 @dataclass(frozen=True)
 class OpenDataset:
+    """A data set that has been opened, with hashes of its training and its evaluation rows."""
+
     settings: DatasetSettings
-    """With paths that this process can open."""
+    """Its settings, with paths that this process can open."""
     dataset: Dataset
     train_rows: str
     eval_rows: str
@@ -49,6 +51,8 @@ class OpenDataset:
 
 @dataclass(frozen=True)
 class OpenBenchmark:
+    """A benchmark that has been opened, with a hash of its rows."""
+
     settings: BenchmarkSettings
     grader: str
     rows: str
@@ -65,10 +69,11 @@ class Sources:
         self._attachments: dict[str, tuple[str, ...]] = {}
 
     def attachments(self, path: str) -> tuple[str, ...]:
-        """The images that an opened file names, relative to it."""
+        """Returns the images that an opened file names, relative to it."""
         return self._attachments.get(path, ())
 
     def dataset(self, settings: DatasetSettings) -> OpenDataset:
+        """Returns the data set of settings whose paths are as written."""
         key = settings.model_dump_json()
         if key not in self._datasets:
             paths = {name: self._locate(path) for name in ("path", "eval_path") if (path := getattr(settings, name))}
@@ -80,6 +85,7 @@ class Sources:
         return self._datasets[key]
 
     def benchmark(self, settings: BenchmarkSettings) -> OpenBenchmark:
+        """Returns the benchmark of settings whose path is as written."""
         if settings not in self._benchmarks:
             located = settings.model_copy(update={"path": settings.path and self._locate(settings.path)})
             benchmark = open_benchmark(_local(located))
