@@ -2,4 +2,4 @@
 
 
 class RequestError(ValueError):
-    """The message is complete, so it is shown without a traceback."""
+    """A request that the results cannot meet. The message is complete, so it is shown without a traceback."""

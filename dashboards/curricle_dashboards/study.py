@@ -1,7 +1,7 @@
 """What dashboards are given: a description of each trial, and its results as Arrow tables."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Literal
@@ -14,7 +14,23 @@ Step = int | Literal["final", "all"]
 
 
 @dataclass(frozen=True)
-class Trial:
+class MeasureInfo:
+    """How to read and show one measure."""
+
+    column: str
+    """Its column in `Study.answers`."""
+    title: str
+    """The label of a figure's axis."""
+    unit: Literal["rate", "tokens", "number"] = "number"
+    """A grader's metric is a plain `number`, which may be negative, and absent for some answers."""
+    best: Literal["max", "min"] | None = None
+    """The end that a table sets in bold, if one is better."""
+
+
+@dataclass(frozen=True)
+class TrialInfo:
+    """What dashboards know of one trial, apart from its results."""
+
     id: str
     """Unique in the study. It is `planned_id`, numbered where folders made or evaluated that trial differently."""
     planned_id: str
@@ -32,7 +48,7 @@ class Trial:
     steps: int
     switch_step: int
     train_levels: tuple[int, ...]
-    """Those of every stage, a warm start too."""
+    """The levels trained on in any stage, a warm start too."""
     eval_steps: tuple[int, ...]
     level_set: str | None
     """The name of its evaluation by difficulty."""
@@ -40,10 +56,11 @@ class Trial:
 
     @property
     def eval_sets(self) -> tuple[str, ...]:
+        """The names of all its evaluation sets."""
         return (self.level_set, *self.benchmarks) if self.level_set else self.benchmarks
 
     def at(self, step: Step) -> tuple[int, ...]:
-        """Its own steps that `step` stands for. An untrained model is the same at every step."""
+        """Returns its own steps that `step` stands for. An untrained model is the same at every step."""
         if step == "all":
             return self.eval_steps
         return (self.steps if step == "final" or not self.steps else int(step),)
@@ -74,8 +91,10 @@ class Scene:
 
 
 class Study(ABC):
+    """Some trials and their results: the only way in which dashboards read data."""
+
     name: str
-    trials: list[Trial]
+    trials: list[TrialInfo]
     columns: list[str]
     """The labels that say which trial a row is of."""
     axes: list[str]
@@ -84,45 +103,64 @@ class Study(ABC):
     """Each column's values in the whole sweep, whatever trials were selected."""
     averages: dict[str, list[str]]
     """Groups of benchmarks."""
+    measures: dict[str, MeasureInfo]
+    """The measures that every completion has."""
+
+    @abstractmethod
+    def metric_names(self) -> Iterator[str]:
+        """Yields the names of the graders' own metrics, evaluation by evaluation, so with repeats."""
 
     @abstractmethod
     def levels(self, step: Step) -> pa.Table:
-        """`trial`, `step`, `epoch`, `eval_set`, `difficulty`, `split`, `n` and the measures."""
+        """Returns `trial`, `step`, `epoch`, `eval_set`, `difficulty`, `split`, `n`, the measures and any metrics."""
 
     @abstractmethod
     def answers(
         self, trial: str, step: int, eval_set: str, columns: Sequence[str] | None = None, copies: bool = False
     ) -> pa.Table | None:
-        """A row for each completion, in order of problem (`index`), or None if there is no such evaluation.
+        """Returns a row for each completion, in order of problem (`index`), or None if there is no such evaluation.
 
         A problem that was asked several times is there once, unless `copies` is set.
         """
 
     @abstractmethod
     def problems(self, trial: str, step: int, eval_set: str) -> dict[int, str]:
-        """A name for the problems of each difficulty, equal wherever the same ones were asked."""
+        """Returns a name for the problems of each difficulty, equal wherever the same ones were asked."""
 
     @abstractmethod
     def actions(self, trial: str, step: int, eval_set: str) -> pa.Table | None:
-        """For each completion of a GUI set: `index`, `group`, `ui_type`, and each metric, null where it is omitted."""
+        """Returns `index`, `group`, `ui_type` and each GUI metric for each completion, or None for another task.
+
+        A metric is null on the steps that it omits.
+        """
 
     @abstractmethod
     def scenes(self, trial: str, step: int, eval_set: str) -> list[Scene]:
-        """One for each problem whose image is kept."""
+        """Returns a scene for each problem whose image is kept."""
 
     @abstractmethod
     def image(self, trial: str, key: str) -> bytes | None:
-        """A scene's JPEG."""
+        """Returns a scene's JPEG, or None if it is lost."""
 
     @abstractmethod
     def training(self, trial: str) -> pa.Table:
-        """`step` and a column for each metric."""
+        """Returns a trial's training metrics: `step` and a column for each."""
 
     @abstractmethod
     def lengths(self) -> pa.Table:
-        """`dataset`, `difficulty`, and the words in a `problem` and its `trace`."""
+        """Returns `dataset`, `difficulty`, and the words in each evaluation `problem` and its `trace`."""
+
+    def measure(self, name: str) -> MeasureInfo:
+        """Returns a built-in measure or a grader's metric. Raises RequestError if no trial has it."""
+        if name in self.measures:
+            return self.measures[name]
+        if name in self.metric_names():
+            return MeasureInfo(column=name, title=name)
+        known = [*self.measures, *sorted(set(self.metric_names()))]
+        raise RequestError(f"--measure {name}: expected one of {', '.join(known)}")
 
     def set_averages(self, groups: dict[str, list[str]]) -> None:
+        """Replaces the groups of benchmarks. Raises RequestError for a name that is taken or an unknown member."""
         known = list(dict.fromkeys(name for trial in self.trials for name in trial.benchmarks))
         for name, members in groups.items():
             if not name or name in (*known, *self.columns, "step", "seeds", "missing", "in_dist", "ood", "gap"):
@@ -132,6 +170,7 @@ class Study(ABC):
         self.averages = {name: list(dict.fromkeys(members)) for name, members in groups.items()}
 
     def check_axes(self, names: Sequence[str], option: str) -> None:
+        """Raises RequestError if a name that was given to `option` is not one of `columns`."""
         for name in names:
             if name not in self.columns:
                 raise RequestError(f"{option} {name}: there is no such axis. There are: {', '.join(self.columns)}")
@@ -144,4 +183,7 @@ def spell_levels(levels: Collection[int]) -> str:
 
 
 def format_value(value: Any) -> str:
-    return "none" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+    """Returns a label's value as text."""
+    if value is None:
+        return "none"
+    return f"{value:g}" if isinstance(value, float) else str(value)

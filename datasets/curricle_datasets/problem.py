@@ -1,34 +1,91 @@
 """A problem, and the verdict on one answer to it."""
 
-from dataclasses import dataclass
+import math
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import SupportsFloat
 
+from curricle_datasets.core.errors import InputError
 from curricle_datasets.picture import Picture
+
+METRIC_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,59}")
 
 
 @dataclass(frozen=True)
 class Problem:
+    """One question with its gold answer. A task's generator returns one, and so does each row of a data file."""
+
     problem: str
+    """The question's text, which takes the place of `{problem}` in the prompt's template."""
     answer: str
+    """The gold answer, as the grader receives it."""
     trace: str | None = None
+    """A worked solution, which SFT teaches."""
     difficulty: int = 0
+    """The level, by which curricula choose problems and results are reported."""
     rating: float | None = None
     """Difficulty from 0 to 100, where the data has one. AdaRFT reads it."""
     messages: tuple[tuple[str, str], ...] = ()
     """The data's own prompt as (role, content) turns, used in place of the task's template and prefill."""
     rendered: bool = False
-    """The one message already holds chat markup, so no chat template is applied."""
+    """Whether the one message already holds chat markup, so no chat template is applied."""
     image: Picture | None = None
-    """Shown first in the last user turn."""
+    """An image, shown first in the last user turn."""
 
     @property
     def asked(self) -> str:
-        """Tells problems apart: the text, and the image's key where there is one."""
-        return f"{self.problem} {self.image.key}" if self.image else self.problem
+        """The string that tells problems apart: the text, and the image's key where there is one."""
+        return asked_key(self.problem, self.image.key if self.image else None)
+
+
+def asked_key(text: str, image_key: str | None) -> str:
+    """Returns `Problem.asked` from the parts of a problem that a stored completion keeps."""
+    return f"{text} {image_key}" if image_key else text
 
 
 @dataclass(frozen=True)
 class Grade:
+    """A grader's verdict on one completion.
+
+    Example:
+        Grade(correct=True, format_ok=True, reward=1.0, metrics={"steps": 4})
+    """
+
     correct: bool
+    """Whether the answer is right. Its mean is `accuracy`."""
     format_ok: bool
+    """Whether the completion has the form that was asked for. Its mean is `format_rate`."""
     reward: float
+    """The score that RL maximises."""
     timed_out: bool = False
+    """Whether grading was cut off at its time limit."""
+    # By keyword only, so that a subclass's own fields keep their places.
+    metrics: Mapping[str, float] = field(default_factory=dict, hash=False, kw_only=True)
+    """The grader's own numbers, by name. Each is averaged by difficulty, over the answers that have it."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "metrics", checked_metrics(self.metrics))
+
+
+def checked_metrics(metrics: object) -> dict[str, float]:
+    """Returns a copy of a grade's metrics as floats. Raises InputError for a bad name or value."""
+    if not isinstance(metrics, Mapping):
+        raise InputError(f"Grade.metrics must map names to numbers, as in {{'steps': 4}}, not be {metrics!r:.60}")
+    for name in metrics:
+        if not isinstance(name, str) or not METRIC_NAME.fullmatch(name):
+            raise InputError(
+                f"Grade.metrics: {name!r:.80} cannot name a column. "
+                "Use at most 60 letters, digits and underscores, beginning with a letter"
+            )
+    return {name: _finite(name, value) for name, value in metrics.items()}
+
+
+def _finite(name: str, value: object) -> float:
+    with suppress(TypeError, ValueError, OverflowError, RuntimeError):  # an array, a tensor or a huge integer
+        if isinstance(value, SupportsFloat) and not isinstance(value, str | bytes) and math.isfinite(value):
+            return float(value)
+    raise InputError(
+        f"Grade.metrics: {name} is {value!r:.60}, not a finite number. Leave a metric out where an answer has none"
+    )

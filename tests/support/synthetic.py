@@ -12,7 +12,7 @@ import yaml
 from curricle.folder.records import Folder
 from curricle.planning.planner import make_sweep
 from curricle.sweep.sweep_file import SweepFile
-from curricle_trainers.storage.store import MARKER
+from curricle_trainers.storage.layout import MARKER
 
 BASE = {
     "model": "acme/small",

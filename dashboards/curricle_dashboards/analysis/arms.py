@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
 from curricle_dashboards.errors import RequestError
-from curricle_dashboards.study import Study, Trial, format_value
+from curricle_dashboards.study import Study, TrialInfo, format_value
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -15,23 +15,30 @@ K = TypeVar("K", bound=Hashable)
 
 @dataclass(frozen=True, eq=False)
 class Arm:
-    trials: tuple[Trial, ...]
+    """The trials of one setting, a seed each."""
+
+    trials: tuple[TrialInfo, ...]
 
     @property
-    def first(self) -> Trial:
+    def first(self) -> TrialInfo:
+        """The trial that stands for the setting."""
         return self.trials[0]
 
     def values(self, names: Iterable[str]) -> tuple[Any, ...]:
+        """Returns its values in the named columns."""
         return tuple(self.first.labels[name] for name in names)
 
     def labels(self, names: Iterable[str]) -> dict[str, Any]:
+        """Returns the named columns with its values."""
         return {name: self.first.labels[name] for name in names}
 
     def ignores(self, axis: str) -> bool:
+        """Returns whether an axis has no effect on it."""
         return axis in self.first.inert or (axis == "curriculum" and not self.first.steps)
 
 
 def bucket(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """Returns the items by key, in their order."""
     found = defaultdict(list)
     for item in items:
         found[key(item)].append(item)
@@ -39,7 +46,7 @@ def bucket(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 
 def arms_of(study: Study) -> list[Arm]:
-    """In the sweep's order, with each model and data set together."""
+    """Returns a study's arms in the sweep's order, with each model and data set together."""
 
     def block(arm: Arm) -> list[int]:
         return [study.values[name].index(arm.first.labels[name]) for name in ("model", "dataset")]
@@ -49,7 +56,7 @@ def arms_of(study: Study) -> list[Arm]:
 
 
 def set_apart(arms: Iterable[Arm], by: Sequence[str]) -> list[Arm]:
-    """With no value on an axis that has no effect on them, so that they are not averaged into its default."""
+    """Returns the arms with no value on an axis that has no effect on them, so that none joins its default's mean."""
 
     def blanked(arm: Arm) -> Arm:
         blanks = {axis: None for axis in by if arm.ignores(axis)}
@@ -59,11 +66,12 @@ def set_apart(arms: Iterable[Arm], by: Sequence[str]) -> list[Arm]:
 
 
 def group(arms: Iterable[Arm], names: Sequence[str]) -> list[list[Arm]]:
+    """Returns the arms in groups that agree in the named columns."""
     return list(bucket(arms, lambda arm: arm.values(names)).values())
 
 
 def row_keys(study: Study, by: Sequence[str] = ()) -> list[str]:
-    """The columns that name a row of arms."""
+    """Returns the columns that name a row of arms."""
     study.check_axes(by, "--by")
     if "seed" in by:
         raise RequestError("--by seed: seeds give the intervals. Pick one with --where, or see the `levels` table")
@@ -71,13 +79,13 @@ def row_keys(study: Study, by: Sequence[str] = ()) -> list[str]:
 
 
 def determined(arms: Sequence[Arm], names: Sequence[str], axes: Iterable[str]) -> list[str]:
-    """The axes whose value follows from those of `names`, as a method's settings follow from its label."""
+    """Returns the axes whose value follows from those of `names`, as a method's settings follow from its label."""
     groups = [members for members in group(arms, names) if any(v is not None for v in members[0].values(names))]
     return [axis for axis in axes if all(len({arm.first.labels[axis] for arm in members}) == 1 for members in groups)]
 
 
 def pooled(arms: Sequence[Arm], axes: Iterable[str], counted: Sequence[Arm] = ()) -> str | None:
-    """Says what a mean of these arms is over. `counted` are those with results, if any has."""
+    """Returns a note of the axes that a mean of these arms is over. `counted` are those with results, if any has."""
     said = []
     for axis in axes:
         planned, had = (len({arm.first.labels[axis] for arm in some}) for some in (arms, counted or arms))
@@ -108,7 +116,7 @@ def averaged_over(study: Study, arms: Sequence[Arm], counted: Sequence[Arm] = ()
 
 
 def show(axis: str, value: Any, among: Iterable[Any]) -> str:
-    """A value as it reads in a legend or a sentence, told apart from the axis's others."""
+    """Returns a value as it reads in a legend or a sentence, told apart from the axis's others."""
     if axis == "model":
         short = PurePosixPath(value).name
         return value if any(other != value and PurePosixPath(other).name == short for other in among) else short
@@ -117,6 +125,7 @@ def show(axis: str, value: Any, among: Iterable[Any]) -> str:
 
 
 def title(study: Study, arm: Arm, names: Iterable[str]) -> str:
+    """Returns an arm's values in the named columns as one phrase."""
     shown = {name: value for name, value in arm.labels(names).items() if not arm.ignores(name)}
     named = {name: value for name, value in shown.items() if value is not None or name != "label"}
     return ", ".join(show(name, value, study.values[name]) for name, value in named.items())

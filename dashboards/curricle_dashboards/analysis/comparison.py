@@ -18,9 +18,10 @@ from curricle_dashboards.analysis.arms import (
     title,
     unequal_conditions,
 )
-from curricle_dashboards.analysis.scores import SPLITS, Scorer, Scores, Target, split_targets, tidy
-from curricle_dashboards.analysis.statistics import ALPHA, Estimate, holm
-from curricle_dashboards.columns import MEASURES, NOTE, VALUE, Hints, Row, from_rows, keys, with_bounds
+from curricle_dashboards.analysis.scores import ProblemScores, Scorer, Target, tidy
+from curricle_dashboards.analysis.splits import SPLITS, split_weights
+from curricle_dashboards.analysis.statistics import ALPHA, MeanEstimate, holm
+from curricle_dashboards.columns import NOTE, VALUE, Hints, Row, from_rows, keys, with_bounds
 from curricle_dashboards.errors import RequestError
 from curricle_dashboards.study import Study, format_value, spell_levels
 
@@ -31,8 +32,10 @@ P_VALUE = {"role": "value", "unit": "p"}
 
 @dataclass(frozen=True)
 class Difference:
-    scores: Scores
-    base: Scores
+    """An arm's scores less its baseline's."""
+
+    scores: ProblemScores
+    base: ProblemScores
     """The baseline, over the same seeds."""
     paired: bool
     """Both sides answered the same problems."""
@@ -40,21 +43,25 @@ class Difference:
 
 @dataclass(frozen=True)
 class Pair:
+    """An arm and its baseline."""
+
     arm: Arm
     base: Arm
 
     def values(self, names: Sequence[str]) -> tuple[Any, ...]:
+        """Returns the values of both sides in the named columns."""
         return self.arm.values(names) + self.base.values(names)
 
     def difference(self, scorer: Scorer, target: Target) -> Difference | None:
+        """Returns the difference on a target, or None if a side has no result there."""
         own, base = scorer.scores(self.arm, target), scorer.scores(self.base, target)
         if not own or not base:
             return None
         paired = own.strata.keys() == base.strata.keys()
-        return Difference(Scores.sum([(1, own), (-1, base)]), Scores.sum([(0, own), (1, base)]), paired)
+        return Difference(ProblemScores.sum([(1, own), (-1, base)]), ProblemScores.sum([(0, own), (1, base)]), paired)
 
     def also_differs(self, baseline: Baseline) -> list[str]:
-        """What else could explain a difference. A section's own settings come with its name."""
+        """Returns what else could explain a difference. A section's own settings come with its name."""
         own, base = self.arm.first, self.base.first
         names = [name for name in own.settings | base.settings if own.settings.get(name) != base.settings.get(name)]
         if not own.steps or not base.steps:
@@ -78,7 +85,7 @@ class Pair:
         parts = {level: part for level, own in scorer.levels(self.arm).items() if level in answered for part in own}
         trained = {level: [level in side.train_levels for side in sides] for level in parts}
         inside = [part for level, part in parts.items() if all(trained[level])]
-        return split_targets(inside, [part for level, part in parts.items() if not any(trained[level])])
+        return split_weights(inside, [part for level, part in parts.items() if not any(trained[level])])
 
     def narrowed(self, scorer: Scorer, split: str) -> str | None:
         """Returns a note if a split is over other levels here than in the summary of either side."""
@@ -97,7 +104,7 @@ class Pair:
 
 
 def pairs_of(study: Study, arms: Sequence[Arm], baseline: Baseline) -> list[Pair]:
-    """Each arm with the baseline that agrees with it on every other axis that matters to both."""
+    """Returns each arm with the baseline that agrees with it on every other axis that matters to both."""
     study.check_axes(list(baseline), "--baseline")
     if "seed" in baseline:
         raise RequestError("--baseline seed: seeds are the noise that differences are measured against")
@@ -132,11 +139,13 @@ def _compatible(arm: Arm, base: Arm, axes: Sequence[str]) -> bool:
 def compare(
     scorer: Scorer, baselines: Sequence[Baseline], by: Sequence[str] | None = None, on: Sequence[str] = ()
 ) -> pa.Table:
-    """A row for each arm, baseline and set of problems. All rows are one family of tests.
+    """Returns a table with a row for each arm, baseline and set of problems. All rows are one family of tests.
 
     With `by`, even empty, the paired differences are averaged over every axis but those and the baseline's.
     """
-    study, arms, found = scorer.study, arms_of(scorer.study), []
+    study = scorer.study
+    arms = arms_of(study)
+    found = []
     columns: dict[str, Hints] = {}
     offered = dict.fromkeys(name for arm in arms for name in _targets(scorer, Pair(arm, arm), everything=True))
     if unknown := [name for name in on if offered and name not in offered]:
@@ -157,7 +166,7 @@ def compare(
         detectable = estimate.detectable(len(tested))
         row |= {"p_holm": corrected, "detectable": detectable if detectable > 1e-9 else None}
         row["verdict"] = verdict + row["verdict"]
-    unit = MEASURES[scorer.measure]
+    unit = scorer.hints
     columns |= keys(["baseline", "on"]) | {"baseline_value": unit, "value": unit}
     columns |= with_bounds("difference", {**unit, "signed": "yes"}) | {"verdict": VALUE}
     columns |= {"p": P_VALUE, "p_holm": P_VALUE, "detectable": unit, "seeds": NOTE, "problems": NOTE}
@@ -166,7 +175,7 @@ def compare(
 
 
 def _targets(scorer: Scorer, pair: Pair, everything: bool) -> dict[str, Target]:
-    """Every test makes the others harder to pass, so gaps and single levels are tested only on request."""
+    """Returns what to test. Every test makes the others harder to pass, so gaps and levels need `everything`."""
     shared, named = pair.splits(scorer), scorer.splits(pair.arm) | scorer.splits(pair.base)
     splits = {name: shared.get(name, {}) for name in SPLITS if name in named and (everything or name != "gap")}
     levels = {f"d{level}": target for level, target in scorer.levels(pair.arm).items()} if everything else {}
@@ -175,7 +184,7 @@ def _targets(scorer: Scorer, pair: Pair, everything: bool) -> dict[str, Target]:
 
 def _rows(
     scorer: Scorer, pairs: Sequence[Pair], baseline: Baseline, names: Sequence[str], on: Sequence[str]
-) -> list[tuple[Row, Estimate | None]]:
+) -> list[tuple[Row, MeanEstimate | None]]:
     arm, base = pairs[0].arm, pairs[0].base
     differing = [name for name in names if name in baseline or arm.first.labels[name] != base.first.labels[name]]
     others = dict.fromkeys(name for pair in pairs for name in pair.also_differs(baseline) if name not in names)
@@ -188,7 +197,7 @@ def _rows(
     }
     common["baseline"] = common["baseline"] or title(scorer.study, base, differing) or " ".join(baseline.values())
     targets = [_targets(scorer, pair, bool(on)) for pair in pairs]
-    rows: list[tuple[Row, Estimate | None]] = []
+    rows: list[tuple[Row, MeanEstimate | None]] = []
     for name in dict.fromkeys(on or (name for own in targets for name in own)):
         terms = [
             found for p, own in zip(pairs, targets, strict=True) if (found := p.difference(scorer, own.get(name, {})))
@@ -201,8 +210,8 @@ def _rows(
         if not terms:
             rows += [(head | {"verdict": "not comparable"}, None)] if any(notes) else []
             continue
-        difference = Scores.mean([term.scores for term in terms])
-        estimate, before = difference.estimate(), Scores.mean([term.base for term in terms]).estimate().mean
+        difference = ProblemScores.mean([term.scores for term in terms])
+        estimate, before = difference.estimate(), ProblemScores.mean([term.base for term in terms]).estimate().mean
         low, high = estimate.difference_interval(scorer.is_rate)
         cells = {"baseline_value": before, "value": before + estimate.mean, "difference": estimate.mean}
         cells |= {"difference_low": low, "difference_high": high}
@@ -214,7 +223,7 @@ def _rows(
 
 
 def _confounded(pair: Pair, baseline: Baseline, differing: Sequence[str]) -> list[str]:
-    """Other axes that differ too. A label stands for its method's axes, so those are no surprise."""
+    """Returns the other axes that differ too. A label stands for its method's axes, so those are no surprise."""
     axes = [name for name in pair.also_differs(baseline) if name in differing]
     axes = [name for name in axes if not pair.arm.ignores(name) and not pair.base.ignores(name)]
     return [name for name in axes if "label" not in baseline or name in ("model", "dataset")]

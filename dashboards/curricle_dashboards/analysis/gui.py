@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from curricle_dashboards.analysis.scores import Parts, Scorer, Target, by_problem, even
+from curricle_dashboards.analysis.scores import Parts, Scorer, Target, by_problem
+from curricle_dashboards.analysis.splits import even
 from curricle_dashboards.analysis.statistics import Floats
-from curricle_dashboards.study import Step, Study, Trial
+from curricle_dashboards.study import Step, Study, TrialInfo
 
 TABLES = ("gui", "screenspot")
 METRICS = ("type", "gr", "sr", "strict_sr")
@@ -18,7 +19,7 @@ KINDS = ("text", "icon")
 
 
 class GuiScorer(Scorer):
-    """Its benchmarks are the columns of one of `TABLES`. Without a table, they are all that there are."""
+    """A scorer whose benchmarks are the columns of one of `TABLES`, or without a table all that there are."""
 
     def __init__(self, study: Study, step: Step = "final", table: str | None = None) -> None:
         super().__init__(study, "accuracy", step)
@@ -52,7 +53,7 @@ class GuiScorer(Scorer):
     def _found(self, eval_set: str) -> set[int | str | None]:
         return {part for trial in self.study.trials for part in self._parts(trial, eval_set)}
 
-    def _load(self, trial: Trial, eval_set: str) -> Parts:
+    def _load(self, trial: TrialInfo, eval_set: str) -> Parts:
         (step,), parts = trial.at(self.step), super()._load(trial, eval_set)
         steps = self.study.actions(trial.id, step, eval_set)
         if steps is None:
@@ -77,13 +78,13 @@ def _by_group(problems: pa.Table, hits: Floats) -> dict[str, Floats]:
 
 
 def _mean_of(metrics: Iterable[Floats]) -> Floats:
-    """A score for each step, whose mean is that of the metrics. Each is NaN on the steps that it omits.
+    """Returns a score for each step, whose mean is that of the metrics. Each is NaN on the steps that it omits.
 
     The metrics share their steps, so their errors go together, and summing their variances would understate
     it. Each is written as its mean plus every step's pull on that mean, and the pulls are added step by step.
     """
     terms = []
     for values in metrics:
-        if share := np.mean(~np.isnan(values)):
-            terms.append(np.nanmean(values) + np.nan_to_num(values - np.nanmean(values)) / share)
+        if fraction := np.mean(~np.isnan(values)):
+            terms.append(np.nanmean(values) + np.nan_to_num(values - np.nanmean(values)) / fraction)
     return np.mean(terms, axis=0)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from math import sqrt
 from typing import Self
 
@@ -10,18 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from curricle_dashboards.analysis.arms import Arm
-from curricle_dashboards.analysis.statistics import Estimate, Floats
-from curricle_dashboards.columns import MEASURES, RATE, Row
+from curricle_dashboards.analysis.splits import even, split_weights
+from curricle_dashboards.analysis.statistics import Floats, MeanEstimate
+from curricle_dashboards.columns import Row, value_hints
 from curricle_dashboards.errors import RequestError
-from curricle_dashboards.study import Step, Study, Trial
-
-SOURCES = {
-    "accuracy": "correct",
-    "response_length": "response_length",
-    "format_rate": "format_ok",
-    "truncated_rate": "truncated",
-}
-SPLITS = ("in_dist", "ood", "gap")
+from curricle_dashboards.study import Step, Study, TrialInfo
 
 Part = tuple[str, int | str | None]
 """An evaluation set, and one of its difficulties, one of its own metrics, or else all of it."""
@@ -32,68 +25,109 @@ Target = dict[Part, float]
 
 
 @dataclass(frozen=True)
-class Scores:
+class ProblemScores:
+    """A score for each seed and problem, in strata: the levels or benchmarks that a figure is over."""
+
     seeds: tuple[int, ...] | None
     """None for an untrained model, which is the same under every seed."""
     strata: dict[str, Floats]
     """(seeds, problems), by the name of those problems. Their means add up to the figure."""
+    observed: dict[str, int] = field(default_factory=dict)
+    """For each stratum with gaps, the fewest problems that have a value under any one seed."""
+
+    @classmethod
+    def with_gaps(cls, seeds: tuple[int, ...] | None, strata: dict[str, Floats]) -> Self:
+        """Returns scores from strata that hold NaN where a problem lacks a grader's metric.
+
+        Such a problem is put at its seed's mean, and the others further from it. That keeps the pairing, and the mean
+        and standard error of the problems that have a value.
+        """
+        filled, observed = dict(strata), {}
+        for name, values in strata.items():
+            counts, size = (~np.isnan(values)).sum(axis=1, keepdims=True), values.shape[1]
+            if counts.min() < size:
+                means = np.nanmean(values, axis=1, keepdims=True)
+                stretch = np.sqrt(size * (size - 1) / (counts * (counts - 1)))
+                filled[name] = means + stretch * np.nan_to_num(values - means)
+                observed[name] = int(counts.min())
+        return cls(seeds, filled, observed)
 
     @classmethod
     def sum(cls, terms: Sequence[tuple[float, Self]]) -> Self:
-        """Over the seeds that all terms have. With none in common they are independent, so any pairing is valid."""
+        """Returns the weighted sum of some scores, over the seeds that all of them have.
+
+        With no seed in common they are independent, so any pairing is valid.
+        """
         seeded = [scores.seeds for _, scores in terms if scores.seeds]
         common = sorted(set(seeded[0]).intersection(*seeded)) if seeded else []
         seeds = tuple(common) or (sorted(seeded, key=len)[0] if seeded else ())
         strata: dict[str, Floats] = {}
+        observed: dict[str, int] = {}
         for weight, scores in terms:
+            observed |= {name: min(count, observed.get(name, count)) for name, count in scores.observed.items()}
             rows = [0] * (len(seeds) or 1)
             if scores.seeds:
                 rows = [scores.seeds.index(seed) for seed in common] or list(range(len(seeds)))
             for name, values in scores.strata.items():
                 strata[name] = strata.get(name, 0) + weight * values[rows]
-        return cls(seeds or None, strata)
+        return cls(seeds or None, strata, observed)
 
     @classmethod
     def mean(cls, terms: Sequence[Self]) -> Self:
-        """Where most terms have every seed, the few that lack one do not take it from the rest."""
+        """Returns the mean of some scores. Where most have every seed, the few that lack one cost the rest none."""
         seeds = tuple(sorted({seed for scores in terms for seed in scores.seeds or ()}))
         if 2 * sum(scores.seeds == seeds for scores in terms) > len(terms):
             terms = [scores.spread_over(seeds) for scores in terms]
         return terms[0] if len(terms) == 1 else cls.sum([(1 / len(terms), scores) for scores in terms])
 
     def spread_over(self, seeds: tuple[int, ...]) -> Self:
-        """With the same mean and standard error: absent seeds are at the mean, and the others further from it."""
+        """Returns scores over more seeds, with the same mean and standard error.
+
+        Absent seeds are put at the mean, and the others further from it.
+        """
         if not self.seeds or self.seeds == seeds:
             return self
         had, rows = len(self.seeds), [seeds.index(seed) for seed in self.seeds]
-        stretch, strata = sqrt(len(seeds) * (len(seeds) - 1) / max(had * (had - 1), 1)), {}
+        stretch = sqrt(len(seeds) * (len(seeds) - 1) / max(had * (had - 1), 1))
+        strata = {}
         for name, values in self.strata.items():
             strata[name] = np.tile(values.mean(axis=0), (len(seeds), 1))
             strata[name][rows] += stretch * (values - values.mean(axis=0))
-        return type(self)(seeds, strata)
+        return type(self)(seeds, strata, self.observed)
 
-    def estimate(self) -> Estimate:
-        return Estimate.of(list(self.strata.values()))
+    def estimate(self) -> MeanEstimate:
+        """Returns the figure that the scores add up to, with its variances."""
+        estimate = MeanEstimate.of(list(self.strata.values()))
+        if not self.observed:
+            return estimate
+        # A filled gap is no evidence, so it adds no degree of freedom and no sign.
+        problems = sum(self.observed.get(name, values.shape[1]) for name, values in self.strata.items())
+        df = max(problems - len(self.strata), 1)
+        return replace(estimate, problems=problems, problem_df=df, nonzero=min(estimate.nonzero, problems))
 
 
 class Scorer:
     """Reads one measure at one step, each evaluation once."""
 
     def __init__(self, study: Study, measure: str = "accuracy", step: Step = "final") -> None:
-        if measure not in MEASURES:
-            raise RequestError(f"--measure {measure}: expected one of {', '.join(MEASURES)}")
+        self.info = study.measure(measure)
+        self.hints = value_hints(self.info)
         steps = sorted({step for trial in study.trials for step in trial.eval_steps})
         if step != "final" and step not in steps:
             raise RequestError(f"--step {step}: expected `final` or one of {', '.join(map(str, steps[:40]))}")
         self.study, self.measure, self.step = study, measure, step
         self._read: dict[tuple[str, str], Parts] = {}
         self._levels: dict[Arm, dict[int, Target]] = {}
+        self._lacks_metric: set[tuple[str, str]] = set()
+        """The trials and sets that were evaluated, but have too little of the metric in some part."""
 
     @property
     def is_rate(self) -> bool:
-        return MEASURES[self.measure] is RATE
+        """Whether the measure is a fraction from 0 to 1."""
+        return self.info.unit == "rate"
 
     def levels(self, arm: Arm) -> dict[int, Target]:
+        """Returns a target for each level at which an arm has results."""
         name = arm.first.level_set or ""
         if arm not in self._levels:
             found = {level for trial in arm.trials for level in self._parts(trial, name) if isinstance(level, int)}
@@ -101,23 +135,23 @@ class Scorer:
         return self._levels[arm]
 
     def splits(self, arm: Arm) -> dict[str, Target]:
-        """Every level counts equally, whatever its size."""
+        """Returns the targets of an arm's `in_dist`, `ood` and `gap`. Every level counts equally, whatever its size."""
         parts = {level: part for level, target in self.levels(arm).items() for part in target}
         inside = [part for level, part in parts.items() if level in arm.first.train_levels]
-        return split_targets(inside, [part for part in parts.values() if part not in inside])
+        return split_weights(inside, [part for part in parts.values() if part not in inside])
 
     def benchmarks(self) -> dict[str, Target]:
-        """With their averages, in which every benchmark counts equally."""
+        """Returns a target for each benchmark and each average, in which every benchmark counts equally."""
         names = dict.fromkeys(name for trial in self.study.trials for name in trial.benchmarks)
         groups = {name: [name] for name in names} | self.study.averages
         return {name: even([(member, None) for member in members]) for name, members in groups.items()}
 
     def gains(self) -> list[str]:
-        """The benchmarks whose gain over a baseline a table shows."""
+        """Returns the benchmarks whose gain over a baseline a table shows."""
         return list(self.study.averages or self.benchmarks())
 
-    def scores(self, arm: Arm, target: Target) -> Scores | None:
-        """Over the seeds that have all of the target."""
+    def scores(self, arm: Arm, target: Target) -> ProblemScores | None:
+        """Returns an arm's scores over the seeds that have all of the target, or None if no seed has."""
         found = {}
         for trial in sorted(arm.trials, key=lambda trial: trial.labels["seed"]):
             parts = [(self._parts(trial, name).get(level), weight) for (name, level), weight in target.items()]
@@ -129,19 +163,19 @@ class Scorer:
         if any(other.keys() != first.keys() for other in others):
             raise RequestError(f"{arm.first.name} and its other seeds answered different problems: read them apart")
         strata = {name: np.stack([seed[name] for seed in found.values()]) for name in first}
-        return Scores(tuple(found) if arm.first.steps else None, strata)
+        return ProblemScores.with_gaps(tuple(found) if arm.first.steps else None, strata)
 
     def cells(self, name: str, terms: Iterable[tuple[Arm, Target | None]]) -> Row:
-        """The mean of some arms and its interval, as the columns of `with_bounds`, and the seeds that it is over."""
+        """Returns the mean of some arms and its interval, as the columns of `with_bounds`, and its `seeds`."""
         found = [scores for arm, target in terms if target and (scores := self.scores(arm, target))]
         if not found:
             return {}
-        estimate = Scores.mean(found).estimate()
+        estimate = ProblemScores.mean(found).estimate()
         if name == "gap":
             low, high = estimate.difference_interval(self.is_rate)
         else:
             low, high = estimate.rate_interval() if self.is_rate else estimate.interval()
-            low = max(low, 0.0)
+            low = low if self.info.unit == "number" else max(low, 0.0)
         return {
             name: tidy(estimate.mean),
             f"{name}_low": tidy(low),
@@ -150,50 +184,62 @@ class Scorer:
         }
 
     def has_results(self, arm: Arm) -> bool:
+        """Returns whether any of an arm's trials has the measure at this step."""
         return any(self._parts(trial, name) for trial in arm.trials for name in trial.eval_sets)
 
     def missing(self, arms: Iterable[Arm], also: Collection[str] = ()) -> str | None:
-        """Counts the trials that lack a result at this step, on their own sets or those in `also`, by why."""
+        """Returns a note of how many trials lack a result at this step, on their own sets or `also`, and why."""
         trials = {trial.id: trial for arm in arms for trial in arm.trials}.values()
-        lacking = (trial for trial in trials if not all(self._parts(trial, name) for name in (*trial.eval_sets, *also)))
-        counts = Counter("not evaluated" if trial.state == "done" else trial.state for trial in lacking)
+        counts = Counter(filter(None, (self._why_missing(trial, (*trial.eval_sets, *also)) for trial in trials)))
         return ", ".join(f"{count} {state}" for state, count in counts.items()) or None
 
-    def _parts(self, trial: Trial, eval_set: str) -> Parts:
+    def _why_missing(self, trial: TrialInfo, eval_sets: Sequence[str]) -> str | None:
+        empty = [name for name in eval_sets if not self._parts(trial, name)]
+        if any((trial.id, name) not in self._lacks_metric for name in empty):
+            return "not evaluated" if trial.state == "done" else trial.state
+        if any((trial.id, name) in self._lacks_metric for name in eval_sets):
+            return f"without {self.measure}" if len(empty) == len(eval_sets) else f"partly without {self.measure}"
+        return None
+
+    def _parts(self, trial: TrialInfo, eval_set: str) -> Parts:
         if (trial.id, eval_set) not in self._read:
             self._read[trial.id, eval_set] = self._load(trial, eval_set) if eval_set in trial.eval_sets else {}
         return self._read[trial.id, eval_set]
 
-    def _load(self, trial: Trial, eval_set: str) -> Parts:
-        (step,), columns = trial.at(self.step), ["index", "difficulty", SOURCES[self.measure]]
+    def _load(self, trial: TrialInfo, eval_set: str) -> Parts:
+        (step,) = trial.at(self.step)
+        columns = ["index", "difficulty", self.info.column]
         answers = self.study.answers(trial.id, step, eval_set, columns)
         if answers is None:
             return {}
+        if self.info.column not in answers.column_names:
+            self._lacks_metric.add((trial.id, eval_set))
+            return {}
         index, difficulty, values = (answers[name].to_numpy() for name in columns)
-        (firsts, means), names = by_problem(index, values), self.study.problems(trial.id, step, eval_set)
+        firsts, means = by_problem(index, values)
+        names = self.study.problems(trial.id, step, eval_set)
+        parts: Parts
         if eval_set in trial.benchmarks:
-            return {None: (f"{eval_set} {sorted(names.items())}", means)}
-        return {level: (f"{level} {name}", means[difficulty[firsts] == level]) for level, name in names.items()}
+            parts = {None: (f"{eval_set} {sorted(names.items())}", means)}
+        else:
+            parts = {level: (f"{level} {name}", means[difficulty[firsts] == level]) for level, name in names.items()}
+        # One value among gaps has no spread, so its interval would claim certainty.
+        kept = {key: part for key, part in parts.items() if (~np.isnan(part[1])).sum() >= min(2, len(part[1]))}
+        if len(kept) < len(parts):
+            self._lacks_metric.add((trial.id, eval_set))
+        return kept
 
 
 def by_problem(index: NDArray[np.int64], values: Floats) -> tuple[NDArray[np.int64], Floats]:
-    """Each problem's first row and its mean. Several samples of one are not independent, so it counts once."""
-    _, firsts, problem, counts = np.unique(index, return_index=True, return_inverse=True, return_counts=True)
-    return firsts, np.bincount(problem, values) / counts
+    """Returns each problem's first row, and its mean over the samples that are not NaN, or else NaN.
+
+    Several samples of one problem are not independent, so it counts once.
+    """
+    _, firsts, problem = np.unique(index, return_index=True, return_inverse=True)
+    counts = np.bincount(problem, ~np.isnan(values))
+    return firsts, np.bincount(problem, np.nan_to_num(values)) / np.where(counts, counts, np.nan)
 
 
 def tidy(value: float) -> float:
-    """Without the last digits' rounding errors, which would print 0.5 as 0.49999999999999994."""
+    """Returns a value without the last digits' rounding errors, which would print 0.5 as 0.49999999999999994."""
     return round(value, 12) or 0.0
-
-
-def split_targets(inside: Sequence[Part], outside: Sequence[Part]) -> dict[str, Target]:
-    """Returns `in_dist`, `ood` and `gap` over these levels, or those of them that the levels allow."""
-    targets = {"in_dist": even(inside), "ood": even(outside)}
-    if inside and outside:
-        targets["gap"] = targets["in_dist"] | {part: -weight for part, weight in targets["ood"].items()}
-    return {name: target for name, target in targets.items() if target}
-
-
-def even(parts: Sequence[Part]) -> Target:
-    return {part: 1 / len(parts) for part in parts}

@@ -17,28 +17,30 @@ Z = 1.959963984540054
 
 
 def wilson(rate: Any, n: Any) -> tuple[Any, Any]:
-    """The 95% interval of a rate in `n` independent tries. Takes numbers or arrays."""
+    """Returns Wilson's 95% interval of a rate in `n` independent tries. Takes numbers or arrays."""
     centre, spread = rate + Z**2 / (2 * n), Z * np.sqrt(rate * (1 - rate) / n + Z**2 / (4 * n**2))
     low, high = (centre - spread) / (1 + Z**2 / n), (centre + spread) / (1 + Z**2 / n)
     return np.clip(low, 0, rate), np.clip(high, rate, 1)
 
 
 @dataclass(frozen=True)
-class Estimate:
+class MeanEstimate:
+    """A mean over seeds and problems, with the variance that each of the two adds to it."""
+
     mean: float
     seeds: int
     problems: int
     seed_variance: float
     """The squared standard error over the seeds' means."""
     problem_variance: float
-    """That over the problems' means, less the part that `seed_variance` already has."""
+    """The squared standard error over the problems' means, less the part that `seed_variance` already has."""
     problem_df: int
     nonzero: int
     """The problems with any score but 0. Of a difference, those on which the two sides ever differed."""
 
     @classmethod
     def of(cls, strata: Sequence[Floats]) -> Self:
-        """The sum of the strata's means. Each is (seeds, its own problems), with any weight multiplied in.
+        """Returns the sum of the strata's means. Each is (seeds, its own problems), with any weight multiplied in.
 
         Levels and benchmarks are chosen, not drawn, so the differences between strata are not noise.
         """
@@ -60,14 +62,16 @@ class Estimate:
         return cls(float(by_seed.mean()), seeds, problems, float(a), float(max(b - e, 0)), df, nonzero)
 
     def half_width(self, alpha: float = ALPHA) -> float:
+        """Returns the half-width of the interval at level `alpha`, with Student's t for seeds and for problems."""
         by_seeds = stdtrit(max(self.seeds - 1, 1), alpha / 2) ** 2 * self.seed_variance
         return sqrt(by_seeds + stdtrit(self.problem_df, alpha / 2) ** 2 * self.problem_variance)
 
     def interval(self) -> tuple[float, float]:
+        """Returns the 95% interval, symmetric about the mean."""
         return self.mean - self.half_width(), self.mean + self.half_width()
 
     def rate_interval(self) -> tuple[float, float]:
-        """Wilson's, for as many independent tries as would give this half-width. It stays within 0 and 1."""
+        """Returns Wilson's interval, for as many independent tries as would give this half-width."""
         rate, half = min(max(self.mean, 0.0), 1.0), self.half_width()
         spread = rate * (1 - rate)
         tries = min(spread * (Z / half) ** 2, self.problems * self.seeds) if min(half, spread) > 1e-9 else self.problems
@@ -75,7 +79,10 @@ class Estimate:
         return float(low), float(high)
 
     def rate_half_width(self, alpha: float = ALPHA) -> float:
-        """For a difference of rates. Where nothing varied, it is the rate that this many problems could miss."""
+        """Returns the half-width for a difference of rates.
+
+        Where nothing varied, it is the rate that this many problems could miss.
+        """
         varied = self.seed_variance + self.problem_variance > 1e-18
         return self.half_width(alpha) if varied else 1 - (alpha / 2) ** (1 / self.problems)
 
@@ -108,12 +115,12 @@ class Estimate:
         return (self.rate_half_width(alpha) if rate else self.half_width(alpha)) >= abs(self.mean) - 1e-12
 
     def detectable(self, comparisons: int) -> float:
-        """The true difference that four such studies in five would find, among this many comparisons."""
+        """Returns the true difference that four such studies in five would find, among this many comparisons."""
         return self.half_width(ALPHA / comparisons) + self.half_width(2 * (1 - POWER))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Corrected so that the chance of any false claim among them all is at most the level."""
+    """Returns p-values corrected by Holm's method, so that the chance of any false claim is at most the level."""
     corrected, largest = [1.0] * len(p_values), 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         largest = corrected[index] = min(1.0, max(largest, p_values[index] * (len(p_values) - rank)))

@@ -39,23 +39,30 @@ UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 @dataclass(frozen=True)
 class Panel:
+    """One plot of a figure: its title, and the function that draws it."""
+
     title: str
     draw: Callable[[Axes], None]
 
 
 @dataclass(frozen=True)
 class Drawing:
+    """A figure before it is rendered: its panels, the labels of their axes, and a note to go below."""
+
     panels: Sequence[Panel]
     x: str
     y: str
     note: str = ""
     bars: int = 0
-    """In one panel. Bars need wider panels than lines do."""
+    """The number of bars in one panel. Bars need wider panels than lines do."""
     share_y: bool = True
 
 
 def render(drawing: Drawing, suffix: str) -> bytes:
-    count, kind, file = len(drawing.panels), suffix[1:].lower(), io.BytesIO()
+    """Returns a drawing as the content of a file with one of `SUFFIXES`."""
+    count = len(drawing.panels)
+    kind = suffix[1:].lower()
+    file = io.BytesIO()
     crowded = drawing.bars > 30
     columns = min(count, 1 if crowded else 2 if drawing.bars or count == 4 else 3)
     width = max(5.4, columns * (10.0 if crowded else 5.0 if drawing.bars else 3.4))
@@ -81,7 +88,7 @@ def render(drawing: Drawing, suffix: str) -> bytes:
 
 
 def _arrange(figure: Figure, drawing: Drawing, width: float, columns: int, legend: dict[str, Artist]) -> None:
-    """Margins in inches, from counts of lines. Matplotlib's own layout would take longer than the drawing."""
+    """Sets the margins, in inches, from counts of lines. Matplotlib's layout would take longer than the drawing."""
     names, note = [fit(name, 40) for name in legend], textwrap.wrap(printable(drawing.note), int(16 * width))
     across = max(1, int(width * 13 / (min(40, max(map(len, names), default=0)) + 9)))
     ticks = [tick for axes in figure.axes if drawing.bars for tick in axes.get_xticklabels()]
@@ -89,7 +96,7 @@ def _arrange(figure: Figure, drawing: Drawing, width: float, columns: int, legen
     above = 0.1 + LINE * _lines([axes.get_title() for axes in figure.axes])
     below = 0.35 + max(0.036 * min(slanted, 40), LINE * (_lines([tick.get_text() for tick in ticks]) - 1))
     top = above + 0.15 + (LINE * _lines(names) + 0.05) * ceil(len(names) / across)
-    bottom = below + LINE * bool(drawing.x) + 0.13 * len(note) + 0.08
+    bottom = below + (LINE if drawing.x else 0) + 0.13 * len(note) + 0.08
     rows, gutter = ceil(len(drawing.panels) / columns), 0.15 if drawing.share_y else 0.5
     height = top + bottom + rows * PANEL_HEIGHT + (rows - 1) * (above + below)
     figure.set_size_inches(width, height)
@@ -106,4 +113,5 @@ def _lines(texts: Sequence[str]) -> int:
 
 
 def fit(text: str, width: int) -> str:
+    """Returns text wrapped to `width` characters, and cut after three lines."""
     return textwrap.fill(printable(text), width, max_lines=3, placeholder="...")

@@ -1,4 +1,4 @@
-"""The kinds of figure. One axis gives the colours, and every other its own panels, so nothing is pooled unasked."""
+"""The kinds of figure. One axis has the colours, and every other its own panels, so nothing is pooled unasked."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -30,24 +30,24 @@ from curricle_dashboards.figures.canvas import Drawing, Panel
 from curricle_dashboards.figures.palette import GREY, style
 from curricle_dashboards.tables.summaries import by_level, by_step
 
-TITLES = {
-    "accuracy": "accuracy (%)",
-    "response_length": "response length (tokens)",
-    "format_rate": "well formatted (%)",
-    "truncated_rate": "truncated (%)",
-}
 SPLIT_TITLES = {"in_dist": "in distribution", "ood": "out of distribution"}
 
 
 @dataclass(frozen=True)
-class Request:
+class FigureRequest:
+    """What to draw: a measure at a step, the axis that has the colours, and the axes to keep apart."""
+
     scorer: Scorer
     color: str | None = None
     by: Sequence[str] = ()
 
 
-class _Layout:
-    def __init__(self, request: Request, prefer: Sequence[str], arms: Sequence[Arm], along: str | None = None) -> None:
+class _Panels:
+    """The division of a figure's arms into panels and coloured series, and the note on what is averaged."""
+
+    def __init__(
+        self, request: FigureRequest, prefer: Sequence[str], arms: Sequence[Arm], along: str | None = None
+    ) -> None:
         """`along` is an axis that the figure has on x."""
         self.scorer, self.study = request.scorer, request.scorer.study
         self.study.check_axes([request.color] if request.color else [], "--color")
@@ -72,7 +72,9 @@ class _Layout:
         shown = [self.hue, along, *self.facets, *implied]
         over = pooled(self.arms, [axis for axis in self.study.axes if axis not in shown])
         missing = self.scorer.missing(self.arms)
-        self.caveats = (f" Averaged over {over}." if over else "") + (f" Unfinished: {missing}." if missing else "")
+        self.caveats = f" Averaged over {over}." if over else ""
+        if missing:
+            self.caveats += f" Missing: {missing}." if "without" in missing else f" Unfinished: {missing}."
         if unequal := [name for name in unequal_conditions(self.arms) if name not in self.study.axes]:
             self.caveats += f" Trials also differ in {', '.join(unequal)}."
         if splits_differ(self.arms):
@@ -102,11 +104,12 @@ class _Layout:
         return lambda arm: benchmarks.get(name) or self.scorer.splits(arm).get(name)
 
 
-def by_difficulty(request: Request) -> Drawing:
+def by_difficulty(request: FigureRequest) -> Drawing:
+    """Returns the measure by difficulty, with step 0 dashed and the training range shaded."""
     scorer, start = request.scorer, Scorer(request.scorer.study, request.scorer.measure, 0)
     arms = [arm for arm in arms_of(scorer.study) if arm.first.level_set]
     _require(any(map(scorer.levels, arms)), "no trial has results by difficulty at this step")
-    layout = _Layout(request, ("curriculum", "label", "algorithm"), arms)
+    layout = _Panels(request, ("curriculum", "label", "algorithm"), arms)
 
     def points(source: Scorer, members: Sequence[Arm]) -> dict[float, marks.Point | None]:
         return {row["difficulty"]: marks.point(row, source.measure, layout.scale) for row in by_level(source, members)}
@@ -123,16 +126,16 @@ def by_difficulty(request: Request) -> Drawing:
         if scorer.is_rate:
             axes.set_ylim(-3, 103)
 
-    return Drawing(layout.panels(draw), "difficulty", TITLES[scorer.measure], layout.note)
+    return Drawing(layout.panels(draw), "difficulty", scorer.info.title, layout.note)
 
 
-def bars(request: Request) -> Drawing:
-    """In and out of distribution, by colour and by model or another axis."""
+def bars(request: FigureRequest) -> Drawing:
+    """Returns bars for in and out of distribution, by colour and by model or another axis."""
     scorer = request.scorer
     arms = [arm for arm in arms_of(scorer.study) if arm.first.level_set]
     splits = [name for name in SPLIT_TITLES if any(name in scorer.splits(arm) for arm in arms)]
     _require(bool(splits), "no trial has results by difficulty at this step")
-    layout = _Layout(request, ("curriculum", "label", "algorithm"), arms)
+    layout = _Panels(request, ("curriculum", "label", "algorithm"), arms)
     along = next((name for name in ("model", "algorithm", *layout.facets) if name in layout.facets), None)
 
     def draw(split: str, arms: list[Arm], axes: Axes) -> None:
@@ -152,14 +155,15 @@ def bars(request: Request) -> Drawing:
         for split in splits
     ]
     count = len(layout.series(layout.arms)) * len(group(layout.arms, [along] if along else []))
-    return Drawing(panels, "", TITLES[scorer.measure], layout.note, count)
+    return Drawing(panels, "", scorer.info.title, layout.note, count)
 
 
-def benchmarks(request: Request) -> Drawing:
+def benchmarks(request: FigureRequest) -> Drawing:
+    """Returns bars for each benchmark and average."""
     scorer, arms, targets = request.scorer, arms_of(request.scorer.study), request.scorer.benchmarks()
     found = any(scorer.scores(arm, target) for arm in arms for target in targets.values())
     _require(found, "no trial has results on a benchmark at this step")
-    layout = _Layout(request, ("label", "capo_switch", "curriculum", "algorithm"), arms)
+    layout = _Panels(request, ("label", "capo_switch", "curriculum", "algorithm"), arms)
 
     def draw(arms: list[Arm], axes: Axes) -> None:
         series = [
@@ -169,11 +173,11 @@ def benchmarks(request: Request) -> Drawing:
         marks.bars(axes, list(targets), series)
 
     count = len(layout.series(layout.arms)) * len(targets)
-    return Drawing(layout.panels(draw), "", TITLES[scorer.measure], layout.note, count)
+    return Drawing(layout.panels(draw), "", scorer.info.title, layout.note, count)
 
 
-def curve(metric: str, prefer: Sequence[str], request: Request) -> Drawing:
-    """A training metric by step, with each switch point marked."""
+def curve(metric: str, prefer: Sequence[str], request: FigureRequest) -> Drawing:
+    """Returns a training metric by step, with each switch point marked."""
     study = request.scorer.study
 
     def recorded(arm: Arm) -> bool:
@@ -182,7 +186,7 @@ def curve(metric: str, prefer: Sequence[str], request: Request) -> Drawing:
 
     arms = list(filter(recorded, arms_of(study)))
     _require(bool(arms), f"no trial has recorded its {metric}")
-    layout = _Layout(request, prefer, arms)
+    layout = _Panels(request, prefer, arms)
 
     def draw(arms: list[Arm], axes: Axes) -> None:
         for look, members in layout.series(arms):
@@ -198,8 +202,8 @@ def curve(metric: str, prefer: Sequence[str], request: Request) -> Drawing:
     return Drawing(layout.panels(draw), "step", f"training {metric}", note + layout.caveats, share_y=False)
 
 
-def switch(request: Request) -> Drawing:
-    """How the result depends on CAPO's switch point."""
+def switch(request: FigureRequest) -> Drawing:
+    """Returns the result by CAPO's switch point."""
     scorer, study = request.scorer, request.scorer.study
     others = [axis for axis in study.axes if axis not in ("capo_switch", "capo.switch_step")]
     arms = [arm for members in group(arms_of(study), others) if members[1:] for arm in members]
@@ -208,7 +212,7 @@ def switch(request: Request) -> Drawing:
         n for n in offered if any(scorer.scores(a, (scorer.splits(a) | scorer.benchmarks()).get(n, {})) for a in arms)
     ]
     _require(bool(names), "it needs results at two or more values of capo.switch")
-    layout = _Layout(Request(scorer, request.color, request.by or others), ("algorithm",), arms, "capo_switch")
+    layout = _Panels(FigureRequest(scorer, request.color, request.by or others), ("algorithm",), arms, "capo_switch")
 
     def draw(name: str, arms: list[Arm], axes: Axes) -> None:
         for look, members in layout.series(arms):
@@ -221,11 +225,12 @@ def switch(request: Request) -> Drawing:
         for own in group(layout.arms, facets)
         for name in names
     ]
-    x = "switch point (share of steps)"
-    return Drawing(panels, x, TITLES[scorer.measure], layout.note, share_y=False)
+    x = "switch point (fraction of steps)"
+    return Drawing(panels, x, scorer.info.title, layout.note, share_y=False)
 
 
-def problem_length(request: Request) -> Drawing:
+def problem_length(request: FigureRequest) -> Drawing:
+    """Returns the words in the evaluation problems and their traces, by difficulty."""
     datasets = bucket(request.scorer.study.lengths().to_pylist(), lambda row: row["dataset"])
     _require(bool(datasets), "these data sets have no evaluation problems")
 
@@ -246,11 +251,12 @@ def _require(found: bool, reason: str) -> None:
         raise RequestError(f"nothing to draw: {reason}")
 
 
-FIGURES: dict[str, tuple[Callable[[Request], Drawing], str | None]] = {
+FIGURES: dict[str, tuple[Callable[[FigureRequest], Drawing], str | None]] = {
     "accuracy": (by_difficulty, "accuracy"),
     "length": (by_difficulty, "response_length"),
     "format": (by_difficulty, "format_rate"),
     "truncated": (by_difficulty, "truncated_rate"),
+    "levels": (by_difficulty, None),
     "bars": (bars, None),
     "benchmarks": (benchmarks, None),
     "switch": (switch, None),

@@ -16,12 +16,15 @@ Points = Mapping[float, Point | None]
 
 @dataclass(frozen=True)
 class Look:
+    """A series' name in the legend, its colour and its marker."""
+
     name: str
     colour: str
     marker: str
 
 
 def point(row: Row, name: str, scale: float) -> Point | None:
+    """Returns a row's value and interval, multiplied by `scale`, or None if it has none."""
     return (scale * row[name], scale * row[f"{name}_low"], scale * row[f"{name}_high"]) if name in row else None
 
 
@@ -31,6 +34,7 @@ def _columns(points: Points) -> list[list[float]]:
 
 
 def line(axes: Axes, points: Points, look: Look) -> None:
+    """Draws a line, with its intervals as a band."""
     x, y, low, high = _columns(points)
     if x:
         axes.plot(x, y, color=look.colour, marker=look.marker, gid=look.name)
@@ -38,12 +42,14 @@ def line(axes: Axes, points: Points, look: Look) -> None:
 
 
 def reference(axes: Axes, points: Points, look: Look) -> None:
+    """Draws a dashed line with no intervals."""
     x, y, _, _ = _columns(points)
     if x:
         axes.plot(x, y, color=look.colour, linestyle="--", linewidth=1, gid=look.name)
 
 
 def errorbars(axes: Axes, points: Points, look: Look) -> None:
+    """Draws a line, with its intervals as vertical bars."""
     x, y, low, high = _columns(points)
     if x:
         axes.plot(x, y, color=look.colour, marker=look.marker, gid=look.name)
@@ -51,28 +57,29 @@ def errorbars(axes: Axes, points: Points, look: Look) -> None:
 
 
 def bars(axes: Axes, places: Sequence[str], series: Sequence[tuple[Look, Mapping[str, Point | None]]]) -> None:
+    """Draws a group of bars at each place, one for each series, with their intervals."""
     width = 0.8 / max(len(series), 3)
     for index, (look, points) in enumerate(series):
         shift = (index - (len(series) - 1) / 2) * width
         x, y, low, high = _columns({places.index(place) + shift: point for place, point in points.items()})
         if x:
             # Black would hide the interval, which is drawn over the bar.
-            axes.bar(x, y, 0.92 * width, color=look.colour, alpha=0.6 if look.colour == "#000000" else 1)[0].set_gid(
-                look.name
-            )
+            alpha = 0.6 if look.colour == "#000000" else 1
+            axes.bar(x, y, 0.92 * width, color=look.colour, alpha=alpha)[0].set_gid(look.name)
             axes.vlines(x, low, high, color="black", linewidth=0.9)
     slanted = len(places) * max(map(len, places)) > 60
     labels = [fit(place, 28) for place in places]
-    axes.set_xticks(range(len(places)), labels, rotation=30 * slanted, ha="right" if slanted else "center")
+    axes.set_xticks(range(len(places)), labels, rotation=30 if slanted else 0, ha="right" if slanted else "center")
     axes.set_xlim(-0.5, len(places) - 0.5)
 
 
 def training_range(axes: Axes, levels: Collection[int]) -> None:
+    """Shades the levels that were trained on."""
     for _, run in groupby(enumerate(sorted(levels)), lambda item: item[1] - item[0]):
         own = [level for _, level in run]
         axes.axvspan(own[0] - 0.5, own[-1] + 0.5, color="#eeeeee", linewidth=0, zorder=0, gid="training range")
 
 
 def switch_point(axes: Axes, step: int, colour: str) -> None:
-    """Steps are counted from 1, so the switch falls between `step` and the next."""
+    """Draws CAPO's switch. Steps are counted from 1, so it falls between `step` and the next."""
     axes.axvline(step + 0.5, color=colour, linestyle=":", linewidth=1.2)

@@ -18,6 +18,7 @@ RESERVED = {
 
 
 def style(axis: str, value: Any, values: Sequence[Any]) -> tuple[str, str]:
+    """Returns the colour and marker of a value, given all the `values` of its axis."""
     if value is None and (axis in RESERVED or None not in values):
         return GREY, "x"
     reserved = RESERVED.get(axis, ())

@@ -11,12 +11,13 @@ from curricle_dashboards.columns import KEY, Row, hints_of
 from curricle_dashboards.study import Study, format_value
 from curricle_dashboards.tables.display import number
 
-LISTED = 6
+MAX_CLAIMS = 6
+UNITS = {"rate": " points", "tokens": " tokens", "number": ""}
 CONTROLS = {"curriculum": "standard", "capo_switch": 0.0}
 
 
 def default_baselines(study: Study) -> list[Baseline]:
-    """The papers' controls where the sweep varies them, or else the first value of another axis."""
+    """Returns the papers' controls where the sweep varies them, or else the first value of another axis."""
     arms = arms_of(study)
     others = sorted((axis for axis in study.axes if axis not in CONTROLS), key=lambda axis: axis == "model")
     found: list[Baseline] = []
@@ -30,6 +31,7 @@ def default_baselines(study: Study) -> list[Baseline]:
 
 
 def overview(comparisons: pa.Table) -> list[str]:
+    """Returns sentences on how many differences are beyond noise, and what the study could have found."""
     rows, hints = _tested(comparisons), hints_of(comparisons.schema.field("detectable"))
     if not rows:
         return ["No comparison has results on both sides yet."]
@@ -48,11 +50,12 @@ def overview(comparisons: pa.Table) -> list[str]:
             f"where chance gives about {ALPHA * len(rows):.1f}."
         )
     if sizes := [row["detectable"] for row in rows if row["detectable"]]:
-        size, unit = median(sizes), "points" if hints["unit"] == "rate" else "tokens"
+        size = median(sizes)
+        difference = number(size, hints) + UNITS[hints["unit"]]
         said.append(
             "The study is too small to find a difference of any size reliably: add seeds, or make fewer comparisons."
-            if unit == "points" and size > 1
-            else f"In the median comparison it would find a true difference of {number(size, hints)} {unit} "
+            if hints["unit"] == "rate" and size > 1
+            else f"In the median comparison it would find a true difference of {difference} "
             "four times in five. Smaller ones may be there unseen."
         )
     if alone:
@@ -66,20 +69,20 @@ def overview(comparisons: pa.Table) -> list[str]:
 
 
 def claims(comparisons: pa.Table) -> list[str]:
-    """The largest differences that are beyond noise, and then the unconfirmed ones."""
+    """Returns a sentence for each of the largest differences beyond noise, and then for the unconfirmed ones."""
     hints = hints_of(comparisons.schema.field("difference"))
     names = [f.name for f in comparisons.schema if hints_of(f) == KEY and f.name not in ("baseline", "on")]
     values = {name: comparisons[name].drop_null().to_pylist() for name in names}
     notable = [row for row in _tested(comparisons) if row["p"] < ALPHA]
     said = []
-    for row in sorted(notable, key=lambda row: (row["p_holm"] >= ALPHA, -abs(row["difference"])))[:LISTED]:
+    for row in sorted(notable, key=lambda row: (row["p_holm"] >= ALPHA, -abs(row["difference"])))[:MAX_CLAIMS]:
         arm = ", ".join(show(name, row[name], values[name]) for name in names if row[name] is not None)
         size, low, high = (number(row[f"difference{side}"], hints) for side in ("", "_low", "_high"))
         notes = ["one seed only" if "one seed" in row["verdict"] else f"{row['seeds']} seeds"]
         notes += [f"averaged over {row['pooled']}"] if row.get("pooled") else []
         sentence = f"{arm}: {size} [{low}, {high}] on {row['on']} against {row['baseline']}; {'; '.join(notes)}."
         said.append(sentence if row["p_holm"] < ALPHA else f"Unconfirmed: {sentence}")
-    return said + ([f"And {len(notable) - LISTED:,} more in the first table."] if notable[LISTED:] else [])
+    return said + ([f"And {len(notable) - MAX_CLAIMS:,} more in the first table."] if notable[MAX_CLAIMS:] else [])
 
 
 def _tested(comparisons: pa.Table) -> list[Row]:

@@ -17,15 +17,15 @@ from curricle_dashboards.analysis.scores import Scorer
 from curricle_dashboards.columns import Row
 from curricle_dashboards.errors import RequestError
 from curricle_dashboards.figures.canvas import render
-from curricle_dashboards.figures.kinds import FIGURES, Request
+from curricle_dashboards.figures.kinds import FIGURES, FigureRequest
 from curricle_dashboards.report import findings
 from curricle_dashboards.report.screenshots import screenshots
-from curricle_dashboards.study import Study, Trial, format_value
+from curricle_dashboards.study import Study, TrialInfo, format_value
 from curricle_dashboards.tables import summaries
 from curricle_dashboards.tables.display import display
 from curricle_dashboards.tables.formats import printable
 
-SHOWN = {
+FIGURE_TITLES = {
     "accuracy": "Accuracy by difficulty",
     "bars": "In and out of distribution",
     "benchmarks": "Benchmarks",
@@ -37,13 +37,13 @@ SHOWN = {
     "entropy": "Entropy",
 }
 GUI_TABLES = {"gui": "GUI tasks: Type, GR, SR and strict SR", "screenspot": "ScreenSpot-Pro by group"}
-PANELS = 6
-SAMPLED_TRIALS = 6
-CHARACTERS = 3000
+MAX_PANELS = 6
+MAX_SAMPLED_TRIALS = 6
+MAX_CHARACTERS = 3000
 
 
 @dataclass(frozen=True)
-class Origin:
+class Provenance:
     """What it takes to repeat one sweep."""
 
     name: str
@@ -51,10 +51,12 @@ class Origin:
     facts: dict[str, str]
 
 
-def report(study: Study, origins: Sequence[Origin], baseline: Baseline | None = None) -> str:
+def report(study: Study, origins: Sequence[Provenance], baseline: Baseline | None = None) -> str:
+    """Returns the report's HTML."""
     scorer = Scorer(study)
     baselines = [baseline] if baseline else findings.default_baselines(study)
-    comparisons, tables = _main_effects(scorer, baselines) if baselines else None, {}
+    comparisons = _main_effects(scorer, baselines) if baselines else None
+    tables = {}
     if comparisons:
         tables["Main effects"] = _strongest_first(comparisons)
         if len(every := compare(scorer, baselines)) > len(comparisons):
@@ -93,7 +95,7 @@ def report(study: Study, origins: Sequence[Origin], baseline: Baseline | None = 
 
 
 def _main_effects(scorer: Scorer, baselines: Sequence[Baseline]) -> pa.Table:
-    """A few broad questions. With three seeds, the correction for dozens of narrow ones would hide any effect."""
+    """Returns a few broad comparisons. With three seeds, correcting for dozens of narrow ones would hide any effect."""
     study = scorer.study
     splits = {name for arm in arms_of(study) for name in scorer.splits(arm)}
     averaged = {name for members in study.averages.values() for name in members}
@@ -106,30 +108,32 @@ def _values(study: Study, axis: str) -> list[Any]:
 
 
 def _strongest_first(comparisons: pa.Table) -> pa.Table:
-    """A long table is read from the top, and a short one is easier in the sweep's order."""
+    """Returns a long table sorted by p, since it is read from the top. A short one is easier in the sweep's order."""
     return comparisons.sort_by("p") if len(comparisons) > 40 and comparisons["p"].type != pa.null() else comparisons
 
 
 def _figures(scorer: Scorer) -> Iterator[dict[str, Any]]:
-    for kind, title in SHOWN.items():
+    for kind, title in FIGURE_TITLES.items():
         make, measure = FIGURES[kind]
         with suppress(RequestError):  # not every sweep has every kind
-            drawing = make(Request(scorer if measure in (None, scorer.measure) else Scorer(scorer.study, str(measure))))
-            image = base64.b64encode(render(replace(drawing, panels=drawing.panels[:PANELS]), ".svg")).decode()
-            hidden = max(0, len(drawing.panels) - PANELS)
-            yield {"kind": kind, "title": title, "image": image, "hidden": hidden, "shown": PANELS}
+            drawing = make(
+                FigureRequest(scorer if measure in (None, scorer.measure) else Scorer(scorer.study, str(measure)))
+            )
+            image = base64.b64encode(render(replace(drawing, panels=drawing.panels[:MAX_PANELS]), ".svg")).decode()
+            hidden = max(0, len(drawing.panels) - MAX_PANELS)
+            yield {"kind": kind, "title": title, "image": image, "hidden": hidden, "shown": MAX_PANELS}
 
 
-def _sampled(study: Study) -> list[Trial]:
-    """The first finished trials of each model and data set."""
+def _sampled(study: Study) -> list[TrialInfo]:
+    """Returns the first finished trials of each model and data set."""
     arms = [arm for arm in arms_of(study) if any(trial.state == "done" for trial in arm.trials)]
     turns = [(turn, arm) for members in group(arms, ["model", "dataset"]) for turn, arm in enumerate(members)]
-    chosen = sorted(turns, key=lambda item: item[0])[:SAMPLED_TRIALS]
+    chosen = sorted(turns, key=lambda item: item[0])[:MAX_SAMPLED_TRIALS]
     return [next(trial for trial in arm.trials if trial.state == "done") for _, arm in chosen]
 
 
-def _samples(study: Study, trials: Sequence[Trial]) -> Iterator[tuple[Trial, dict[str, list[Row]]]]:
-    """The first right and wrong completions of each level."""
+def _samples(study: Study, trials: Sequence[TrialInfo]) -> Iterator[tuple[TrialInfo, dict[str, list[Row]]]]:
+    """Yields each trial with its first right and wrong completions of each level."""
     for trial in trials:
         levels = {}
         for name in trial.eval_sets:
@@ -137,15 +141,15 @@ def _samples(study: Study, trials: Sequence[Trial]) -> Iterator[tuple[Trial, dic
             for level, rows in sorted(
                 bucket(answers.to_pylist() if answers else (), lambda r: r["difficulty"]).items()
             ):
-                outcomes = bucket(rows, lambda row: row["correct"])
+                by_correct = bucket(rows, lambda row: row["correct"])
                 place = f"{name}, difficulty {level}" if level or name == trial.level_set else name
-                heading = f"{place}: {len(outcomes.get(True, ()))} of {len(rows)} right"
-                levels[heading] = [_shortened(outcomes[right][0]) for right in (True, False) if right in outcomes]
+                heading = f"{place}: {len(by_correct.get(True, ()))} of {len(rows)} right"
+                levels[heading] = [_shortened(by_correct[right][0]) for right in (True, False) if right in by_correct]
         yield trial, levels
 
 
 def _shortened(row: Row) -> Row:
-    """Keeps both ends, where the question and the answer are."""
-    half = CHARACTERS // 2
-    long = (name for name in ("problem", "completion") if len(row[name]) > CHARACTERS)
+    """Returns a row with long texts cut in the middle, since the question and the answer are at the ends."""
+    half = MAX_CHARACTERS // 2
+    long = (name for name in ("problem", "completion") if len(row[name]) > MAX_CHARACTERS)
     return row | {name: f"{row[name][:half]}\n[...]\n{row[name][-half:]}" for name in long}

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from curricle_dashboards.analysis.arms import bucket
 from curricle_dashboards.figures.palette import COLOURS
-from curricle_dashboards.study import Marks, Scene, Study, Trial
+from curricle_dashboards.study import Marks, Scene, Study, TrialInfo
 
 PER_SET = 8
 SIDE = 800
@@ -19,14 +19,16 @@ RIGHT, TARGET, WRONG = COLOURS[1], COLOURS[3], COLOURS[6]
 
 @dataclass(frozen=True)
 class Screenshot:
+    """One problem's image, with each trial's point drawn on it."""
+
     image: str | None
     """A JPEG in base 64. None if the folder lacks it."""
-    scenes: list[tuple[Trial, Scene]]
+    scenes: list[tuple[TrialInfo, Scene]]
     """Numbered from 1 in the image."""
 
 
-def screenshots(study: Study, trials: Sequence[Trial]) -> Iterator[tuple[str, list[Screenshot]]]:
-    """For each evaluation set with images, its first problems, taken from each level in turn."""
+def screenshots(study: Study, trials: Sequence[TrialInfo]) -> Iterator[tuple[str, list[Screenshot]]]:
+    """Yields each evaluation set with images, and its first problems, taken from each level in turn."""
     for name in dict.fromkeys(name for trial in trials for name in trial.eval_sets):
         answered = [(t, s) for t in trials if name in t.eval_sets for s in study.scenes(t.id, t.steps, name)]
         problems = bucket(answered, lambda pair: (pair[1].image, pair[1].row["index"], pair[1].row["problem"]))
@@ -37,7 +39,7 @@ def screenshots(study: Study, trials: Sequence[Trial]) -> Iterator[tuple[str, li
             yield name, [Screenshot(_marked(study, scenes), scenes) for scenes in chosen]
 
 
-def _marked(study: Study, scenes: list[tuple[Trial, Scene]]) -> str | None:
+def _marked(study: Study, scenes: list[tuple[TrialInfo, Scene]]) -> str | None:
     stored = next(filter(None, (study.image(trial.id, scene.image) for trial, scene in scenes)), b"")
     try:
         image = Image.open(io.BytesIO(stored), formats=["JPEG"]).convert("RGB")
@@ -56,9 +58,9 @@ def _marked(study: Study, scenes: list[tuple[Trial, Scene]]) -> str | None:
 
 
 def _placed(image: Image.Image, marks: Marks, values: Sequence[float]) -> list[float]:
-    """From the original's pixels to the image's. What lies far outside is brought near, to be drawn quickly."""
-    shares = (min(max(value / marks.size[axis % 2], -1), 2) for axis, value in enumerate(values))
-    return [share * image.size[axis % 2] for axis, share in enumerate(shares)]
+    """Returns the original's pixels as the image's. What lies far outside is brought near, to be drawn quickly."""
+    fractions = (min(max(value / marks.size[axis % 2], -1), 2) for axis, value in enumerate(values))
+    return [fraction * image.size[axis % 2] for axis, fraction in enumerate(fractions)]
 
 
 def _draw_target(image: Image.Image, marks: Marks) -> None:

@@ -16,6 +16,8 @@ BLOCKS = ("model", "dataset", "eval_set", "difficulty", "trained_on")
 
 @dataclass(frozen=True)
 class Cell:
+    """One value as it is printed."""
+
     text: str
     interval: str = ""
     bold: bool = False
@@ -23,19 +25,24 @@ class Cell:
 
 @dataclass(frozen=True)
 class Display:
+    """A table as text, ready for any format that people read."""
+
     header: list[str]
     numeric: list[bool]
     rows: list[list[Cell]]
     blocks: list[tuple[Any, ...]]
-    """Of each row."""
+    """Each row's values of `BLOCKS`."""
 
 
 def number(value: Any, hints: dict[str, str]) -> str:
+    """Returns a value as text, in the unit that its column's hints name."""
     if not isinstance(value, int | float) or isinstance(value, bool):
         return "" if value is None else format_value(value)
     if hints.get("unit") in ("rate", "tokens"):
         rounded = round(value * (100 if hints["unit"] == "rate" else 1), 1) or 0.0
         return f"{rounded:+.1f}" if "signed" in hints and rounded else f"{rounded:.1f}"
+    if hints.get("unit") == "number" and "signed" in hints and value:
+        return f"{value:+.4g}"
     if hints.get("unit") == "p":
         # Rounding must not carry a p across the level at which it is judged.
         return "<0.001" if value < 0.001 else f"{min(value, ALPHA - 0.001) if value < ALPHA else value:.3f}"
@@ -43,6 +50,7 @@ def number(value: Any, hints: dict[str, str]) -> str:
 
 
 def display(table: pa.Table) -> Display:
+    """Returns a table as people read it, without its empty columns."""
     data, bounds = table.to_pydict(), bounds_in(table)
     # An empty column says nothing, but an empty table still needs its header.
     shown = [f for f in table.schema if f.name not in bounds and table[f.name].null_count < (len(table) or 1)]
@@ -65,7 +73,7 @@ def display(table: pa.Table) -> Display:
 def _best(
     texts: dict[str, list[str]], hints: dict[str, dict[str, str]], blocks: list[tuple[Any, ...]]
 ) -> set[tuple[str, int]]:
-    """Judged as printed, so that equal figures look equal. Where all are equal, none is best.
+    """Returns the cells to set in bold, judged as printed. Where all are equal, none is best.
 
     A mean that lacks some trials may lack the hardest, so it is never best, and the whole ones compete without it.
     """

@@ -45,6 +45,8 @@ def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
 
 
 def write_csv(table: pa.Table, file: TextIO) -> None:
+    """Writes a table as CSV in which no cell is a formula."""
+
     def inert(value: Any) -> Any:
         # A spreadsheet runs such a cell even if it is quoted. An apostrophe makes it text.
         return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
@@ -139,6 +141,7 @@ SUFFIXES = (*TEXT, *BINARY)
 
 
 def write(table: pa.Table, path: Path) -> None:
+    """Writes a table in the format of the path's suffix, one of `SUFFIXES`."""
     suffix = path.suffix.lower()
     if suffix in BINARY:
         BINARY[suffix](table, path)

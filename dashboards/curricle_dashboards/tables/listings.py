@@ -4,25 +4,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curricle_dashboards.analysis.statistics import wilson
-from curricle_dashboards.columns import KEY, MEASURES, NOTE, RATE, VALUE, Hints, array, assemble, with_bounds
+from curricle_dashboards.columns import KEY, NOTE, RATE, VALUE, Hints, array, assemble, value_hints, with_bounds
 from curricle_dashboards.study import Step, Study
 
 HINTS: dict[str, Hints] = {
     **dict.fromkeys(("step", "eval_set", "difficulty", "split", "index", "sample"), KEY),
     **dict.fromkeys(("epoch", "n", "samples", "grader_timeouts", "problem", "answer"), NOTE),
-    **MEASURES,
     **with_bounds("accuracy", RATE),
     "pass_at_k": RATE,
 }
 
 
 def levels(study: Study, step: Step = "all") -> pa.Table:
+    """Returns a row for each trial, evaluation step, set and difficulty."""
     table = study.levels(step)
     low, high = wilson(table["accuracy"].to_numpy(), table["n"].to_numpy())
-    return _labelled(study, table.append_column("accuracy_low", [low]).append_column("accuracy_high", [high]), HINTS)
+    return _labelled(
+        study, table.append_column("accuracy_low", [low]).append_column("accuracy_high", [high]), _hints(study)
+    )
 
 
 def training(study: Study, step: Step = "all") -> pa.Table:
+    """Returns a row of training metrics for each trial and step."""
     parts = [_tagged(study.training(trial.id).slice(0, 0), trial=trial.id) for trial in study.trials[:1]]
     for trial in study.trials:
         table = study.training(trial.id)
@@ -32,13 +35,18 @@ def training(study: Study, step: Step = "all") -> pa.Table:
 
 
 def samples(study: Study, step: Step = "final") -> pa.Table:
+    """Returns a row for each completion, with its grade."""
     parts = [_tagged(pa.table({"index": pa.array([], pa.int64())}), trial="", step=0, eval_set="")]
     for trial in study.trials:
         for own in trial.at(step):
             for name in trial.eval_sets:
                 if (answers := study.answers(trial.id, own, name, copies=True)) is not None:
                     parts.append(_tagged(answers, trial=trial.id, step=own, eval_set=name))
-    return _labelled(study, pa.concat_tables(parts, promote_options="permissive"), HINTS)
+    return _labelled(study, pa.concat_tables(parts, promote_options="permissive"), _hints(study))
+
+
+def _hints(study: Study) -> dict[str, Hints]:
+    return {name: value_hints(measure) for name, measure in study.measures.items()} | HINTS
 
 
 def _tagged(table: pa.Table, **values: object) -> pa.Table:

@@ -28,6 +28,7 @@ def make_table(
     across: str | None = None,
     columns: Sequence[str] = (),
 ) -> pa.Table:
+    """Returns one of `TABLES`, narrowed to `columns` and pivoted `across` a key if those are given."""
     if name not in TABLES:
         raise RequestError(f"--table {name}: expected one of {', '.join(TABLES)}")
     if baseline and name not in ("benchmarks", *gui.TABLES):
@@ -54,11 +55,12 @@ def make_table(
 
 
 def without_intervals(table: pa.Table) -> pa.Table:
+    """Returns a table without the ends of its intervals."""
     return table.drop_columns(list(bounds_in(table)))
 
 
 def _narrowed(table: pa.Table, columns: Sequence[str]) -> pa.Table:
-    """What names a row stays, and so does what qualifies it."""
+    """Returns a table with only these values, and the columns that name or qualify a row."""
     named = [field.name for field in table.schema if hints_of(field) == KEY]
     offered = [name for name in without_intervals(table).column_names if name not in named]
     if unknown := [name for name in columns if name not in table.column_names]:
@@ -92,7 +94,7 @@ def _gui_scorer(scorer: Scorer, table: str) -> Scorer:
 
 
 def pivot(table: pa.Table, across: str, axes: Sequence[str]) -> pa.Table:
-    """Gives each value of one key columns of its own."""
+    """Returns a table in which each value of one key has columns of its own."""
     hints = {field.name: hints_of(field) for field in table.schema}
     named = [name for name in hints if hints[name] == KEY]
     if across not in named:

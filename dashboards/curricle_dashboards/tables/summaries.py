@@ -18,8 +18,9 @@ from curricle_dashboards.analysis.arms import (
     splits_differ,
 )
 from curricle_dashboards.analysis.comparison import Baseline, Pair, pairs_of
-from curricle_dashboards.analysis.scores import SPLITS, Scorer, Scores, Target, tidy
-from curricle_dashboards.columns import BEST, KEY, MEASURES, NOTE, VALUE, Hints, Row, from_rows, keys, with_bounds
+from curricle_dashboards.analysis.scores import ProblemScores, Scorer, Target, tidy
+from curricle_dashboards.analysis.splits import SPLITS
+from curricle_dashboards.columns import KEY, NOTE, VALUE, Hints, Row, from_rows, keys, with_bounds
 from curricle_dashboards.errors import RequestError
 from curricle_dashboards.study import Step, Study, spell_levels
 
@@ -27,12 +28,17 @@ SUFFIXES = ("_low", "_high", "_gain")
 
 
 def summary(scorer: Scorer, by: Sequence[str] = ()) -> pa.Table:
-    study, names, rows = scorer.study, row_keys(scorer.study, by), []
+    """Returns each setting's `in_dist`, `ood` and `gap`, beside those of step 0."""
+    study = scorer.study
+    names = row_keys(study, by)
+    rows = []
     if not any(trial.level_set for trial in study.trials):
         raise RequestError("these trials are not evaluated by difficulty. Use --table benchmarks")
     start = Scorer(study, scorer.measure, 0)
     for arms in _rows_of(study, names, by):
-        row, before, after = _head(scorer, arms, names), *([(a, s.splits(a)) for a in arms] for s in (start, scorer))
+        row = _head(scorer, arms, names)
+        before = [(arm, start.splits(arm)) for arm in arms]
+        after = [(arm, scorer.splits(arm)) for arm in arms]
         # Where some arms have results, step 0 is of the same ones.
         before = [own for own, (_, targets) in zip(before, after, strict=True) if targets] or before
         for split in SPLITS[:2]:
@@ -41,7 +47,7 @@ def summary(scorer: Scorer, by: Sequence[str] = ()) -> pa.Table:
         for split in SPLITS:
             row |= scorer.cells(split, ((arm, targets.get(split)) for arm, targets in after))
         rows.append(row | {"trained_on": " or ".join(dict.fromkeys(spell_levels(a.first.train_levels) for a in arms))})
-    unit, columns = MEASURES[scorer.measure], keys(names) | {"step": NOTE, "seeds": NOTE}
+    unit, columns = scorer.hints, keys(names) | {"step": NOTE, "seeds": NOTE}
     if splits_differ(arms_of(study)):
         columns["trained_on"] = NOTE
     for split in SPLITS[:2]:
@@ -53,7 +59,10 @@ def summary(scorer: Scorer, by: Sequence[str] = ()) -> pa.Table:
 def benchmarks(
     scorer: Scorer, by: Sequence[str] = (), baseline: Baseline | None = None, brief: bool = True
 ) -> pa.Table:
-    """With `brief`, labels stand in for the axes that they determine."""
+    """Returns each setting's mean on each benchmark, and with a baseline its gain.
+
+    With `brief`, labels stand in for the axes that they determine.
+    """
     study, everyone, targets = scorer.study, arms_of(scorer.study), scorer.benchmarks()
     if not targets:
         raise RequestError("these trials have no benchmarks. Name some in eval.benchmarks")
@@ -78,11 +87,12 @@ def benchmarks(
     for name in targets:
         columns |= with_bounds(name, _ranked(scorer))
     for name in gains:
-        columns |= with_bounds(name, {**MEASURES[scorer.measure], "signed": "yes"})
+        columns |= with_bounds(name, {**scorer.hints, "signed": "yes"})
     return from_rows(rows, columns | _tail(by))
 
 
 def level_means(scorer: Scorer, by: Sequence[str]) -> pa.Table:
+    """Returns the mean at each difficulty, for each group of arms that agree on `by`."""
     names = row_keys(scorer.study, by)
     rows = [
         _head(scorer, arms, names) | row
@@ -94,6 +104,7 @@ def level_means(scorer: Scorer, by: Sequence[str]) -> pa.Table:
 
 
 def by_level(scorer: Scorer, arms: Sequence[Arm]) -> list[Row]:
+    """Returns a row for each difficulty, with the mean of some arms and its interval."""
     targets = [(arm, scorer.levels(arm)) for arm in arms]
     return [
         {"difficulty": level} | scorer.cells(scorer.measure, ((arm, own.get(level)) for arm, own in targets))
@@ -102,6 +113,7 @@ def by_level(scorer: Scorer, arms: Sequence[Arm]) -> list[Row]:
 
 
 def training_means(study: Study, by: Sequence[str], step: Step = "all") -> pa.Table:
+    """Returns each training metric's mean by step, for each group of arms that agree on `by`."""
     names, rows = row_keys(study, by), []
     metrics: dict[str, Hints] = {}
     for arms in _rows_of(study, names, by):
@@ -114,7 +126,7 @@ def training_means(study: Study, by: Sequence[str], step: Step = "all") -> pa.Ta
 
 
 def by_step(study: Study, arms: Sequence[Arm], step: Step = "all") -> dict[int, dict[str, list[float]]]:
-    """Each training metric's values in the trials that reached a step."""
+    """Returns, by step, each training metric's values in the trials that reached it."""
     found: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for trial in (trial for arm in arms for trial in arm.trials):
         for row in study.training(trial.id).to_pylist():
@@ -133,7 +145,7 @@ def _gain(scorer: Scorer, name: str, pairs: Sequence[Pair], target: Target) -> R
     terms = [found.scores for pair in pairs if (found := pair.difference(scorer, target))]
     if not terms:
         return {}
-    estimate = Scores.mean(terms).estimate()
+    estimate = ProblemScores.mean(terms).estimate()
     low, high = estimate.difference_interval(scorer.is_rate)
     return {name: tidy(estimate.mean), f"{name}_low": tidy(low), f"{name}_high": tidy(high)}
 
@@ -150,4 +162,4 @@ def _tail(by: Sequence[str]) -> dict[str, Hints]:
 
 
 def _ranked(scorer: Scorer) -> Hints:
-    return {**MEASURES[scorer.measure], **({"best": BEST[scorer.measure]} if scorer.measure in BEST else {})}
+    return {**scorer.hints, "best": scorer.info.best} if scorer.info.best else scorer.hints

@@ -1,7 +1,6 @@
 """Tables, comparisons, figures and the report. Their libraries are imported on use, so that planning is quick.
 
-Each takes one sweep folder or several, and writes nothing there. `where` selects trials as in every command.
-`by` names the axes to keep apart, and averages over the others; without it only seeds are averaged.
+Each takes one sweep folder or several, and writes nothing there.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from curricle.folder.records import Folder
 from curricle.results.measures import column
-from curricle_dashboards.errors import RequestError
 from curricle_datasets.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -42,15 +40,29 @@ def export(
     superseded: bool = False,
     out: str | Path | None = None,
 ) -> "pa.Table":
-    """`levels`, `summary`, `benchmarks`, `gui`, `screenspot`, `training` or `samples`.
+    """Returns a table of results.
 
-    `out` also gets it, in the format of its suffix.
+    Args:
+        folder: A sweep folder, or several to read as one.
+        table: `levels`, `summary`, `benchmarks`, `gui`, `screenspot`, `training` or `samples`.
+        where: Clauses that select trials, such as "algorithm=ppo,grpo".
+        step: A number, "final" or "all". By default `levels` and `training` have all steps, and the rest the final one.
+        measure: `accuracy`, `response_length`, `format_rate`, `truncated_rate`, or a name in a grader's `metrics`.
+        by: The axes to keep apart, averaging over the others. Without it, only seeds are averaged.
+        pivot: An axis, `difficulty` or `step`, whose values get columns of their own.
+        columns: The only values to keep.
+        intervals: Whether each value `x` has its 95% interval, in `x_low` and `x_high`.
+        baseline: For tables of benchmarks, the setting over which to show gains, such as "capo.switch=0".
+        averages: Groups of benchmarks, by name. By default those with the same grader are a group.
+        superseded: Whether to add the trials that only earlier sweeps in the folder had.
+        out: A file that also gets the table, in the format of its suffix.
     """
     from curricle_dashboards.tables import formats, make
 
     path = out and _target(out, formats.SUFFIXES)
     with _study(folder, where, superseded, averages) as study:
-        steps, across = None if step is None else _step(step), pivot and column(pivot)
+        steps = None if step is None else _step(step)
+        across = pivot and column(pivot)
         found = make.make_table(study, table, steps, measure, _axes(by), _baseline(baseline), across, _words(columns))
         found = found if intervals else make.without_intervals(found)
         if path:
@@ -71,7 +83,20 @@ def compare(
     superseded: bool = False,
     out: str | Path | None = None,
 ) -> "pa.Table":
-    """Paired differences from a `baseline` such as "curriculum=standard", `on` splits, levels or benchmarks."""
+    """Returns a table of each setting's paired difference from its baseline, with intervals, p-values and a verdict.
+
+    Args:
+        folder: A sweep folder, or several to read as one.
+        baseline: The value of one or more axes to compare with, such as "curriculum=standard".
+        where: Clauses that select trials, such as "algorithm=ppo,grpo".
+        on: The splits, levels (`d7`), benchmarks or averages to test. By default all but `gap` and single levels.
+        step: A number, or "final" for each trial's last.
+        measure: `accuracy`, `response_length`, `format_rate`, `truncated_rate`, or a name in a grader's `metrics`.
+        by: The axes to keep apart, averaging over the others. Without it, only seeds are averaged.
+        averages: Groups of benchmarks, by name. By default those with the same grader are a group.
+        superseded: Whether to add the trials that only earlier sweeps in the folder had.
+        out: A file that also gets the table, in the format of its suffix.
+    """
     from curricle_dashboards.analysis import comparison
     from curricle_dashboards.analysis.gui import GuiScorer
     from curricle_dashboards.analysis.scores import Scorer
@@ -102,7 +127,20 @@ def figure(
     averages: Mapping[str, Sequence[str]] | None = None,
     superseded: bool = False,
 ) -> Path:
-    """Draws one kind of figure as PDF, SVG or PNG. The axis `color` has the colours, and the others the panels."""
+    """Draws a figure, and returns its path.
+
+    Args:
+        folder: A sweep folder, or several to read as one.
+        kind: The kind of figure, such as `accuracy`, `levels` or `bars`. docs/results.md lists them.
+        out: The file to write: PDF, SVG or PNG.
+        where: Clauses that select trials, such as "algorithm=ppo,grpo".
+        color: The axis that has the colours. The others have panels.
+        step: A number, or "final" for each trial's last.
+        measure: `accuracy`, `response_length`, `format_rate`, `truncated_rate`, or a name in a grader's `metrics`.
+        by: The axes to keep apart, averaging over the others. Without it, only seeds are averaged.
+        averages: Groups of benchmarks, by name. By default those with the same grader are a group.
+        superseded: Whether to add the trials that only earlier sweeps in the folder had.
+    """
     from curricle_dashboards.analysis.scores import Scorer
     from curricle_dashboards.figures import canvas, kinds
 
@@ -111,7 +149,10 @@ def figure(
         raise InputError(f"there is no figure {kind!r}. There are: {', '.join(kinds.FIGURES)}")
     make, own = kinds.FIGURES[kind]
     with _study(folder, where, superseded, averages) as study:
-        drawing = make(kinds.Request(Scorer(study, own or measure, _step(step)), color and column(color), _axes(by)))
+        if own and measure not in study.measures:
+            raise InputError(f"--measure {measure}: the figure `{kind}` shows {own}. Use the figure `levels`")
+        scorer = Scorer(study, own or measure, _step(step))
+        drawing = make(kinds.FigureRequest(scorer, color and column(color), _axes(by)))
         if len(drawing.panels) > MAX_PANELS:
             raise InputError(f"that is {len(drawing.panels)} panels. Pick trials with --where, or average with --by")
         path.write_bytes(canvas.render(drawing, path.suffix))
@@ -127,14 +168,21 @@ def report(
     averages: Mapping[str, Sequence[str]] | None = None,
     superseded: bool = False,
 ) -> Path:
-    """Writes one HTML file that works offline."""
-    from curricle.results import provenance
-    from curricle_dashboards.report import page as page
+    """Writes the report, one HTML file that works offline, and returns its path.
+
+    Args:
+        folder: A sweep folder, or several to read as one.
+        out: The file to write.
+        where: Clauses that select trials, such as "algorithm=ppo,grpo".
+        baseline: The setting that the findings compare with. By default the standard curriculum and no CAPO.
+        averages: Groups of benchmarks, by name. By default those with the same grader are a group.
+        superseded: Whether to add the trials that only earlier sweeps in the folder had.
+    """
+    from curricle.results.export import write_report
 
     path = _target(out, (".html", ".htm"))
     with _study(folder, where, superseded, averages) as study:
-        origins = [page.Origin(f.root.name, provenance.sweep_file(f), provenance.facts(f)) for f in study.folders]
-        path.write_text(page.report(study, origins, _baseline(baseline)), encoding="utf-8", errors="replace")
+        write_report(study, path, _baseline(baseline))
     return path
 
 
@@ -142,18 +190,15 @@ def report(
 def _study(
     folder: Folders, where: Sequence[str], superseded: bool, averages: Mapping[str, Sequence[str]] | None
 ) -> Iterator["FolderStudy"]:
-    from curricle.results.study import FolderStudy
+    from curricle.results.export import open_study
 
     paths = folder if isinstance(folder, Sequence) and not isinstance(folder, str) else [folder]
     if not paths:
         raise InputError("expected at least one sweep folder")
-    try:
-        study = FolderStudy([Folder(path) for path in paths], _listed(where), superseded)
+    with open_study([Folder(path) for path in paths], _listed(where), superseded) as study:
         if averages:
             study.set_averages({name: _words(members) for name, members in averages.items()})
         yield study
-    except RequestError as error:
-        raise InputError(str(error)) from None
 
 
 def _target(out: str | Path, suffixes: Sequence[str]) -> Path:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Self
 
 import pyarrow as pa
@@ -12,11 +11,8 @@ from curricle.results.gui import asked
 from curricle_datasets.core.hashing import digest
 from curricle_datasets.files.splits import wording
 from curricle_datasets.problem import Problem
-from curricle_trainers.storage.evaluations import measures
-from curricle_trainers.storage.files import Record
 
 IDENTIFYING = ("index", "difficulty", "problem", "answer", "image")
-MEASURED = ("index", "difficulty", "correct", "response_length", "format_ok", "truncated", "timed_out")
 
 
 @dataclass(frozen=True)
@@ -31,7 +27,10 @@ class Distinct:
 
     @classmethod
     def of(cls, answers: pa.Table) -> Self:
-        """Reads the `IDENTIFYING` columns. Copies have the same level, wording, image and answer."""
+        """Returns the distinct problems in the `IDENTIFYING` columns of an evaluation's completions.
+
+        Copies have the same level, wording, image and answer.
+        """
         rows = {row["index"]: row for row in answers.to_pylist()}
         levels: dict[int, dict[tuple[str, str], int]] = defaultdict(dict)
         for index, row in rows.items():
@@ -46,16 +45,3 @@ class Distinct:
     def without_copies(self, answers: pa.Table) -> pa.Table:
         """Returns the rows of each problem's first copy. Sampling seeds follow the problem, so the rest repeat them."""
         return answers if self.firsts is None else answers.filter(pc.is_in(answers["index"], self.firsts))
-
-
-def summarize(answers: pa.Table) -> list[Record]:
-    """Returns the `levels` of an evaluation's summary, from the `MEASURED` columns of its completions."""
-    levels: dict[int, dict[int, list[Record]]] = defaultdict(lambda: defaultdict(list))
-    for row in answers.to_pylist():
-        levels[row["difficulty"]][row["index"]].append(row)
-    return [
-        {"difficulty": level, "n": len(problems)}
-        | measures([row for samples in problems.values() for row in samples])
-        | {"pass_at_k": fmean(any(row["correct"] for row in samples) for samples in problems.values())}
-        for level, problems in sorted(levels.items())
-    ]

@@ -11,12 +11,13 @@ from curricle.folder.records import Folder
 from curricle.planning.trial import Trial
 from curricle.results.measures import column, result_sets, scalar, settings, trained_levels
 from curricle.results.origins import Origin, origins
-from curricle.sweep.keys import LEAVES, OUTSIDE_ID, default
+from curricle.sweep.keys import LEAVES, default
 from curricle_dashboards.analysis.arms import bucket
 from curricle_trainers.algorithms.settings import KL_ESTIMATORS
+from curricle_trainers.trial.identity import outside_id
 
-DEFAULTS = {key: default(key) for key in LEAVES if not OUTSIDE_ID.match(key)}
-"""Of the settings of training, for records that are older than some of them."""
+DEFAULTS = {key: default(key) for key in LEAVES if not outside_id(key)}
+"""The defaults of the settings of training, for records that are older than some of them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,14 +25,15 @@ class Entry:
     """One trial, made and evaluated in one way, with every folder that has it."""
 
     trial: Trial
-    """With the evaluations and axes of all those folders."""
-    sources: tuple[TrialEntry, ...]
-    """The one in which it has got furthest comes first."""
+    """The trial, with the evaluations and axes of all those folders."""
+    records: tuple[TrialEntry, ...]
+    """Its entry in each folder. The one in which it has got furthest comes first."""
     origin: Origin
 
     @property
     def superseded(self) -> bool:
-        return self.sources[0].superseded
+        """Whether only earlier sweeps of its folders had it."""
+        return self.records[0].superseded
 
     @cached_property
     def keys(self) -> dict[str, str]:
@@ -55,7 +57,7 @@ class Entry:
 
 def gather(folders: Sequence[Folder], superseded: bool) -> list[Entry]:
     """Returns the folders' trials. One that several have counts once, unless they made or evaluated it differently."""
-    found = [standing for folder in folders for standing in trial_entries(folder, superseded)]
+    found = [record for folder in folders for record in trial_entries(folder, superseded)]
     copies = [Entry(own.trial, (own,), origin) for own, origin in zip(found, origins(found), strict=True)]
     entries = []
     for same_id in bucket(copies, lambda copy: copy.trial.id).values():
@@ -67,8 +69,8 @@ def gather(folders: Sequence[Folder], superseded: bool) -> list[Entry]:
             else:
                 merged[place] = _merge(merged[place], copy)
         entries += merged
-    order = {id(standing): place for place, standing in enumerate(found)}
-    return sorted(entries, key=lambda entry: min(order[id(source)] for source in entry.sources))
+    order = {id(record): place for place, record in enumerate(found)}
+    return sorted(entries, key=lambda entry: min(order[id(record)] for record in entry.records))
 
 
 def _agree(entry: Entry, copy: Entry) -> bool:
@@ -83,8 +85,8 @@ def _agree(entry: Entry, copy: Entry) -> bool:
 
 
 def _merge(entry: Entry, copy: Entry) -> Entry:
-    def progress(source: TrialEntry) -> tuple[bool, bool, int]:
-        return not source.superseded, source.status.state == "done", source.status.step
+    def progress(record: TrialEntry) -> tuple[bool, bool, int]:
+        return not record.superseded, record.status.state == "done", record.status.step
 
     trial, other = entry.trial, copy.trial
     more = [benchmark for benchmark in other.config["eval"]["benchmarks"] if benchmark["name"] not in entry.keys]
@@ -97,7 +99,7 @@ def _merge(entry: Entry, copy: Entry) -> Entry:
         eval_sets=(*trial.eval_sets, *(own for own in result_sets(other) if own.name not in entry.keys)),
         content=trial.content or other.content,
     )
-    return Entry(both, tuple(sorted((*entry.sources, *copy.sources), key=progress, reverse=True)), entry.origin)
+    return Entry(both, tuple(sorted((*entry.records, *copy.records), key=progress, reverse=True)), entry.origin)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,10 +108,11 @@ class Seeds:
 
     entries: tuple[Entry, ...]
     content: str
-    """Equal among those with the same settings that have the same data and code too."""
+    """A name that is equal among groups with the same settings that have the same data and code too."""
 
     @property
     def first(self) -> Entry:
+        """The entry that stands for them all."""
         return self.entries[0]
 
 

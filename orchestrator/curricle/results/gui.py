@@ -10,6 +10,7 @@ from curricle_datasets.graders.gui import grade
 from curricle_datasets.gui.actions import NO_TEXT
 from curricle_datasets.gui.gold import Gold
 from curricle_datasets.gui.reply import read_reply
+from curricle_datasets.problem import asked_key
 from curricle_trainers.storage.files import Record
 
 READ = ("index", "answer", "completion", "truncated", "correct")
@@ -20,7 +21,7 @@ SCHEMA = pa.schema(
 
 
 def gold_in(answer: str) -> Gold | None:
-    """None for the answer of another kind of task."""
+    """Returns the GUI step that a gold answer holds, or None for the answer of another kind of task."""
     try:
         return Gold.read(answer) if answer.startswith("{") else None
     except InputError:
@@ -28,15 +29,17 @@ def gold_in(answer: str) -> Gold | None:
 
 
 def image_of(row: Record) -> str | None:
+    """Returns the key of a completion's image, if it has one. Older rows have it only in their gold answer."""
     return row.get("image") or getattr(gold_in(row["answer"]), "image", None)
 
 
 def asked(row: Record) -> str:
-    """The `Problem.asked` of a stored completion."""
-    return f"{row['problem']} {key}" if (key := image_of(row)) else row["problem"]
+    """Returns the `Problem.asked` of a stored completion."""
+    return asked_key(row["problem"], image_of(row))
 
 
 def metrics(answers: pa.Table) -> pa.Table:
+    """Returns Type, GR, SR and strict SR for each completion, null where a metric omits that step."""
     rows = []
     for row in answers.to_pylist():
         gold, step = Gold.read(row["answer"]), grade(row["completion"], row["answer"], row["truncated"])
@@ -47,6 +50,7 @@ def metrics(answers: pa.Table) -> pa.Table:
 
 
 def marks(row: Record) -> Marks | None:
+    """Returns what to draw on a completion's screenshot, or None if it is not of a GUI task."""
     gold, reply = gold_in(row["answer"]), read_reply(row["completion"])
     if not gold or not gold.image_size:
         return None

@@ -9,10 +9,11 @@ from pydantic import ValidationError
 
 from curricle.results.gathering import Entry, Seeds, seeds_of
 from curricle.results.measures import FIXED, column, labels, scalar
-from curricle.sweep.keys import FREE_FORM, LEAVES, OUTSIDE_ID, flatten, lookup, nest
+from curricle.sweep.keys import FREE_FORM, LEAVES, flatten, lookup, nest
 from curricle_dashboards.analysis.arms import bucket
 from curricle_datasets.core.errors import InputError
 from curricle_trainers.settings import TrialConfig
+from curricle_trainers.trial.identity import outside_id
 from curricle_trainers.trial.normalize import ignores, normalize
 
 KEYS = {column(key): key for key in LEAVES}
@@ -63,11 +64,12 @@ class _Table:
         self.rows = {seeds: Labels() for seeds in settings}
 
     def add(self, name: str, value: Callable[[Seeds], Any]) -> None:
+        """Adds a column, with `value` of each setting."""
         for seeds, row in self.rows.items():
             row.values[name] = value(seeds)
 
     def add_axis(self, name: str) -> None:
-        """One sweep's axis may be a plain setting in another, or have no effect there."""
+        """Adds the column of a sweep's axis, which may be a plain setting in another sweep, or have no effect there."""
         key = KEYS.get(name, name)
         if name in ("seed", "label"):
             self.add(name, lambda _: None)
@@ -91,6 +93,7 @@ class _Table:
                 row.values[name] = seeds.first.training.get(name, scalar(key, lookup(trial.config, key)))
 
     def separate_training(self) -> None:
+        """Adds columns for what differs in training between rows that look alike."""
         pairs = [(a.first.training, b.first.training) for a, b in self._alike()]
         differing = {name for own, other in pairs for name in own | other if own.get(name) != other.get(name)}
         for name in sorted(differing - {*FIXED.values()}):
@@ -109,6 +112,8 @@ class _Table:
         self._add_origin("sweep", lambda seeds: seeds.content)
 
     def separate_evaluation(self) -> None:
+        """Adds columns for what differs in evaluation between rows that look alike."""
+
         def asked(seeds: Seeds) -> dict[str, Any]:
             config = seeds.first.trial.config
             return evaluation_settings(seeds.first) | {key: scalar(key, lookup(config, key)) for key in OF_LEVELS}
@@ -166,7 +171,7 @@ def benchmark_names(entry: Entry) -> str | None:
 
 def _is_inert(config: dict[str, Any], key: str, tried: Sequence[Any]) -> bool:
     """Returns whether a setting of training has no effect on a trial, so that another value would be dropped."""
-    if key not in LEAVES or OUTSIDE_ID.match(key) or key in ("model.name", "dataset.name", "algorithm.name"):
+    if key not in LEAVES or outside_id(key) or key in ("model.name", "dataset.name", "algorithm.name"):
         return False
     own = lookup(config, key)
     # These may name plugins, which are not loaded to read a folder, and decide nothing here.

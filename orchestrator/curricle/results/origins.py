@@ -19,6 +19,7 @@ from curricle_datasets.core.plugins import code_version
 from curricle_datasets.dataset import TASKS
 from curricle_datasets.graders.base import GRADERS
 from curricle_trainers.algorithms import ALGORITHMS
+from curricle_trainers.algorithms.base import OBJECTIVES
 from curricle_trainers.curricula.base import CURRICULA
 from curricle_trainers.settings import ModelConfig
 from curricle_trainers.storage.files import read_bytes
@@ -34,7 +35,7 @@ class Origin:
     """Where one trial comes from."""
 
     name: str
-    """Its folder's, told apart from the others'. A superseded trial's has its last run too."""
+    """Its folder's name, told apart from the others'. A superseded trial's has its last run too."""
     pins: Pins
     """The values of `PINNED` that it ran with, or None for one that is unknown."""
     data: str | None
@@ -45,19 +46,19 @@ class Origin:
     """The version of the built-in grader that rewards it in RL. Regrading leaves that as it was."""
 
 
-def origins(standings: Sequence[TrialEntry]) -> list[Origin]:
+def origins(entries: Sequence[TrialEntry]) -> list[Origin]:
     """Returns each trial's origin. One that has not run yet is taken to be made like the others of its model."""
-    folders = list(dict.fromkeys(standing.folder for standing in standings))
+    folders = list(dict.fromkeys(entry.folder for entry in entries))
     readers = {folder: _Reader(folder, name) for folder, name in zip(folders, _names(folders), strict=True)}
-    found = [readers[standing.folder].origin(standing) for standing in standings]
-    models = [digest(standing.trial.config["model"]) for standing in standings]
+    found = [readers[entry.folder].origin(entry) for entry in entries]
+    models = [digest(entry.trial.config["model"]) for entry in entries]
     usual: dict[str, Pins] = {}
     for model, origin in zip(models, found, strict=True):
         if all(origin.pins.values()):
             usual.setdefault(model, origin.pins)
-    for place, (standing, model, origin) in enumerate(zip(standings, models, found, strict=True)):
+    for place, (entry, model, origin) in enumerate(zip(entries, models, found, strict=True)):
         unknown = model in usual and not all(origin.pins.values())
-        if unknown and not any(evaluations(standing.folder.store, standing.trial)):
+        if unknown and not any(evaluations(entry.folder.store, entry.trial)):
             asked = {key: value for key, value in origin.pins.items() if value and key != "model.revision"}
             found[place] = replace(origin, pins=usual[model] | asked)
     return found
@@ -92,15 +93,16 @@ class _Reader:
     def _latest(self) -> Run:
         return self._folder.latest()
 
-    def origin(self, standing: TrialEntry) -> Origin:
-        trial = standing.trial
-        run = self._last_runs[trial.id] if standing.superseded else self._latest
+    def origin(self, entry: TrialEntry) -> Origin:
+        """Returns the origin of one of the folder's trials."""
+        trial = entry.trial
+        run = self._last_runs[trial.id] if entry.superseded else self._latest
         sweep = self._folder.sweep_of(run)
         # The copy of a file lies in inputs/<hash of its bytes>/.
         copy = sweep["files"].get(trial.config["dataset"]["path"])
         plugins = [path for path in sweep["files"].values() if path.endswith(".py")] if _uses_plugin(trial) else []
         return Origin(
-            name=f"{self._name} run {run.number}" if standing.superseded else self._name,
+            name=f"{self._name} run {run.number}" if entry.superseded else self._name,
             pins=self._pinned(trial),
             data=copy and PurePosixPath(copy).parts[1],
             code=digest(sorted(map(self._code_of, plugins))) if plugins else None,
@@ -125,7 +127,7 @@ class _Reader:
 
 def _reward_version(trial: Trial) -> int | None:
     dataset = trial.config["dataset"]
-    if trial.config["algorithm"]["name"] in ("sft", "zero_shot"):
+    if not _is_rewarded(trial.config["algorithm"]["name"]):
         return None
     try:
         grader = dataset["grader"] or grader_of(dataset["name"])
@@ -134,6 +136,13 @@ def _reward_version(trial: Trial) -> int | None:
         trained = {name: trial.training_versions.get(name, 1) for name in trial.evaluation_versions}
         return min((own for name, own in trained.items() if own != trial.evaluation_versions[name]), default=None)
     return trial.training_versions.get(f"{GRADERS.kind} {grader}", 1)
+
+
+def _is_rewarded(algorithm: str) -> bool:
+    if algorithm not in ALGORITHMS.versions:  # a plugin's estimator, which is not loaded to read a folder
+        return True
+    objective = ALGORITHMS[algorithm].objective
+    return objective is not None and OBJECTIVES[objective].needs_rollouts
 
 
 def _uses_plugin(trial: Trial) -> bool:

@@ -22,10 +22,14 @@ from curricle_trainers.trial.spec import SpecBuilder
 
 
 class Regrader:
-    def __init__(self, folder: Folder, today: Sweep, judge: GraderSandbox) -> None:
+    """Grades a folder's trials again, and counts the completions and those whose grade changed."""
+
+    def __init__(self, folder: Folder, today: Sweep, sandbox: GraderSandbox) -> None:
         """`today` is the folder's sweep, planned again from its files as they are now."""
-        self._store, self._sandbox = folder.store, judge
-        self._halving, self._plugins, self._before = today.halving, list(plugins.loaded), folder.source()
+        self._store, self._sandbox = folder.store, sandbox
+        self._halving = today.halving
+        self._plugins = list(plugins.loaded)
+        self._before = folder.source()
         # Only the graders are renewed: the tasks must give the problems that were answered.
         training = today.trials[0].training_versions
         self._versions = training | {k: v for k, v in versions_in_force(None).items() if k.startswith(GRADERS.kind)}
@@ -35,7 +39,7 @@ class Regrader:
         self.completions = self.non_default = 0
 
     def regrade(self, trial: Trial) -> Trial:
-        """The same trial, with evaluations of its own states under today's keys."""
+        """Returns the same trial, after writing evaluations of its own states under today's keys."""
         fresh = self._evaluations(trial, self._specs)
         sets = [self._regrade(trial, old, fresh[old.name]) for old in trial.eval_sets]
         return replace(trial, eval_sets=tuple(sets), evaluation_versions=self._versions)
@@ -48,7 +52,7 @@ class Regrader:
         return found
 
     def _own_prompts_changed(self, trial: Trial, old: EvalSet, new: EvalSpec) -> bool:
-        """Whether messages that come with the problems differ from those in the folder's copies of the files.
+        """Returns whether the problems' own messages differ from those in the folder's copies of the files.
 
         Stored completions keep only a problem's text, and `asking` names only the templates.
         """
@@ -108,7 +112,10 @@ def _own_prompts(problems: list[Problem]) -> dict[str, set[object]]:
 
 
 def _with_gold(row: Record, problems: list[Problem], namesake: Problem, grader: str) -> Record:
-    """Copies of a problem may differ in their answers, so the one in the row's own place comes first."""
+    """Returns a stored row with today's gold answer and difficulty.
+
+    Copies of a problem may differ in their answers, so the one in the row's own place comes first.
+    """
     problem = next((own for own in problems[row["index"] : row["index"] + 1] if own.asked == namesake.asked), namesake)
     reframe, gold = GRADERS[grader].reframe, gold_in(row["answer"])
     if reframe and gold and gold.frame:

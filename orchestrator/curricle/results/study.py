@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -17,17 +17,20 @@ from curricle.folder.records import Folder
 from curricle.planning.trial import Trial, select
 from curricle.redaction import redact
 from curricle.results import gui
-from curricle.results.copies import IDENTIFYING, MEASURED, Distinct, summarize
+from curricle.results.copies import IDENTIFYING, Distinct
 from curricle.results.gathering import Entry, gather
 from curricle.results.labelling import Labels, benchmark_names, evaluation_settings, label, names_setting
-from curricle.results.measures import MEASURES, labels, result_sets, split, trained_levels
+from curricle.results.measures import labels, result_sets, split, trained_levels
 from curricle.results.origins import PINNED
 from curricle_dashboards import study
 from curricle_datasets.catalog import grader_of, open_dataset
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.hashing import digest
 from curricle_datasets.settings import DatasetSettings
+from curricle_trainers.storage import layout
+from curricle_trainers.storage.evaluations import IMAGES_PER_LEVEL, METRIC_PREFIX, completion_rows
 from curricle_trainers.storage.files import Record, read_bytes, readable
+from curricle_trainers.storage.measures import MEASURES, metric_names, summarize_levels
 
 LEVELS = pa.schema(
     {"trial": pa.string(), "step": pa.int64(), "epoch": pa.float64(), "eval_set": pa.string()}
@@ -35,7 +38,8 @@ LEVELS = pa.schema(
     | dict.fromkeys(MEASURES, pa.float64())
     | {"samples": pa.int64(), "pass_at_k": pa.float64(), "grader_timeouts": pa.int64()}
 )
-KEPT_IMAGES = 4
+SUMMARIZED = ("index", "difficulty", "reward", "timed_out", *(measure.column for measure in MEASURES.values()))
+"""The columns of completions from which a summary is made, besides the grader's metrics."""
 
 
 @dataclass(frozen=True)
@@ -49,10 +53,12 @@ class _Stored:
     summary: Record
 
     def read(self, columns: Sequence[str] | None) -> pa.Table:
+        """Returns those of `columns` that the completions have, or all. A metric is asked for without its prefix."""
         path = self.folder.store.evaluation_path(self.state, self.key, "parquet")
         try:
             with pq.ParquetFile(readable(path)) as file:
-                return file.read(columns and [name for name in columns if name in file.schema.names], use_threads=False)
+                stored = {name.removeprefix(METRIC_PREFIX): name for name in file.schema.names}
+                return file.read(columns and [stored[name] for name in columns if name in stored], use_threads=False)
         except (OSError, pa.ArrowException):
             raise InputError(
                 f"{path} is missing or damaged. The `levels` table does without it; "
@@ -67,6 +73,7 @@ class FolderStudy(study.Study):
         self.name = ", ".join(dict.fromkeys(f.sweep_of(f.latest())["document"]["name"] for f in folders))
         self.folders = list({str(folder.root): folder for folder in folders}.values())
         self._entries = _by_handle(gather(self.folders, superseded))
+        self.measures = {name: study.MeasureInfo(**vars(measure)) for name, measure in MEASURES.items()}
         self._stepped: dict[Folder, dict[str, list[int]]] = {}
         self._distinct: dict[tuple[Folder, str, str, int], Distinct] = {}
         # A caller asks for one evaluation's answers and then its problems.
@@ -82,6 +89,12 @@ class FolderStudy(study.Study):
             self.trials = self._select(clause)
         self.averages = _averages([self._entries[trial.id].trial for trial in self.trials])
 
+    def metric_names(self) -> Iterator[str]:
+        for trial in self.trials:
+            for step, eval_set in product(trial.eval_steps, trial.eval_sets):
+                if stored := self._find(trial.id, step, eval_set):
+                    yield from metric_names(stored.summary["levels"])
+
     def levels(self, step: study.Step) -> pa.Table:
         rows = []
         for chosen in self.trials:
@@ -92,14 +105,16 @@ class FolderStudy(study.Study):
                     place |= {"eval_set": eval_set.name, "samples": stored.summary["samples"]}
                     levels = self._levels_of(stored)
                     rows += [place | row | {"split": split(trial, eval_set, row["difficulty"])} for row in levels]
-        return pa.Table.from_pylist(rows, LEVELS)
+        metrics = [pa.field(name, pa.float64()) for name in metric_names(rows)]
+        return pa.Table.from_pylist(rows, pa.schema([*LEVELS, *metrics]))
 
     def answers(
         self, trial: str, step: int, eval_set: str, columns: Sequence[str] | None = None, copies: bool = False
     ) -> pa.Table | None:
         if not (stored := self._find(trial, step, eval_set)):
             return None
-        return stored.read(columns) if copies else self._distinct_of(stored).without_copies(stored.read(columns))
+        table = stored.read(columns) if copies else self._distinct_of(stored).without_copies(stored.read(columns))
+        return table.rename_columns([name.removeprefix(METRIC_PREFIX) for name in table.column_names])
 
     def problems(self, trial: str, step: int, eval_set: str) -> dict[int, str]:
         stored = self._find(trial, step, eval_set)
@@ -117,19 +132,19 @@ class FolderStudy(study.Study):
         answers = self.answers(trial, step, eval_set)
         levels: dict[int, list[dict[str, Any]]] = defaultdict(list)
         for row in answers.to_pylist() if answers else ():
-            if not row["sample"] and len(levels[row["difficulty"]]) < KEPT_IMAGES:
+            if not row["sample"] and len(levels[row["difficulty"]]) < IMAGES_PER_LEVEL:
                 levels[row["difficulty"]].append(row)
         rows = [row for members in levels.values() for row in members]
         return [study.Scene(key, row, gui.marks(row)) for row in rows if (key := gui.image_of(row))]
 
     def image(self, trial: str, key: str) -> bytes | None:
-        for source in self._entries[trial].sources if re.fullmatch("[0-9a-f]+", key) else ():
+        for record in self._entries[trial].records if re.fullmatch("[0-9a-f]+", key) else ():
             with suppress(OSError):
-                return read_bytes(source.folder.root / "images" / f"{key}.jpg")
+                return read_bytes(layout.image_path(record.folder.root, key))
         return None
 
     def training(self, trial: str) -> pa.Table:
-        furthest = max(self._entries[trial].sources, key=lambda source: source.status.step)
+        furthest = max(self._entries[trial].records, key=lambda record: record.status.step)
         folder, history = furthest.folder, furthest.trial.history
         if folder not in self._stepped:
             self._stepped[folder] = folder.store.steps_with_metrics()
@@ -146,7 +161,7 @@ class FolderStudy(study.Study):
             for t in self.trials
         }
         for name, id in named.items():
-            first = self._entries[id].sources[0]
+            first = self._entries[id].records[0]
             written, source = first.trial.config["dataset"], first.folder.source()
             paths = {key: str(source.locate(written[key])) for key in ("path", "eval_path") if written[key]}
             try:
@@ -160,10 +175,10 @@ class FolderStudy(study.Study):
 
     def _look_up(self, handle: str, step: int, eval_set: str) -> _Stored | None:
         entry = self._entries[handle]
-        for source in entry.sources if step <= entry.trial.steps else ():
-            state, key = source.trial.history.state(step), entry.keys[eval_set]
-            if summary := source.folder.store.evaluation(state, key):
-                return _Stored(source.folder, source.trial, state, key, summary)
+        for record in entry.records if step <= entry.trial.steps else ():
+            state, key = record.trial.history.state(step), entry.keys[eval_set]
+            if summary := record.folder.store.evaluation(state, key):
+                return _Stored(record.folder, record.trial, state, key, summary)
         return None
 
     def _distinct_of(self, stored: _Stored) -> Distinct:
@@ -180,17 +195,18 @@ class FolderStudy(study.Study):
         with suppress(InputError):
             if (distinct := self._distinct_of(stored)).firsts is not None:
                 levels = [level | {"n": distinct.sizes[level["difficulty"]]} for level in levels]
-                levels = summarize(distinct.without_copies(stored.read(MEASURED)))
+                table = stored.read([*SUMMARIZED, *metric_names(levels)])
+                levels = summarize_levels(completion_rows(distinct.without_copies(table)))
         return levels
 
-    def _named(self, trial: study.Trial) -> study.Trial:
+    def _named(self, trial: study.TrialInfo) -> study.TrialInfo:
         """Returns the trial with a name that also has what tells it apart from those of other folders."""
         own = labels(self._entries[trial.id].trial)
         added = [axis for axis in self.axes if axis not in own and trial.labels[axis] is not None]
         parts = [f"{axis}={study.format_value(trial.labels[axis])}" for axis in added if axis != "superseded"]
         return replace(trial, name=" ".join([trial.name, *parts]))
 
-    def _select(self, clause: str) -> list[study.Trial]:
+    def _select(self, clause: str) -> list[study.TrialInfo]:
         """Returns the chosen trials that match a clause, which may name a column that is no setting."""
         name, equals, text = (part.strip() for part in clause.partition("="))
         if equals and name in self.columns and not names_setting(name):
@@ -211,6 +227,7 @@ class FolderStudy(study.Study):
 
 
 def _by_handle(entries: Sequence[Entry]) -> dict[str, Entry]:
+    """Returns the entries by their id in the study: the trial's id, numbered if several entries have it."""
     found, counts = {}, Counter[str]()
     for entry in entries:
         id = entry.trial.id
@@ -219,10 +236,10 @@ def _by_handle(entries: Sequence[Entry]) -> dict[str, Entry]:
     return found
 
 
-def _describe(handle: str, entry: Entry, own: Labels) -> study.Trial:
-    trial, status = entry.trial, entry.sources[0].status
+def _describe(handle: str, entry: Entry, own: Labels) -> study.TrialInfo:
+    trial, status = entry.trial, entry.records[0].status
     training = {name: value for name, value in entry.training.items() if name != "model.revision"}
-    return study.Trial(
+    return study.TrialInfo(
         id=handle,
         planned_id=trial.id,
         name=trial.name,
@@ -242,6 +259,7 @@ def _describe(handle: str, entry: Entry, own: Labels) -> study.Trial:
 
 
 def _conditions(entry: Entry) -> dict[str, tuple[str, Any]]:
+    """Returns a trial's `TrialInfo.conditions`."""
     config, origin = entry.trial.config, entry.origin
     model, dataset = config["model"]["name"], config["dataset"]
     found: dict[str, tuple[str, Any]] = {key: (model, origin.pins[key]) for key in PINNED}
@@ -263,7 +281,7 @@ def _conditions(entry: Entry) -> dict[str, tuple[str, Any]]:
 
 
 def _averages(trials: Sequence[Trial]) -> dict[str, list[str]]:
-    """Benchmarks with one grader are averaged together, which keeps mathematics apart from multiple choice."""
+    """Returns the default groups of benchmarks: by grader, which keeps mathematics apart from multiple choice."""
     groups = defaultdict(list)
     for name, written in {b["name"]: b for trial in trials for b in trial.config["eval"]["benchmarks"]}.items():
         grader = written.get("grader") or "other"

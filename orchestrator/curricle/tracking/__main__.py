@@ -17,10 +17,11 @@ from curricle.tracking.process import DATABASE
 from curricle.tracking.uris import check_driver, with_driver, without_login
 from curricle_datasets.core.errors import InputError
 
-INTERVAL = 3.0
+INTERVAL_SECONDS = 3.0
 
 
 def main(uri: str | None) -> None:
+    """Publishes the folder again and again until the parent says `finish`, and then adds the artifacts."""
     folder, finish = Folder(sys.argv[1]), threading.Event()
 
     def listen() -> None:
@@ -48,7 +49,7 @@ def main(uri: str | None) -> None:
         if last:
             break
         publisher.publish_samples(finish.is_set)
-        pause = max(INTERVAL, 10 * (time.monotonic() - began))
+        pause = max(INTERVAL_SECONDS, 10 * (time.monotonic() - began))
         if not finish.is_set():
             with suppress(Exception):  # now, so that the run's end does not wait for it
                 import_module("curricle_dashboards.report.page")
@@ -59,7 +60,7 @@ def main(uri: str | None) -> None:
 
 
 def _hurried(folder: Folder) -> bool:
-    """Whether a run is ending early, with only seconds left. A later `sync` has time."""
+    """Returns whether a run is ending early, with only seconds left. A later `sync` has time."""
     lease = holder(folder.root)
     return not has_finished(folder) and not (lease and lease["purpose"] == "sync")
 

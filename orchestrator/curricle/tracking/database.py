@@ -8,12 +8,13 @@ from pathlib import Path
 from urllib.parse import quote
 
 from curricle.tracking.process import DATABASE, SET_ASIDE
+from curricle_trainers.storage.layout import MLFLOW_ARTIFACTS
 
-ARTIFACTS = "mlartifacts"
 TABLES = {"alembic_version", "experiments", "runs", "metrics", "params", "tags"}
 
 
 def uri(path: Path) -> str:
+    """Returns MLflow's URI for a SQLite file."""
     return f"sqlite:///{quote(str(path))}"
 
 
@@ -46,7 +47,7 @@ def set_aside(path: Path) -> None:
 
 
 def create(path: Path) -> None:
-    """MLflow cannot open a database whose creation was cut short, so it is made under another name."""
+    """Creates an empty database. MLflow cannot open one that was cut short, so it is made under another name."""
     from mlflow import MlflowClient
 
     draft = path.with_name(path.name + ".new")
@@ -57,7 +58,7 @@ def create(path: Path) -> None:
 
 
 def page(root: Path) -> str:
-    """The address, on a server of this database, of the trials' table. The UI's own first page is about tracing."""
+    """Returns the path of the trials' table on a server of this database. The UI's first page is about tracing."""
     query = "SELECT experiment_id FROM runs JOIN tags USING (run_uuid) WHERE key = 'curricle.sweep'"
     with closing(sqlite3.connect(root / DATABASE, timeout=30)) as database:
         found = database.execute(query).fetchone()
@@ -66,11 +67,11 @@ def page(root: Path) -> str:
 
 def relocate(root: Path) -> None:
     """Points the artifacts at where the folder is now. MLflow stores absolute paths, and has no call to change them."""
-    here = (root.absolute() / ARTIFACTS).as_uri()
+    here = (root.absolute() / MLFLOW_ARTIFACTS).as_uri()
     with closing(sqlite3.connect(root / DATABASE, timeout=30)) as database, database:
         query = "SELECT experiment_id, artifact_location FROM experiments"
         for experiment, old in database.execute(query).fetchall():
-            if old != here and old.endswith(f"/{ARTIFACTS}"):
+            if old != here and old.endswith(f"/{MLFLOW_ARTIFACTS}"):
                 database.execute(
                     "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?", (here, experiment)
                 )

@@ -10,9 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from curricle_trainers.storage import layout
 from curricle_trainers.storage.files import is_remote
 
-DATABASE = "mlflow.db"
+DATABASE = layout.MLFLOW_DATABASE
 SET_ASIDE = "mlflow.damaged-*.db"
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 """Without these MLflow contacts outside hosts."""
@@ -20,10 +21,12 @@ RETRY_SECONDS = 20.0
 
 
 class TrackingError(RuntimeError):
-    pass
+    """MLflow could not be brought up to date."""
 
 
 class Tracking:
+    """The publisher's process, as a context manager: it starts on entry and is ended on exit."""
+
     def __init__(self, root: Path, uri: str | None, warn: Callable[[str], None]) -> None:
         self._root, self._uri, self._warn = root, uri, warn
         self._failed_at: float | None = None
@@ -59,7 +62,7 @@ class Tracking:
             self._start()
 
     def finish(self, timeout: float | None) -> str | None:
-        """Publishes what is left. Gives the reason if that fails."""
+        """Publishes what is left. Returns the reason if that fails, and otherwise None."""
         if self._off:
             return None
         deadline = timeout and time.monotonic() + timeout
@@ -79,13 +82,13 @@ class Tracking:
         return self._error
 
     def _start(self) -> None:
-        patience = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "30"}
+        retries = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "30"}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "curricle.tracking", str(self._root)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=patience | os.environ | QUIET | {"OMP_NUM_THREADS": "1"},
+            env=retries | os.environ | QUIET | {"OMP_NUM_THREADS": "1"},
             start_new_session=True,  # so that Ctrl-C leaves it to record the stop
         )
         self._failed_at = None

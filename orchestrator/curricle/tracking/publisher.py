@@ -22,64 +22,67 @@ from curricle.redaction import redact
 from curricle.results import provenance
 from curricle.results.measures import labels, settings
 from curricle.tracking import artifacts
-from curricle.tracking.database import ARTIFACTS
-from curricle.tracking.metric_versions import common_editions, prefix, tag_of
+from curricle.tracking.metric_versions import common_versions, prefix, tag_of
 from curricle.tracking.metrics import evaluation_metrics
-from curricle.tracking.runs import Run
+from curricle.tracking.runs import MlflowRun
 from curricle.tracking.views import view_tags
 from curricle_datasets.core.hashing import digest
+from curricle_trainers.storage import layout
 from curricle_trainers.storage.files import Record, names_in
 
 STATUS = {"done": "FINISHED", "failed": "FAILED", "stopped": "KILLED", "running": "RUNNING", "pending": "RUNNING"}
 PARENT = ""
-"""Stands for the sweep's own run among the trials' ids."""
+"""The key that stands for the sweep's own run among the trials' ids."""
 NAME, NOTE = "mlflow.runName", "mlflow.note.content"
 """The tags that MLflow's UI lets a user edit, as a run's name and its Description."""
 OUR_NOTE = re.compile(r"Trials: (\d+ [a-z]+(, )?)*\. The report, the tables and the sweep file are under Artifacts\.")
-SEARCHED = 100
+MAX_EXPERIMENTS = 100
 """Databricks searches this many experiments at a time, at most."""
 
 
 class Publisher:
+    """Copies one folder to one MLflow store. Each call sends only what the store lacks."""
+
     def __init__(self, folder: Folder, uri: str) -> None:
         self._folder, self._client = folder, MlflowClient(uri)
         self._name = folder.sweep_of(folder.latest())["document"]["name"]
         self._remote = uri.startswith(("http", "databricks"))
         self._experiment = self._open_experiment(_experiment_name(self._name, uri))
-        self._runs = {run.data.tags.get("curricle.trial", PARENT): Run(self._client, run) for run in self._search()}
+        self._runs = {
+            run.data.tags.get("curricle.trial", PARENT): MlflowRun(self._client, run) for run in self._search()
+        }
         self._sent: dict[str, set[tuple[int, str]]] = defaultdict(set)
         if PARENT not in self._runs:
             self._create(PARENT, self._name, folder.runs()[0].record, {"curricle.sweep": self._name})
         self._parent = self._runs[PARENT]
         self._experiment = self._parent.experiment  # a renamed sweep's runs stay together
         self._views = dict(self._client.get_experiment(self._experiment).tags)
-        if not self._remote and not (folder.root / ARTIFACTS).exists():
+        if not self._remote and not (folder.root / layout.MLFLOW_ARTIFACTS).exists():
             for run in self._runs.values():
                 run.tag(dict.fromkeys(key for key in run.tags if key.startswith("curricle.artifact.")))
 
     def publish(self) -> None:
-        """Metrics, params, tags and statuses."""
-        everyone, stepped, runs = (
-            trial_entries(self._folder, True),
-            self._folder.store.steps_with_metrics(),
-            self._folder.runs(),
-        )
+        """Publishes metrics, params, tags and statuses."""
+        entries = trial_entries(self._folder, True)
+        stepped = self._folder.store.steps_with_metrics()
+        runs = self._folder.runs()
         origins: dict[str, Record] = {}
         for run in runs:
             for event in sorted(run.read("started").values(), key=lambda event: event["time"]):
                 for id in event["trials"]:  # when it first started, and the versions that last worked on it
                     origins[id] = run.record | {"time": origins.get(id, event)["time"]}
-        current = [standing.trial for standing in everyone if not standing.superseded]
-        editions, evaluated = self._editions(current), set(names_in(self._folder.root / "evals"))
-        for key, view in view_tags(current, editions, self._folder.id, runs[0].record["time"]).items():
+        current = [entry.trial for entry in entries if not entry.superseded]
+        metric_versions = self._metric_versions(current)
+        evaluated = set(names_in(self._folder.root / layout.EVALS))
+        for key, view in view_tags(current, metric_versions, self._folder.id, runs[0].record["time"]).items():
             if self._views.get(key) != view:
                 self._client.set_experiment_tag(self._experiment, key, view)
                 self._views[key] = view
-        for standing in everyone:
-            if standing.status.state != "pending" or standing.trial.id in self._runs:
-                own = self._editions([standing.trial]) if standing.superseded else editions
-                self._publish(standing, stepped, evaluated, own, origins.get(standing.trial.id, runs[-1].record))
-        states = Counter(standing.status.state for standing in everyone if not standing.superseded)
+        for entry in entries:
+            if entry.status.state != "pending" or entry.trial.id in self._runs:
+                own = self._metric_versions([entry.trial]) if entry.superseded else metric_versions
+                self._publish(entry, stepped, evaluated, own, origins.get(entry.trial.id, runs[-1].record))
+        states = Counter(entry.status.state for entry in entries if not entry.superseded)
         tally = ", ".join(f"{count} {state}" for state, count in states.items())
         note = f"Trials: {tally}. The report, the tables and the sweep file are under Artifacts."
         tags = {"curricle.sweep": self._name, "curricle.superseded": "false"}
@@ -90,11 +93,16 @@ class Publisher:
         live = lease and lease["run"] == runs[-1].number and not runs[-1].ended
         # Successive halving stops trials on purpose, so only the run's own end says whether it was cut short.
         whole = has_finished(self._folder) or set(states) == {"done"}
-        self._parent.set_status(
-            STATUS["running" if live else "failed" if states["failed"] else "done" if whole else "stopped"]
-        )
+        if live:
+            state = "running"
+        elif states["failed"]:
+            state = "failed"
+        else:
+            state = "done" if whole else "stopped"
+        self._parent.set_status(STATUS[state])
 
     def publish_samples(self, interrupted: Callable[[], bool] = lambda: False) -> None:
+        """Attaches sample completions to the runs of finished trials, until `interrupted` returns true."""
         for id, trial in self._folder.all_trials().items():
             run = self._runs.get(id)
             if run and run.tags.get("curricle.state") == "done" and not interrupted():
@@ -103,42 +111,44 @@ class Publisher:
                     run.tag(artifacts.SAMPLES_TAG)
 
     def publish_report(self) -> None:
+        """Attaches the report and the tables to the sweep's own run."""
         folder = self._folder
         states = [run.tags.get("curricle.published") for _, run in sorted(self._runs.items())]
-        sweep, stored = folder.latest().record["sweep"], [len(names_in(folder.root / n)) for n in ("evals", "steps")]
+        sweep = folder.latest().record["sweep"]
+        stored = [len(names_in(folder.root / name)) for name in (layout.EVALS, layout.STEPS)]
         content = digest(sweep, states, stored, provenance.facts(folder))
         _attach(self._parent, "tables", content, partial(artifacts.write_tables, folder))
         _attach(self._parent, "report", content, partial(artifacts.write_report, folder))
 
-    def _editions(self, trials: list[Trial]) -> dict[str, int]:
-        return common_editions((trial, run.tags if (run := self._runs.get(trial.id)) else {}) for trial in trials)
+    def _metric_versions(self, trials: list[Trial]) -> dict[str, int]:
+        return common_versions((trial, run.tags if (run := self._runs.get(trial.id)) else {}) for trial in trials)
 
     def _publish(
         self,
-        standing: TrialEntry,
+        entry: TrialEntry,
         stepped: dict[str, list[int]],
         evaluated: set[str],
-        editions: dict[str, int],
+        metric_versions: dict[str, int],
         origin: Record,
     ) -> None:
-        trial, status, store = standing.trial, standing.status, self._folder.store
+        trial, status, store = entry.trial, entry.status, self._folder.store
         parent = {"mlflow.parentRunId": self._parent.id}
         identity = {"curricle.trial": trial.id} | parent
         run = self._runs.get(trial.id) or self._create(trial.id, trial.name, origin, identity)
-        marks = {tag_of(own): f"{own.key} {editions[tag_of(own)]}" for own in trial.eval_sets}
+        marks = {tag_of(own): f"{own.key} {metric_versions[tag_of(own)]}" for own in trial.eval_sets}
         # A trial that passes through a done one's states may evaluate more of them.
         paths = (
             store.evaluation_path(trial.history.state(i), s.key) for i in trial.eval_steps for s in trial.eval_sets
         )
         stored = sum(path.name in evaluated for path in paths)
-        content = digest(trial.to_json(), status.state, standing.superseded, self._parent.id, marks, stored)
+        content = digest(trial.to_json(), status.state, entry.superseded, self._parent.id, marks, stored)
         if status.state == "done" and run.tags.get("curricle.published") == content:
             return
         run.tag({"curricle.published": None} if run.tags.get("curricle.state") != status.state else {})
         run.describe(_params(trial))
         run.tag(marks)
-        self._send_points(run, trial, stepped, editions)
-        run.set_status(STATUS["stopped" if standing.superseded and status.state == "pending" else status.state])
+        self._send_points(run, trial, stepped, metric_versions)
+        run.set_status(STATUS["stopped" if entry.superseded and status.state == "pending" else status.state])
         name = run.suggest(NAME, trial.name[:250], lambda old: _arm(old, trial) == run.tags.get("curricle.arm"))
         tags = {
             "curricle.arm": _arm(trial.name, trial),
@@ -146,11 +156,13 @@ class Publisher:
             "curricle.steps": str(trial.steps),
             "curricle.state": status.state,
             "curricle.error": status.error,
-            "curricle.superseded": "true" if standing.superseded else "false",
+            "curricle.superseded": "true" if entry.superseded else "false",
         }
         run.tag(parent | name | tags | _origin_tags(origin) | {"curricle.published": content})
 
-    def _send_points(self, run: Run, trial: Trial, stepped: dict[str, list[int]], editions: dict[str, int]) -> None:
+    def _send_points(
+        self, run: MlflowRun, trial: Trial, stepped: dict[str, list[int]], metric_versions: dict[str, int]
+    ) -> None:
         store, sent = self._folder.store, self._sent[trial.id]
         for step in trial.history.stored_steps(stepped):
             if (step, "train") not in sent and (record := store.step(trial.history.state(step))):
@@ -158,7 +170,7 @@ class Publisher:
                 run.add(step, record["time"], ((f"train/{name}", value) for name, value in record["metrics"].items()))
         for step in trial.eval_steps:
             for own in trial.eval_sets:
-                first = prefix(own, editions[tag_of(own)])
+                first = prefix(own, metric_versions[tag_of(own)])
                 point = step, f"{first} {own.key}"
                 if point not in sent and (summary := store.evaluation(trial.history.state(step), own.key)):
                     sent.add(point)
@@ -166,18 +178,20 @@ class Publisher:
                     run.add(step, summary["time"], ((f"{first}/{name}", value) for name, value in metrics))
         run.flush()
 
-    def _create(self, id: str, name: str, origin: Record, tags: dict[str, str]) -> Run:
+    def _create(self, id: str, name: str, origin: Record, tags: dict[str, str]) -> MlflowRun:
         tags = tags | {"curricle.folder": self._folder.id}
         created = self._client.create_run(self._experiment, int(origin["time"] * 1000), tags, redact(name)[:250])
-        self._runs[id] = Run(self._client, created)
+        self._runs[id] = MlflowRun(self._client, created)
         return self._runs[id]
 
     def _search(self) -> list[Any]:
         # The newest thousand, among which a renamed sweep finds its runs.
         experiments = [*{self._experiment, *(other.experiment_id for other in self._client.search_experiments())}]
         query, runs = f"tags.`curricle.folder` = '{self._folder.id}'", []
-        for start in range(0, len(experiments), SEARCHED):
-            search = partial(self._client.search_runs, experiments[start : start + SEARCHED], query, ViewType.ALL)
+        for start in range(0, len(experiments), MAX_EXPERIMENTS):
+            search = partial(
+                self._client.search_runs, experiments[start : start + MAX_EXPERIMENTS], query, ViewType.ALL
+            )
             runs += (page := search())
             while page.token:
                 runs += (page := search(page_token=page.token))
@@ -186,7 +200,7 @@ class Publisher:
     def _open_experiment(self, name: str) -> str:
         experiment = self._client.get_experiment_by_name(name)
         if experiment is None:
-            location = None if self._remote else (self._folder.root / ARTIFACTS).as_uri()
+            location = None if self._remote else (self._folder.root / layout.MLFLOW_ARTIFACTS).as_uri()
             tags = {"mlflow.experimentKind": "custom_model_development"}
             return self._client.create_experiment(name, location, tags)
         if experiment.lifecycle_stage == "deleted":
@@ -203,7 +217,7 @@ def _arm(name: str, trial: Trial) -> str:
     return re.sub(r"(^| )seed=\d+", "", name).strip() or trial.config["algorithm"]["name"]
 
 
-def _attach(run: Run, name: str, content: str, write: Callable[[Path], None]) -> bool:
+def _attach(run: MlflowRun, name: str, content: str, write: Callable[[Path], None]) -> bool:
     """Uploads what `write` makes, unless it is there. A failure is left in a tag, and tried again next time."""
     if run.tags.get(f"curricle.artifact.{name}") == content:
         return True
@@ -219,7 +233,7 @@ def _attach(run: Run, name: str, content: str, write: Callable[[Path], None]) ->
 
 
 def _params(trial: Trial) -> dict[str, str]:
-    """The settings in the trial's id, and its axes under their names in tables."""
+    """Returns the settings in the trial's id, and its axes under their names in tables."""
     values = settings(trial) | ({} if trial.config["extend"] else {"extend": "none"})
     values |= {name: value for name, value in labels(trial).items() if "." not in name or name not in values}
     return {key: format_value(key, value) for key, value in values.items() if value is not None and key != "label"}

@@ -11,16 +11,18 @@ from mlflow.entities import Metric, Param, RunTag
 from curricle.redaction import redact
 
 METRIC_BATCH = 1000
-BATCH = 100
-CHARACTERS = 2000
+PARAM_BATCH = 100
+MAX_TAG_CHARACTERS = 2000
 
 
 def legal(name: str) -> str:
-    """MLflow refuses other characters, and names that would mean something else as paths."""
+    """Returns a name without the characters that MLflow refuses, or parts that would mean something else in a path."""
     return "/".join(re.sub(r"[^\w. -]|^\.+|^$", "_", part) for part in name[:240].split("/"))
 
 
-class Run:
+class MlflowRun:
+    """A run in the store, with what is known to be there already."""
+
     def __init__(self, client: MlflowClient, run: Any) -> None:
         self._client, self._status = client, run.info.status
         self.id: str = run.info.run_id
@@ -42,8 +44,8 @@ class Run:
         return {key: value} if key not in self.tags or is_ours(self.tags[key]) else {}
 
     def tag(self, tags: Mapping[str, str | None]) -> None:
-        """An empty value removes a tag."""
-        wanted = {legal(key): redact(value or "")[:CHARACTERS] for key, value in tags.items()}
+        """Sets tags. An empty value removes its tag."""
+        wanted = {legal(key): redact(value or "")[:MAX_TAG_CHARACTERS] for key, value in tags.items()}
         new = {key: value for key, value in wanted.items() if value and self.tags.get(key) != value}
         for key in [key for key, value in wanted.items() if not value and key in self.tags]:
             self._client.delete_tag(self.id, key)
@@ -53,11 +55,11 @@ class Run:
             self.tags |= new
 
     def describe(self, params: Mapping[str, str]) -> None:
-        """MLflow never lets a param change, so each keeps its first value."""
+        """Logs params. MLflow never lets a param change, so each keeps its first value."""
         named = {legal(key): redact(value)[:6000] for key, value in params.items()}
         new = [Param(key, value) for key, value in named.items() if key not in self._params]
-        for start in range(0, len(new), BATCH):
-            self._client.log_batch(self.id, params=new[start : start + BATCH])
+        for start in range(0, len(new), PARAM_BATCH):
+            self._client.log_batch(self.id, params=new[start : start + PARAM_BATCH])
         self._params.update(named)
 
     def add(self, step: int, time: float, metrics: Iterable[tuple[str, float]]) -> None:
@@ -72,12 +74,14 @@ class Run:
             self._waiting += points
 
     def flush(self) -> None:
+        """Sends the queued points."""
         for start in range(0, len(self._waiting), METRIC_BATCH):
             self._client.log_batch(self.id, metrics=self._waiting[start : start + METRIC_BATCH])
         self._waiting = []
 
     def set_status(self, status: str) -> None:
-        if status == "RUNNING" != self._status:
+        """Sets the run's status, to one of MLflow's such as `FINISHED`."""
+        if status == "RUNNING" and self._status != "RUNNING":
             self._client.update_run(self.id, status)
         elif status != self._status:
             # Its last result, so that a run rebuilt later keeps its duration.
@@ -85,6 +89,7 @@ class Run:
         self._status = status
 
     def upload(self, folder: Path) -> None:
+        """Adds a directory's files to the run's artifacts."""
         self._client.log_artifacts(self.id, str(folder))
 
     def _inherited_steps(self, name: str) -> set[int]:

@@ -10,17 +10,23 @@ from curricle.tracking.metric_versions import prefix, tag_of
 from curricle.tracking.runs import legal
 
 NAME = "attributes.`Run Name`"
-MOST = 8
-"""Axes, and benchmarks. A view has to fit in a tag."""
+MAX_COLUMNS = 8
+"""The most axes, and the most benchmarks, that a view shows. A view has to fit in a tag."""
 
 
-def view_tags(trials: Sequence[Trial], editions: Mapping[str, int], folder: str, created: float) -> dict[str, str]:
-    """Tags for the experiment. The UI lists them under Views, and opens one at `?viewStateShareKey=trials`."""
-    axes = [legal(FIXED.get(key, key)) for key in trials[0].axes if key != "label"][:MOST]
-    sets = {(own.kind, own.name): prefix(own, editions[tag_of(own)]) for trial in trials for own in trial.eval_sets}
+def view_tags(
+    trials: Sequence[Trial], metric_versions: Mapping[str, int], folder: str, created: float
+) -> dict[str, str]:
+    """Returns the experiment's tags that hold the views. The UI opens one at `?viewStateShareKey=trials`."""
+    axes = [legal(FIXED.get(key, key)) for key in trials[0].axes if key != "label"][:MAX_COLUMNS]
+    sets = {
+        (own.kind, own.name): prefix(own, metric_versions[tag_of(own)]) for trial in trials for own in trial.eval_sets
+    }
     levels = dict.fromkeys(first for (kind, _), first in sets.items() if kind == "levels")
     scores = [f"{first}/accuracy/{split}" for first in levels for split in ("in_dist", "ood")]
-    scores += [legal(f"{first}/{name}/accuracy") for (kind, name), first in sets.items() if kind == "benchmark"][:MOST]
+    scores += [legal(f"{first}/{name}/accuracy") for (kind, name), first in sets.items() if kind == "benchmark"][
+        :MAX_COLUMNS
+    ]
     current = f"tags.`curricle.folder` = '{folder}' AND tags.`curricle.superseded` = 'false'"
     widths = {f"params.`{axis}`": 140 for axis in axes} | {f"metrics.`{name}`": 190 for name in scores}
     table = {

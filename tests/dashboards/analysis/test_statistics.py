@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 
-from curricle_dashboards.analysis.scores import Scores, tidy
-from curricle_dashboards.analysis.statistics import Estimate, holm, wilson
+from curricle_dashboards.analysis.scores import ProblemScores, tidy
+from curricle_dashboards.analysis.statistics import MeanEstimate, holm, wilson
 from curricle_dashboards.tables.display import number
 
 STUDIES = 2000
@@ -27,9 +27,9 @@ def simulate(seeds, problems, spread):
         logits = -0.5 + random.normal(0, HARDNESS, problems) + random.normal(0, spread, (3, seeds, 1))
         logits[2] += EFFECT
         base, same, better = (random.random(logits.shape) < expit(logits)).astype(float)
-        low, high = Estimate.of([base]).rate_interval()
-        least, most = Estimate.of([better - base]).difference_interval(rate=True)
-        claimed = Estimate.of([same - base]).p_value(rate=True) < 0.05
+        low, high = MeanEstimate.of([base]).rate_interval()
+        least, most = MeanEstimate.of([better - base]).difference_interval(rate=True)
+        claimed = MeanEstimate.of([same - base]).p_value(rate=True) < 0.05
         outcomes.append((low <= rate <= high, least <= gain <= most, claimed))
     return np.mean(outcomes, axis=0)
 
@@ -51,24 +51,26 @@ def test_the_half_width_is_that_of_a_two_way_analysis_of_variance():
     residual = ((scores - by_seed[:, None] - by_problem + scores.mean()) ** 2).sum() / (3 * 24)
     a, b, e = stats.sem(by_seed) ** 2, stats.sem(by_problem) ** 2, residual / 100
     expected = np.sqrt(stats.t.ppf(0.975, 3) ** 2 * a + stats.t.ppf(0.975, 24) ** 2 * (b - e))
-    assert Estimate.of([scores]).half_width() == pytest.approx(expected)
+    assert MeanEstimate.of([scores]).half_width() == pytest.approx(expected)
 
 
 def test_one_seed_gives_the_paired_t_test():
     differences = np.random.default_rng(1).normal(0.4, 1, size=(1, 40))
-    assert Estimate.of([differences]).p_value() == pytest.approx(stats.ttest_1samp(differences[0], 0).pvalue, rel=1e-4)
+    assert MeanEstimate.of([differences]).p_value() == pytest.approx(
+        stats.ttest_1samp(differences[0], 0).pvalue, rel=1e-4
+    )
 
 
 def test_differences_between_levels_are_not_noise():
     easy, hard = np.random.default_rng(2).normal(size=(2, 3, 50))
-    near, far = Estimate.of([easy / 2, hard / 2]), Estimate.of([easy / 2 + 10, hard / 2 - 10])
+    near, far = MeanEstimate.of([easy / 2, hard / 2]), MeanEstimate.of([easy / 2 + 10, hard / 2 - 10])
     assert far.half_width() == pytest.approx(near.half_width())
 
 
 def test_a_few_unanimous_problems_prove_nothing():
-    assert Estimate.of([np.ones((1, 4))]).p_value() == 0.125
-    assert Estimate.of([np.zeros((3, 30))]).rate_interval() == pytest.approx((0, 0.1135), abs=1e-4)
-    assert Estimate.of([np.zeros((3, 30))]).rate_half_width() > 0.1
+    assert MeanEstimate.of([np.ones((1, 4))]).p_value() == 0.125
+    assert MeanEstimate.of([np.zeros((3, 30))]).rate_interval() == pytest.approx((0, 0.1135), abs=1e-4)
+    assert MeanEstimate.of([np.zeros((3, 30))]).rate_half_width() > 0.1
 
 
 def differences(random):
@@ -86,7 +88,7 @@ def differences(random):
         ][kind]
         strata.append(stratum / len(sizes) * (1 if rate else 37))
     sign = random.choice([-1, 1])
-    return Estimate.of([sign * stratum for stratum in strata]), rate
+    return MeanEstimate.of([sign * stratum for stratum in strata]), rate
 
 
 def test_p_is_below_the_level_exactly_when_the_interval_excludes_zero():
@@ -103,19 +105,19 @@ def test_p_is_below_the_level_exactly_when_the_interval_excludes_zero():
 def test_p_and_the_interval_agree_on_either_side_of_the_edge():
     noise = np.random.default_rng(6).normal(size=(3, 40))
     noise -= noise.mean()
-    edge = Estimate.of([noise]).half_width()
+    edge = MeanEstimate.of([noise]).half_width()
     for shift, significant in (-1e-10, False), (0, False), (1e-10, True):
-        estimate = Estimate.of([noise + edge + shift])
+        estimate = MeanEstimate.of([noise + edge + shift])
         assert (estimate.p_value() < 0.05) == (tidy(estimate.difference_interval()[0]) > 0) == significant
 
 
 def test_seeds_that_do_not_vary_are_tested_as_their_interval_is_made():
     gained = np.zeros((2, 30))
     gained[0, :3] = gained[1, 3:6] = 1
-    estimate = Estimate.of([gained])
+    estimate = MeanEstimate.of([gained])
     assert estimate.difference_interval(rate=True) == pytest.approx((-0.016, 0.216), abs=1e-3)
     assert estimate.p_value(rate=True) == pytest.approx(2 * 0.9**30)
-    assert Estimate.of([np.ones((1, 4))]).difference_interval(rate=True) == (0, 1)
+    assert MeanEstimate.of([np.ones((1, 4))]).difference_interval(rate=True) == (0, 1)
 
 
 def test_a_p_is_never_rounded_across_the_level():
@@ -133,15 +135,15 @@ def test_holm_multiplies_by_the_tests_left_and_keeps_the_order():
 def test_the_detectable_difference_is_found_about_four_times_in_five():
     random = np.random.default_rng(3)
     noise = random.normal(size=(300, 10, 50)) + random.normal(0, 0.3, (300, 10, 1))
-    size = np.median([Estimate.of([study]).detectable(1) for study in noise])
-    assert 0.7 < np.mean([Estimate.of([study + size]).p_value() < 0.05 for study in noise]) < 0.9
+    size = np.median([MeanEstimate.of([study]).detectable(1) for study in noise])
+    assert 0.7 < np.mean([MeanEstimate.of([study + size]).p_value() < 0.05 for study in noise]) < 0.9
 
 
 def test_a_lost_seed_costs_a_mean_of_many_arms_none_of_its_seeds():
     random = np.random.default_rng(4)
-    whole = [Scores((0, 1, 2), {"p": random.normal(size=(3, 9))}) for _ in range(2)]
-    short = Scores((0, 2), {"p": random.normal(size=(2, 9))})
-    estimate = Scores.mean([*whole, short]).estimate()
+    whole = [ProblemScores((0, 1, 2), {"p": random.normal(size=(3, 9))}) for _ in range(2)]
+    short = ProblemScores((0, 2), {"p": random.normal(size=(2, 9))})
+    estimate = ProblemScores.mean([*whole, short]).estimate()
     assert estimate.seeds == 3
     assert estimate.mean == pytest.approx(np.mean([scores.estimate().mean for scores in (*whole, short)]))
     assert short.spread_over((0, 1, 2)).estimate().seed_variance == pytest.approx(short.estimate().seed_variance)

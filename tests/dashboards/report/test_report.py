@@ -3,16 +3,13 @@
 from html.parser import HTMLParser
 
 import pytest
-from matplotlib.figure import Figure
 
 from curricle import InputError
 from curricle.api.results import export, figure, report
-from curricle.folder.records import Folder
-from curricle.results.study import FolderStudy
-from curricle_dashboards.analysis.scores import Scorer
-from curricle_dashboards.figures.kinds import FIGURES, Request
+from curricle_dashboards.figures.kinds import FIGURES
 
 from tests.support.synthetic import BASE, build, chance
+from tests.support.tables import drawn
 
 HOSTILE = "_<script>alert(1)</script> $\\oops{$ | 5% \u6570"
 GRID = {"curriculum": ["standard", "up_to_diff"], "capo.switch": [0, 0.5], "seed": [0, 1, 2, 3]}
@@ -34,14 +31,6 @@ def folder(tmp_path_factory):
         name=HOSTILE,
         rules=[{"when": {"curriculum": "up_to_diff"}, "set": {"label": HOSTILE}}],
     ).root
-
-
-def drawn(folder, kind, where=(), **options):
-    drawing = FIGURES[kind][0](Request(Scorer(FolderStudy([Folder(folder)], where)), **options))
-    panels = {panel.title: Figure().subplots() for panel in drawing.panels}
-    for panel in drawing.panels:
-        panel.draw(panels[panel.title])
-    return panels, drawing.note
 
 
 def test_accuracy_is_drawn_as_exported_with_the_training_range_marked(folder):

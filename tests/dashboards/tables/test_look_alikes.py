@@ -5,9 +5,8 @@ import pytest
 from curricle import InputError
 from curricle.api.results import compare, export
 
-from tests.dashboards.report.test_report import drawn
-from tests.dashboards.tables.test_tables import rows
 from tests.support.synthetic import build, chance
+from tests.support.tables import drawn, rows
 
 CURRICULA = {"curriculum": ["standard", "up_to_diff"]}
 

@@ -18,6 +18,7 @@ from curricle.cli.results import print_summary
 from curricle.folder.records import Folder
 
 from tests.support.synthetic import BASE, build, chance
+from tests.support.tables import rows
 
 GRID = {"curriculum": ["standard", "up_to_diff"], "algorithm": ["sft", "grpo"], "seed": [0, 1, 2]}
 
@@ -31,10 +32,6 @@ def effect(trial):
 def folder(tmp_path_factory):
     base = {"dataset": BASE["dataset"] | {"eval_size": 100}}
     return build(tmp_path_factory.mktemp("results") / "out", GRID, base, chance(effect)).root
-
-
-def rows(*arguments, **options):
-    return export(*arguments, **options).to_pylist()
 
 
 def test_levels_has_every_step_and_is_the_same_wherever_the_folder_is(folder, tmp_path):

@@ -15,8 +15,8 @@ from curricle_datasets.graders.base import GRADERS
 from curricle_trainers.algorithms import ALGORITHMS
 from curricle_trainers.settings import ModelConfig
 
-from tests.dashboards.tables.test_tables import rows
 from tests.support.synthetic import BASE, build, rewrite_trials
+from tests.support.tables import rows
 
 PIN = {"model": "acme/small", "revision": "a" * 40, "engine": "torch", "precision": "float32"}
 REWARD = "import curricle\n\n@curricle.estimator('mine')\ndef mine(batch):\n    return {}\n"

@@ -11,8 +11,8 @@ from curricle.tracking.metrics import evaluation_metrics
 from curricle_dashboards.analysis.statistics import wilson
 from curricle_dashboards.tables.display import display
 
-from tests.dashboards.tables.test_tables import rows
 from tests.support.synthetic import BASE, build, chance, rewrite_trials
+from tests.support.tables import rows
 
 CURRICULA = {"curriculum": ["standard", "up_to_diff", "down_to_diff"], "seed": [0, 1]}
 KINDS = [0] * 11 + [1, 2, 3] * 3

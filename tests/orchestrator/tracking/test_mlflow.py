@@ -17,6 +17,7 @@ from curricle.api.results import export
 from curricle.folder.records import Folder
 from curricle.tracking import database
 from curricle.tracking.process import DATABASE, Tracking
+from curricle_trainers.storage.layout import MLFLOW_ARTIFACTS
 
 from tests.support.synthetic import BASE, build
 
@@ -337,10 +338,10 @@ def test_a_stopped_run_skips_the_artifacts_and_sync_makes_them_wherever_the_fold
     assert trial.data.tags["mlflow.parentRunId"] == parent.info.run_id
     assert (trial.data.params["curriculum"], trial.data.tags["mlflow.source.git.commit"]) == ("up_to_diff", "abc123")
     assert trial.data.tags["version.torch"] == run.record["versions"]["torch"]
-    table = json.loads((moved / database.ARTIFACTS / trial.info.run_id / "artifacts" / "samples.json").read_text())
+    table = json.loads((moved / MLFLOW_ARTIFACTS / trial.info.run_id / "artifacts" / "samples.json").read_text())
     assert [row[table["columns"].index("difficulty")] for row in table["data"]] == sorted([1, 2, 3, 4] * 4)
     assert database.page(moved).startswith("/#/experiments/1/runs?")
-    files = [moved / DATABASE, *(path for path in (moved / database.ARTIFACTS).rglob("*") if path.is_file())]
+    files = [moved / DATABASE, *(path for path in (moved / MLFLOW_ARTIFACTS).rglob("*") if path.is_file())]
     assert not [path for path in files if b"hunter2" in path.read_bytes()]
     (sweep_file,) = (path for path in files if path.name == "sweep.yaml")
     assert len(curricle.plan(sweep_file).trials) == 2

@@ -1,0 +1,22 @@
+"""A folder's tables as rows, and its figures as Matplotlib axes."""
+
+from matplotlib.figure import Figure
+
+from curricle.api.results import export
+from curricle.folder.records import Folder
+from curricle.results.study import FolderStudy
+from curricle_dashboards.analysis.scores import Scorer
+from curricle_dashboards.figures.kinds import FIGURES, FigureRequest
+
+
+def rows(*arguments, **options):
+    return export(*arguments, **options).to_pylist()
+
+
+def drawn(folder, kind, where=(), measure="accuracy", **options):
+    """Returns a figure's panels by title, and its note."""
+    drawing = FIGURES[kind][0](FigureRequest(Scorer(FolderStudy([Folder(folder)], where), measure), **options))
+    panels = {panel.title: Figure().subplots() for panel in drawing.panels}
+    for panel in drawing.panels:
+        panel.draw(panels[panel.title])
+    return panels, drawing.note
