@@ -14,15 +14,17 @@ from curricle_datasets.tasks.base import GeneratedTask
 
 
 def open_dataset(settings: DatasetSettings) -> Dataset:
+    """Returns the task that the settings name, at the version that they keep to."""
     return TASKS[TASKS.at(settings.name, settings.versions)](settings)
 
 
 def open_benchmark(settings: BenchmarkSettings) -> Benchmark:
+    """Returns the benchmark that the settings name."""
     return BENCHMARKS[settings.name](settings)
 
 
 def sample_problems(task: str, level: int, n: int, seed: int, options: dict[str, Any]) -> list[Problem]:
-    """The first `n` training problems of one level of a generated task."""
+    """Returns the first `n` training problems of one level of a generated task."""
     entry = TASKS[task]
     if not isinstance(entry, GeneratedTask):
         generated = [name for name in TASKS.versions if isinstance(TASKS[name], GeneratedTask)]
@@ -36,7 +38,7 @@ def sample_problems(task: str, level: int, n: int, seed: int, options: dict[str,
 
 
 def grader_of(name: str) -> str:
-    """The grader of a task or a benchmark, or the grader of that name."""
+    """Returns the name of the grader of a task or a benchmark, or of the grader that is so named."""
     for registry in (TASKS, BENCHMARKS):
         with suppress(InputError):
             return GRADERS.canonical(getattr(registry[name], "grader", name))

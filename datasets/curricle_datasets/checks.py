@@ -13,14 +13,15 @@ from curricle_datasets.settings import DatasetSettings
 
 
 def refuse_keys(settings: DatasetSettings, *keys: str) -> None:
-    """Stops at a key that would be ignored."""
+    """Raises InputError if one of these keys is set, since the task would ignore it."""
     for key in settings.non_default(*keys):
         hint = " To read your own data, set dataset.name to 'file'." if key in ("path", "columns") else ""
         raise InputError(f"dataset.{key}: the task {settings.name} has no use for it; remove it.{hint}")
 
 
-def require_levels(key: str, wanted: Iterable[int], present: Collection[int], source: str) -> None:
-    if missing := [level for level in wanted if level not in present]:
+def require_levels(key: str, requested: Iterable[int], present: Collection[int], source: str) -> None:
+    """Raises InputError if `dataset.<key>` requests a level that is not present in `source`, a task or a file."""
+    if missing := [level for level in requested if level not in present]:
         nearest = min(present, key=lambda level: abs(level - missing[0]))
         raise InputError(
             f"dataset.{key}: {source} has no level {spell_levels(missing)}. "
@@ -29,7 +30,10 @@ def require_levels(key: str, wanted: Iterable[int], present: Collection[int], so
 
 
 def checked_options(task: str, generate: Callable[..., object], options: dict[str, Any]) -> dict[str, Any]:
-    """The options that differ from the defaults of `generate`, read as the types that it declares."""
+    """Returns the options that differ from the defaults of `generate`, read as the types that it declares.
+
+    Raises InputError for an option that is unknown, missing or of the wrong type.
+    """
     parameters = list(inspect.signature(generate, eval_str=True).parameters.values())[2:]
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)

@@ -1,49 +1,67 @@
-"""What a trainer and a planner need of any source of problems."""
+"""The interfaces through which trainers and the planner see any source of problems, and their registries."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from curricle_datasets.core.registry import Registry
 from curricle_datasets.problem import Problem
-
-if TYPE_CHECKING:
-    from curricle_datasets.published.hub import HubData
-    from curricle_datasets.settings import BenchmarkSettings, DatasetSettings
 
 Attachments = dict[str, tuple[str, ...]]
 """For each data file's path, the images that its rows name by a path relative to that file's folder."""
 NO_ATTACHMENTS: Attachments = {}
 
 
+class HubData(Protocol):
+    """Data that is fetched from the Hugging Face hub when it is first read."""
+
+    @property
+    def repository(self) -> str:
+        """The data set's name on the hub."""
+
+    def rows(self, path_key: str) -> list[Any]:
+        """Returns the rows, from the cache or else the hub. Errors name `path_key`, the setting for a local copy."""
+
+    def check(self) -> str:
+        """Returns where the rows would come from, or raises InputError. It downloads nothing."""
+
+
 class Dataset(ABC):
-    """A task under given settings. Only `train` and `evaluation` may be slow or use the network."""
+    """A task's training and evaluation problems, under given settings.
+
+    The planner opens one for every trial, so only `train` and `evaluation` may be slow or use the network.
+    """
 
     grader: str
+    """The name of the grader of its problems."""
     train_sizes: dict[int, int]
-    """Rows at each training level, in order of level."""
+    """The number of problems at each training level, in order of level."""
     eval_levels: tuple[int, ...]
-    """Empty where only benchmarks evaluate."""
+    """The levels that are evaluated. Empty where only benchmarks evaluate."""
     has_traces: bool
+    """Whether the training problems have worked solutions."""
     has_ratings: bool
+    """Whether the training problems have a difficulty from 0 to 100."""
     has_images: bool = False
     attachments: Attachments = NO_ATTACHMENTS
-    hub: "HubData | None" = None
+    hub: HubData | None = None
     """What `train` downloads, so that access to it can be checked beforehand."""
 
     @abstractmethod
     def train_identity(self) -> object:
-        """JSON that changes exactly when `train` does. Never a path, or anything about evaluation."""
+        """Returns JSON that changes exactly when `train` does. It holds no path, and nothing about evaluation."""
 
     @abstractmethod
     def eval_identity(self) -> object:
-        """JSON that changes exactly when `evaluation` does."""
+        """Returns JSON that changes exactly when `evaluation` does."""
 
     @abstractmethod
-    def train(self) -> list[Problem]: ...
+    def train(self) -> list[Problem]:
+        """Returns the training problems, in order of level."""
 
     @abstractmethod
-    def evaluation(self) -> list[Problem]: ...
+    def evaluation(self) -> list[Problem]:
+        """Returns the evaluation problems, in order of level."""
 
 
 class Benchmark(ABC):
@@ -52,16 +70,19 @@ class Benchmark(ABC):
     grader: str
     has_images: bool = False
     attachments: Attachments = NO_ATTACHMENTS
-    hub: "HubData | None" = None
+    hub: HubData | None = None
     """What `problems` downloads, so that access to it can be checked beforehand."""
 
     @abstractmethod
     def identity(self) -> object:
-        """JSON that changes exactly when `problems` does."""
+        """Returns JSON that changes exactly when `problems` does."""
 
     @abstractmethod
-    def problems(self) -> list[Problem]: ...
+    def problems(self) -> list[Problem]:
+        """Returns the problems, in their published order."""
 
 
-TASKS: Registry[Callable[["DatasetSettings"], Dataset]] = Registry("task")
-BENCHMARKS: Registry[Callable[["BenchmarkSettings"], Benchmark]] = Registry("benchmark")
+TASKS: Registry[Callable[..., Dataset]] = Registry("task")
+"""The tasks by name. Each entry makes a Dataset from a `DatasetSettings`."""
+BENCHMARKS: Registry[Callable[..., Benchmark]] = Registry("benchmark")
+"""The benchmarks by name. Each entry makes a Benchmark from a `BenchmarkSettings`."""

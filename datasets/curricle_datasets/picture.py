@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 Size = tuple[int, int]
-"""Width and height."""
+"""A width and a height, in pixels."""
 
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
-"""Pillow knows more, but reads some of them by starting another program."""
+"""The image formats that are read. Pillow knows more, but reads some of them by starting another program."""
 MAX_BYTES = 128 * 2**20
 ORIENTATION = 0x0112
 """The EXIF tag. Values above 4 mean that the pixels are stored a quarter turn from upright."""
@@ -28,13 +28,20 @@ ORIENTATION = 0x0112
 
 @dataclass(frozen=True)
 class Picture:
+    """An image for `Problem.image`, held as a small handle whose pixels are read or drawn only by `open`.
+
+    Make one with `Picture.from_file`, `Picture.from_bytes` or `Picture.drawn`. Two are equal if their key and size are.
+    """
+
     key: str
     """Hex digits that name the content, wherever it is stored."""
     size: Size
+    """The width and height of the upright image, in pixels."""
     source: Callable[[], "Image"] = field(compare=False, repr=False)
+    """The function that reads or draws the pixels."""
 
     def open(self) -> "Image":
-        """Upright and RGB, with white behind anything transparent."""
+        """Returns the pixels as a Pillow image: upright and RGB, with white behind anything transparent."""
         import PIL.Image
 
         image = self.source()
@@ -44,12 +51,21 @@ class Picture:
 
     @classmethod
     def drawn(cls, draw: Callable[..., "Image"], size: Size, *arguments: object) -> "Picture":
-        """`draw(size, *arguments)` is a function at the top of a module, and its arguments are JSON values."""
+        """Returns a picture that is drawn anew each time it is opened.
+
+        Its key hashes the function's module and name with the arguments, so moving or renaming the function changes the
+        key.
+
+        Args:
+            draw: A function at the top of a module. `draw(size, *arguments)` returns a Pillow image.
+            size: The width and height of that image.
+            arguments: JSON values that determine what is drawn.
+        """
         return cls(digest(draw.__module__, draw.__name__, size, arguments), size, partial(draw, size, *arguments))
 
     @classmethod
     def from_file(cls, path: str | Path) -> "Picture":
-        """Raises InputError for a file that is missing or broken."""
+        """Returns the picture in the image file at `path`. Raises InputError if that is missing or broken."""
         try:
             status = os.stat(path)
             if not os.path.isfile(path) or status.st_size > MAX_BYTES:
@@ -60,7 +76,10 @@ class Picture:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Picture":
-        """Moves an encoded image to this machine's cache, so that memory holds none. InputError if it is broken."""
+        """Returns the picture in `data`, the bytes of an image file. Raises InputError if they are broken.
+
+        The bytes go to this machine's cache, so that memory holds none.
+        """
         picture = cls.cached(_key(data), _checked_size(data))
         if not _is_cached(picture.key, data):
             write_to_cache(picture.key, data)
@@ -68,16 +87,17 @@ class Picture:
 
     @classmethod
     def cached(cls, key: str, size: Size) -> "Picture":
-        """One that `from_bytes` has stored."""
+        """Returns the picture that `from_bytes` has stored under `key`."""
         return cls(key, size, partial(_load, str(cache_path(key))))
 
 
 def cache_path(name: str) -> Path:
+    """Returns the path of an entry in this machine's cache of images."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "curricle" / "images" / name[:2] / name
 
 
 def write_to_cache(name: str, data: bytes) -> None:
-    """Whole or not at all, since other processes may be writing and reading the same name."""
+    """Writes an entry of the cache, whole or not at all, since other processes may be using the same name."""
     target = cache_path(name)
     draft = target.with_name(f".{uuid.uuid4().hex}")
     try:
@@ -110,7 +130,10 @@ def _key(data: bytes) -> str:
 
 
 def _checked_size(data: bytes) -> Size:
-    """Reads to the end of the data, as cheaply as its format allows, so that a file cut short fails now."""
+    """Returns an image's upright size, or raises InputError.
+
+    It reads to the end of the data, as cheaply as the format allows, so that a file cut short fails now.
+    """
     import PIL.Image
 
     try:

@@ -27,7 +27,8 @@ def texts(problems):
 def test_planning_imports_no_large_library():
     script = """
 import sys
-from curricle_datasets import catalog, judge, settings
+from curricle_datasets import catalog, settings
+from curricle_datasets.graders import sandbox
 catalog.open_dataset(settings.DatasetSettings(name="math")).train_identity()
 catalog.open_benchmark(settings.BenchmarkSettings(name="aime24")).identity()
 print(*{"torch", "transformers", "sympy", "math_verify", "pandas", "datasets", "pyarrow"} & set(sys.modules))
@@ -92,7 +93,7 @@ def test_a_small_space_repeats_only_when_used_up_and_stays_disjoint_across_seeds
     different = len(set(train))
     assert len(train) == 200 and len(set(train[:different])) == different
     assert set(train).isdisjoint(evaluation)
-    assert len({*train, *evaluation}) < 60, "a share is kept for validation"
+    assert len({*train, *evaluation}) < 60, "a fraction is kept for validation"
     assert not data.has_traces
     assert {(p.difficulty, type(p.answer)) for p in data.train()} == {(1, str)}
 

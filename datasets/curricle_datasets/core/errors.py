@@ -9,6 +9,6 @@ class InputError(ValueError):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that names the valid choice nearest to `word`."""
+    """Returns a sentence that names the valid choice nearest to `word`."""
     nearest = difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0)
     return f"Did you mean {nearest[0]!r}?"

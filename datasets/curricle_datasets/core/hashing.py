@@ -5,11 +5,13 @@ import json
 
 
 def digest(*parts: object) -> str:
-    """Sixteen hex digits that name any JSON values."""
+    """Returns a hash of any JSON values, as sixteen hex digits."""
     text = json.dumps(parts, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def derive_seed(*parts: object) -> int:
-    """A 63-bit seed. Hashed, because libraries give overlapping streams for neighbouring seeds."""
+    """Returns a 63-bit seed from any JSON values. It is hashed, because neighbouring seeds can yield overlapping
+    streams.
+    """
     return int(digest(*parts), 16) >> 1

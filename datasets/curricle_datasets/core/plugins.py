@@ -45,7 +45,7 @@ def _load(path: Path) -> None:
 
 
 def code_version(source: bytes) -> str:
-    """Names a file's code, whatever its comments, docstrings and layout."""
+    """Returns a hash of a file's code, whatever its comments, docstrings and layout."""
     tree = ast.parse(source)
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):

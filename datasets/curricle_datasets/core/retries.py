@@ -12,15 +12,15 @@ T = TypeVar("T")
 
 PAUSES = (0.5, 2.0)
 """Seconds before each further try."""
-PATIENCE = 30.0
+RETRY_TIMEOUT_SECONDS = 30.0
 """Seconds after which no further try begins, since the hub's client has then made several of its own."""
 NETWORK = re.compile(
     r"ConnectionError|TimeoutError|TransportError|HTTPClientError|IncompleteRead|ChunkedEncodingError"
     r"|ClientPayloadError|XetDownloadError"
 )
-"""By name, since the classes are those of several HTTP clients, some of them optional."""
+"""The names of network errors. They go by name, since the classes are several HTTP clients', some of them optional."""
 BUSY = (errno.EBUSY, errno.ETIMEDOUT, getattr(errno, "EREMOTEIO", errno.EBUSY))
-"""What s3fs makes of S3's 503, timeouts and 500."""
+"""The error numbers into which s3fs turns S3's 503, timeouts and 500."""
 
 
 class PassingError(InputError):
@@ -65,7 +65,7 @@ def retrying(call: Callable[[], T]) -> T:
         try:
             return call()
         except Exception as error:
-            if not is_passing(error) or time.monotonic() - began > PATIENCE:
+            if not is_passing(error) or time.monotonic() - began > RETRY_TIMEOUT_SECONDS:
                 raise
         time.sleep(pause)
     return call()

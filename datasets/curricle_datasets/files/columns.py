@@ -12,7 +12,7 @@ from curricle_datasets.problem import Problem
 from curricle_datasets.settings import Columns
 
 TRUTH = "reward_model.ground_truth"
-"""Where verl's schema keeps the answer, or an object that holds it."""
+"""The column in which verl's schema keeps the answer, or an object that holds it."""
 
 USUAL_NAMES = {
     "problem": ("problem", "question", "quiz", f"{TRUTH}.question", "prompt"),
@@ -22,16 +22,22 @@ USUAL_NAMES = {
     "rating": ("rating", "extra_info.difficulty"),
     "image": IMAGE_NAMES,
 }
+"""For each field of `Columns`, the names under which it is looked for, best first."""
+
+TOTALS = ("total", "totals", "grand total", "sum")
+"""What a spreadsheet's last row may hold in place of a problem."""
 
 CHAT_MARKUP = re.compile(r"<\|(im_start|start_header_id|user)\|>|<start_of_turn>|\[INST\]|<think>\s*$")
 
 
 def header_names(columns: Columns) -> set[str]:
+    """Returns every column name that may be used, by which a file's header is recognised."""
     named = {column_key(name) for name in columns.non_default().values()}
     return named.union(*USUAL_NAMES.values())
 
 
 def read_level(row: Row, key: str) -> int:
+    """Returns the level in a column, written as `3` or `Level 3`."""
     text = row.text(key)
     if text == "Level ?":  # MATH has two of these.
         return 0
@@ -46,12 +52,16 @@ def read_level(row: Row, key: str) -> int:
 
 @dataclass(frozen=True)
 class ColumnMap:
+    """Which column of one file holds each part of a problem."""
+
     keys: dict[str, str]
     """The column of each field of `Columns` that the file has."""
 
     @classmethod
     def find(cls, path: str, rows: list[Row], columns: Columns, needed: tuple[str, ...]) -> "ColumnMap":
-        """A column that `columns` names must be there if its field is `needed`."""
+        """Returns the map of a file. Raises InputError if it lacks problems, answers or a named column that is
+        `needed`.
+        """
         present = list(dict.fromkeys(key for row in rows for key in row))
         nested = {key for row in rows for key, value in row.items() if isinstance(value, list | dict)}
         named = {field: column_key(name) for field, name in columns.non_default().items()}
@@ -77,7 +87,7 @@ class ColumnMap:
         return cls(keys)
 
     def gold(self, row: Row) -> tuple[str, str | None]:
-        """The answer as written, and the trace."""
+        """Returns a row's answer as written, and its trace."""
         key = self.keys["answer"]
         answer = row.text_or_json(key) if f"{key}.gt_action" in row else row.text(key)
         trace = row.optional(self.keys["trace"]) if "trace" in self.keys else None
@@ -89,12 +99,8 @@ class ColumnMap:
         return answer, trace
 
     def problem(self, row: Row, grader: str) -> Problem:
-        if str(row.get(self.keys["problem"])).lower().rstrip(":") in (
-            "total",
-            "totals",
-            "grand total",
-            "sum",
-        ):
+        """Returns a row's problem, with its answer as the named grader spells it."""
+        if str(row.get(self.keys["problem"])).lower().rstrip(":") in TOTALS:
             raise row.error("this is a row of totals, not a problem; remove it")
         answer, trace = self.gold(row)
         try:
@@ -134,6 +140,7 @@ class ColumnMap:
         return float(number)
 
     def infer_grader(self, rows: list[Row]) -> str:
+        """Returns the name of the grader that suits the file's answers. Raises InputError if none does."""
         choices = f"For other kinds of answer, set dataset.grader to one of: {', '.join(GRADERS.versions)}."
         if self.keys["answer"].endswith("solution_text_format"):
             return "knights_knaves"
@@ -155,12 +162,12 @@ class ColumnMap:
 
 
 def _may_nest(field: str, key: str, present: list[str]) -> bool:
-    """Messages, an image and a GUI action are objects. Any other object only holds columns."""
+    """Returns whether an object in this column is a value: messages, an image or a GUI action. Others hold columns."""
     return key == "prompt" or field == "image" or f"{key}.gt_action" in present
 
 
 def _unmarked(text: str) -> str:
-    """verl and LLaVA mark the image's place. Some models would take the mark for a second image."""
+    """Returns the text without verl's and LLaVA's mark for the image, which some models would take for a second one."""
     return text.replace("<image>", "").strip()
 
 

@@ -30,11 +30,11 @@ class FileDataset(Dataset):
 
         with prefix_errors("dataset.path"):
             rows = read_rows(settings.path, header_names(settings.columns))
-            layout = ColumnMap.find(settings.path, rows, settings.columns, needed=tuple(USUAL_NAMES))
-            self.grader = settings.grader or layout.infer_grader(rows)
-            problems = (layout.problem(row, self.grader) for row in rows)
+            column_map = ColumnMap.find(settings.path, rows, settings.columns, needed=tuple(USUAL_NAMES))
+            self.grader = settings.grader or column_map.infer_grader(rows)
+            problems = (column_map.problem(row, self.grader) for row in rows)
             levels = by_level(shuffled(problems, settings.seed, ties_in_file_order))
-            self._attach(settings.path, rows, layout)
+            self._attach(settings.path, rows, column_map)
         train_levels = settings.train_levels or tuple(levels)
         require_levels("train_levels", train_levels, levels, settings.path)
 
@@ -64,15 +64,17 @@ class FileDataset(Dataset):
     def _read_evaluation(self, path: str, settings: DatasetSettings) -> ByLevel:
         with prefix_errors("dataset.eval_path"):
             rows = read_rows(path, header_names(settings.columns))
-            layout = ColumnMap.find(path, rows, settings.columns, needed=("problem", "answer", "difficulty", "image"))
-            self._attach(path, rows, layout)
-            return by_level(layout.problem(row, self.grader) for row in rows)
+            column_map = ColumnMap.find(
+                path, rows, settings.columns, needed=("problem", "answer", "difficulty", "image")
+            )
+            self._attach(path, rows, column_map)
+            return by_level(column_map.problem(row, self.grader) for row in rows)
 
     def _untrained(self, evaluation: ByLevel, training: list[Problem], settings: DatasetSettings) -> ByLevel:
         """Returns the rows of `eval_path` without those that are trained on, unless that would leave none."""
-        seen, wanted = set(map(wording, training)), settings.eval_levels or tuple(evaluation)
-        kept = {level: [p for p in evaluation[level] if wording(p) not in seen] for level in wanted}
-        before, after = (len(take(levels, wanted, None)) for levels in (evaluation, kept))
+        seen, requested = set(map(wording, training)), settings.eval_levels or tuple(evaluation)
+        kept = {level: [p for p in evaluation[level] if wording(p) not in seen] for level in requested}
+        before, after = (len(take(levels, requested, None)) for levels in (evaluation, kept))
         if not after:
             self.warnings.append(
                 "dataset.eval_path: every problem in it is trained on, so its accuracy says nothing about new "
@@ -90,10 +92,10 @@ class FileDataset(Dataset):
             )
         return kept
 
-    def _attach(self, path: str, rows: list[Row], layout: ColumnMap) -> None:
-        if "image" in layout.keys:
+    def _attach(self, path: str, rows: list[Row], column_map: ColumnMap) -> None:
+        if "image" in column_map.keys:
             self.has_images = True
-            self.attachments |= attachments(path, rows, layout.keys["image"])
+            self.attachments |= attachments(path, rows, column_map.keys["image"])
 
     def train_identity(self) -> object:
         return {**self._task, "grader": self.grader, "train": self._contents[0]}
@@ -108,8 +110,9 @@ class FileDataset(Dataset):
         return list(self._evaluation)
 
 
-def _split(levels: ByLevel, train_levels: tuple[int, ...], share: float) -> tuple[ByLevel, ByLevel]:
-    held = held_out(levels, share)
+def _split(levels: ByLevel, train_levels: tuple[int, ...], fraction: float) -> tuple[ByLevel, ByLevel]:
+    """Returns the training rows and the evaluation rows, by level. No wording is in both."""
+    held = held_out(levels, fraction)
     training = {level: [p for p in levels[level] if wording(p) not in held] for level in train_levels}
     seen = {wording(problem) for problems in training.values() for problem in problems}
     # Held-out rows go first, so that a capped level asks the same questions whether or not it is trained on.

@@ -12,13 +12,13 @@ from curricle_datasets.picture import Picture, cache_path, write_to_cache
 
 
 def holds_bytes(kind: Any) -> bool:
-    """Of an Arrow type: bytes, `datasets`' struct of bytes and path, or a list of either."""
+    """Returns whether an Arrow type is bytes, `datasets`' struct of bytes and path, or a list of either."""
     nested = (kind.field(index).type for index in range(kind.num_fields))
     return "binary" in str(kind) if not kind.num_fields else any(map(holds_bytes, nested))
 
 
 def unpack(path: Path, column: str, cells: Iterable[Any]) -> list[Any]:
-    """Each cell as a Picture, a path, None, or the InputError that says what is wrong with it.
+    """Returns each cell as a Picture, a path, None, or the InputError that says what is wrong with it.
 
     `cells` is read only if this version of the file has not been unpacked, or its images in the cache have changed.
     """
@@ -40,7 +40,7 @@ def _seal(entries: list[dict[str, Any]]) -> str:
 
 
 def single(cell: Any) -> Any:
-    """The bytes or the path in a cell, whichever way it is wrapped."""
+    """Returns the bytes or the path in a cell, whichever way it is wrapped. Raises InputError for several images."""
     if isinstance(cell, list):
         if cell[1:]:
             raise InputError(f"{len(cell)} images, where a problem can have one")

@@ -14,10 +14,12 @@ IMAGE_NAMES = ("image", "images", "image_path", "img_filename")
 
 
 def image_key(row: Row) -> str:
+    """Returns the name of a row's image column, or the usual name if it has none."""
     return next((key for key in IMAGE_NAMES if key in row), IMAGE_NAMES[0])
 
 
 def read_picture(row: Row, key: str) -> Picture:
+    """Returns the image in a row's column. A relative path starts from the data file's folder."""
     try:
         cell = _cell(row, key)
         if isinstance(cell, str):
@@ -28,7 +30,7 @@ def read_picture(row: Row, key: str) -> Picture:
 
 
 def attachments(path: str, rows: Iterable[Row], key: str | None = None) -> Attachments:
-    """The files that rows name by a relative path. A bad row is left for `read_picture`, if it is ever used."""
+    """Returns the image files that rows name by a relative path. A bad row is left for `read_picture` to report."""
     names: dict[str, None] = {}
     for row in rows:
         try:

@@ -21,18 +21,19 @@ TITLE_ROWS = 20
 """How far down a CSV file the header is looked for."""
 
 Records = Iterator[tuple[str, Any]]
+"""A file's records, each with its place for messages, such as `line 3`."""
 Split = tuple[Any, dict[str, Iterator[Any]]]
 """An Arrow table without its images, and the cells of each image column, not yet read."""
 
 
 @lru_cache(maxsize=1024)
 def column_key(name: str) -> str:
-    """` Reasoning Trace` as `reasoning_trace`."""
+    """Returns a column's name in the form in which names are compared: ` Reasoning Trace` as `reasoning_trace`."""
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
 class Row(dict[str, Any]):
-    """Values by `column_key`, the fields of nested objects under dotted keys as well."""
+    """One row of a file: its values by `column_key`, with the fields of nested objects under dotted keys as well."""
 
     def __init__(self, place: str, record: dict[str, Any], file: Path = Path()) -> None:
         super().__init__()
@@ -49,10 +50,11 @@ class Row(dict[str, Any]):
                 self._add(f"{key}.", value)
 
     def error(self, cause: object) -> InputError:
+        """Returns an InputError that names this row's file and line."""
         return InputError(f"{self.place}: {cause}")
 
     def optional(self, key: str) -> str | None:
-        """The value as trimmed text, or None where it is blank."""
+        """Returns a column's value as trimmed text, or None where it is blank."""
         value = self.get(key)
         if isinstance(value, Picture | InputError):
             value = b""  # what the file holds, which was taken for an image
@@ -63,10 +65,11 @@ class Row(dict[str, Any]):
         return None if value is None else str(value).replace("\r\n", "\n").strip() or None
 
     def text_or_json(self, key: str) -> str:
+        """Returns a column's value as text, or as JSON if it is an object."""
         return json.dumps(self[key], default=str) if isinstance(self.get(key), dict) else self.text(key)
 
     def text(self, *keys: str) -> str:
-        """The value of the first of these columns that has one."""
+        """Returns the value of the first of these columns that has one, as text. Raises InputError if none has."""
         for key in keys:
             if value := self.optional(key):
                 return value
@@ -76,7 +79,7 @@ class Row(dict[str, Any]):
 
 
 def read_rows(path: str | Path, expected: Collection[str] = ()) -> list[Row]:
-    """The rows that are not blank.
+    """Returns a file's rows that are not blank. Raises InputError for a file that cannot be read.
 
     `expected` column keys tell a CSV file's header from a title. Those of them that hold bytes are read as images.
     """
@@ -129,7 +132,10 @@ def _records(path: Path, expected: Collection[str]) -> Records:
 
 
 def _columnar(path: Path, expected: Collection[str]) -> Records:
-    """Images never pass through memory together, so they do not count towards the size limit."""
+    """Returns the records of a Parquet or Arrow file.
+
+    Images never pass through memory together, so they do not count towards the size limit.
+    """
     import pyarrow as pa
 
     def is_image(field: Any) -> bool:
@@ -175,7 +181,7 @@ def _parquet(path: Path, is_image: Callable[[Any], bool]) -> Split:
 
 
 def _json(path: Path, text: str) -> Records:
-    """Objects or arrays of them, one after another, on however many lines each."""
+    """Yields the records of JSON text: objects or arrays of them, one after another, on however many lines each."""
     decoder, filled = json.JSONDecoder(), re.compile(r"\S")
     line, start, end = 1, 0, 0
     while match := filled.search(text, end):
@@ -217,7 +223,7 @@ def _delimited(path: Path, text: str, expected: Collection[str]) -> Records:
 
 
 def _find_header(text: str, expected: Collection[str]) -> tuple[str, int]:
-    """The delimiter, and the number of rows above the header."""
+    """Returns a CSV file's delimiter, and the number of rows above its header."""
     best, found = (0, False), (",", 0)
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text[:100_000]), delimiter=delimiter, skipinitialspace=True)

@@ -10,6 +10,7 @@ ByLevel = dict[int, list[Problem]]
 
 
 def by_level(problems: Iterable[Problem]) -> ByLevel:
+    """Returns the problems grouped by level, lowest first, keeping their order within each."""
     levels: ByLevel = {}
     for problem in problems:
         levels.setdefault(problem.difficulty, []).append(problem)
@@ -17,7 +18,9 @@ def by_level(problems: Iterable[Problem]) -> ByLevel:
 
 
 def wording(problem: Problem) -> str:
-    """The same for two copies of a problem, even if their spaces or accents are encoded differently."""
+    """Returns a text that is the same for two copies of a problem, even if their spaces or accents are encoded
+    differently.
+    """
     return unicodedata.normalize("NFC", " ".join(problem.asked.split()))
 
 
@@ -39,17 +42,18 @@ def without_copies(problems: Iterable[Problem]) -> list[Problem]:
     return list(first.values())
 
 
-def held_out(levels: ByLevel, share: float) -> set[str]:
-    """The wordings of the first `share` of each level: at least one, and never all."""
+def held_out(levels: ByLevel, fraction: float) -> set[str]:
+    """Returns the wordings of the first `fraction` of each level: at least one unless that is 0, and never all."""
     held: set[str] = set()
     for problems in levels.values():
         wordings = list(dict.fromkeys(map(wording, problems)))
-        wanted = max(1, round(share * len(wordings))) if share else 0
-        held.update(wordings[: min(wanted, len(wordings) - 1)])
+        count = max(1, round(fraction * len(wordings))) if fraction else 0
+        held.update(wordings[: min(count, len(wordings) - 1)])
     return held
 
 
 def take(levels: Mapping[int, list[Problem]], chosen: Iterable[int], size: int | None) -> list[Problem]:
+    """Returns the first `size` problems of each chosen level, or all of them if `size` is None."""
     return [problem for level in chosen for problem in levels[level][:size]]
 
 
@@ -59,5 +63,5 @@ def content(problems: Iterable[Problem]) -> str:
 
 
 def _row_digest(row: Problem) -> str:
-    """The fields are listed so that a new one leaves old ids alone."""
+    """Returns a hash of one problem. The fields are listed so that a new one leaves old ids alone."""
     return digest(row.asked, row.answer, row.trace, row.difficulty, row.rating, row.messages, row.rendered)

@@ -1,4 +1,4 @@
-"""A grader: how to ask for an answer, what a model answer looks like, and what a completion earns."""
+"""The interface of a grader, and the registry of graders."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,29 +10,32 @@ from curricle_datasets.problem import Grade, Problem
 
 @dataclass(frozen=True)
 class Grader:
+    """How a kind of problem is put to a model, what SFT teaches for it, and what reward a completion earns."""
+
     grade: Callable[[str, str, bool], Grade]
-    """(completion, gold answer, truncated) -> verdict. The completion is what follows `prefill`."""
+    """Grades one completion: (completion, gold answer, truncated) -> Grade. The completion follows `prefill`."""
     reward_range: tuple[float, float]
+    """The lowest and the highest reward. An answer that times out earns the lowest."""
     template: str
     """The user's turn. `{problem}` is replaced by the problem, and other braces are left alone."""
     target: Callable[[Problem], str]
-    """The completion that SFT teaches."""
+    """Returns the completion that SFT teaches for a problem."""
     prefill: str = ""
-    """Opens the model's turn, as part of the prompt."""
+    """The text that opens the model's turn, as part of the prompt."""
     one_shot_template: str | None = None
-    """Stands for `template` outside SFT."""
+    """A template with a worked example, used in place of `template` under `prompt.one_shot`."""
     example: Problem = Problem("problem", "answer", "trace")  # noqa: RUF009 (it is frozen)
     """Any problem that `target` accepts. Its target stands for the form of all targets in the ids of SFT trials."""
     versioned_target: bool = False
-    """`target` is a user's code, so SFT trials depend on the grader's version too."""
+    """Whether `target` is a user's code, so that SFT trials depend on the grader's version too."""
     isolated: bool = False
-    """Grading may hang, so it runs in a process that can be killed."""
+    """Whether grading may hang, and so runs in a process that can be killed."""
     prepare: Callable[[], object] | None = None
-    """Slow imports of an isolated grader, done once in that process before any answer's time starts."""
+    """Does an isolated grader's slow imports, once in that process and before any answer's time starts."""
     clean_gold: Callable[[str], str] = str.strip
-    """A file's answer in its plain spelling. Raises InputError for one that no completion could match."""
+    """Returns a file's gold answer in its plain spelling. Raises InputError for one that no completion could match."""
     reframe: Callable[[Problem, Size], Problem] | None = None
-    """(problem with an image, the width and height in which the model gives points) -> the problem to use.
+    """Returns a problem with an image as it is for a model that writes points in the given width and height.
 
     Its answer records that frame, so that grading needs nothing else, and its target is in that frame.
     """

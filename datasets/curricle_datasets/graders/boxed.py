@@ -6,7 +6,7 @@ from curricle_datasets.problem import Problem
 
 
 def last_boxed(text: str) -> str | None:
-    """What the last box holds. None if there is no box, or the last one is never closed."""
+    """Returns what the last box holds, or None if there is no box or the last one is never closed."""
     boxes = list(re.finditer(r"\\(?:boxed|fbox)(?![a-zA-Z])\s*", text))
     if not boxes:
         return None
@@ -23,6 +23,7 @@ def last_boxed(text: str) -> str | None:
 
 
 def boxed_target(problem: Problem) -> str:
+    """Returns the completion that SFT teaches: the trace, followed by a boxed answer unless it has one."""
     if problem.trace and last_boxed(problem.trace):
         return problem.trace
     return f"{problem.trace or ''}\nThe answer is $\\boxed{{{problem.answer}}}$.".lstrip()

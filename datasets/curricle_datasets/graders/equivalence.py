@@ -1,7 +1,7 @@
 """Whether two pieces of mathematics are the same answer: math-verify, mended where benchmarks trip it up.
 
-Nothing here has a time limit. `Judge` supplies one, since math-verify's own needs the main thread and cannot
-interrupt arithmetic on huge integers.
+Nothing here has a time limit. `GraderSandbox` supplies one, since math-verify's own needs the main thread and
+cannot interrupt arithmetic on huge integers.
 """
 
 import logging
@@ -19,6 +19,7 @@ QUALIFIER = re.compile(rf"(?:\d_|{UNIT}\^)\{{?(\d+)\}}?$")
 
 
 def same(gold: str, given: str) -> bool:
+    """Returns whether two answers, each in LaTeX or plain text, have the same value."""
     as_written = _bare(gold) == _bare(given)  # Before `2e-1` is taken for a power of ten.
     gold, given = _respelled(gold), _respelled(given)
     if not gold or not given:
@@ -34,13 +35,13 @@ def same(gold: str, given: str) -> bool:
 
 
 def concludes(gold: str, completion: str) -> bool:
-    """Whether a completion with no box ends on the gold answer."""
+    """Returns whether a completion with no box ends on the gold answer."""
     found = parse(_powers_of_ten(completion, r"$\1 \\times 10^{\2}$"), parsing_timeout=None)
     return _agree(_parsed(_respelled(gold)), found)
 
 
 def _powers_of_ten(text: str, spelling: str) -> str:
-    """math-verify would read 4.5e33 as 4.5 times Euler's number times 33."""
+    """Returns the text with E notation respelled. math-verify would read the e of 4.5e33 as Euler's number."""
     return re.sub(r"(?<![\w.])(-?\d+\.?\d*)[eE]\+?(-?\d+)\b", spelling, text)
 
 
@@ -52,7 +53,7 @@ def _respelled(text: str) -> str:
 
 
 def _bare(text: str) -> str:
-    """Without the spacing and styling that change no meaning. It settles answers that no parser reads."""
+    """Returns the text without the spacing and styling that change no meaning, for answers that no parser reads."""
     text = re.sub(r"\\(?:text|mathrm|textbf|mbox)\s*\{([^{}]*)\}", r"\1", text)
     text = re.sub(r"\\(?:left|right)(?![a-z])|\s", "", re.sub(r"\\[dt]frac", r"\\frac", text))
     text = re.sub(r"\{(\w)\}", r"\1", text)
@@ -84,7 +85,7 @@ def _agree(gold: list[Any], given: list[Any]) -> bool:
 
 
 def _same_equation(gold: Any, given: Any) -> bool:
-    """math-verify compares real solutions, so any two equations that have none look the same to it."""
+    """Returns whether two equations say the same. To math-verify, any two without real solutions do."""
     if gold.lhs.is_Symbol or given.lhs.is_Symbol:
         return True
     if gold.lhs == given.lhs:
@@ -96,7 +97,7 @@ def _same_equation(gold: Any, given: Any) -> bool:
 
 
 def _number(parsed: list[Any]) -> Any:
-    """The finite real number that was parsed, alone or as in `x = 3`; otherwise None."""
+    """Returns the finite real number that was parsed, alone or as in `x = 3`, or else None."""
     value = parsed[0] if parsed else None
     if isinstance(value, sympy.Eq) and value.lhs.is_Symbol and isinstance(value.rhs, sympy.Expr):
         value = value.rhs

@@ -1,4 +1,10 @@
-"""An action on a screenshot: GUI-R1's reward and metrics, and ScreenSpot-Pro's point in a box."""
+"""The graders `gui` and `screenspot`, for an action on a screenshot.
+
+    reward = 0.8 * accurate + 0.2 * well formed
+
+This is GUI-R1's reward. For `gui`, accurate means the right action, with a click on its target and with matching text
+for type, select and scroll. For `screenspot` it means a point in the box, edges included, as in ScreenSpot-Pro.
+"""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,15 +21,20 @@ ACCURACY_WEIGHT, FORMAT_WEIGHT = 0.8, 0.2
 
 @dataclass(frozen=True, kw_only=True)
 class StepGrade(Grade):
-    """`correct` is strict success. The rest is the step's part in GUI-R1's metrics, or None where one omits it."""
+    """The grade of one GUI step, with its part in GUI-R1's metrics. `correct` needs both action and argument."""
 
     type: bool
+    """Whether the action is of the right type."""
     gr: bool | None
+    """Whether the point hits the target (grounding). None for an action that points at nothing."""
     sr: bool | None
+    """Whether the argument, a point or a text, is right (step success). None for an action that has none."""
 
 
 def text_matches(given: str, gold: str) -> bool:
-    """F1 over sets of words is at least a half, or one single word holds the other."""
+    """Returns whether two texts match: F1 over their sets of words is at least a half, or one lone word holds the
+    other.
+    """
     if NO_TEXT in (given, gold):
         return False
     ours, theirs = (set(text.replace("[", "").replace("]", "").lower().split()) for text in (given, gold))
@@ -44,7 +55,10 @@ def grade(completion: str, answer: str, truncated: bool, reach_in_frame: bool = 
 
 
 def _earns_accuracy(reply: Reply, gold: Gold, reach: Point) -> bool:
-    """GUI-R1's reward checks fewer arguments than its metrics do, and measures a click in pixels."""
+    """Returns whether a reply earns the reward for accuracy.
+
+    GUI-R1's reward checks fewer arguments than its metrics do, and measures a click in pixels.
+    """
     if (reply.action or "").lower() != gold.gt_action:
         return False
     if gold.gt_action == "click":
@@ -53,18 +67,21 @@ def _earns_accuracy(reply: Reply, gold: Gold, reach: Point) -> bool:
 
 
 def grade_point(completion: str, answer: str, truncated: bool) -> Grade:
+    """Grades a reply by whether its point lies in the gold box, whatever its action."""
     reply = read_reply(completion)
     hit = Gold.read(answer).is_hit(reply.point, edges=True)
     return Grade(hit, reply.format_ok, ACCURACY_WEIGHT * hit + FORMAT_WEIGHT * reply.format_ok)
 
 
 def reframe(problem: Problem, frame: Size) -> Problem:
+    """Returns the problem with its image, and the frame in which the model writes points, recorded in its answer."""
     assert problem.image
     known = {"frame": tuple(map(int, frame)), "image_size": problem.image.size, "image": problem.image.key}
     return replace(problem, answer=Gold.read(problem.answer).model_copy(update=known).write())
 
 
 def target(problem: Problem) -> str:
+    """Returns the completion that SFT teaches: the trace, and the gold action aimed at the middle of its target."""
     gold = Gold.read(problem.answer)
     text = {"scroll": gold.text.lower(), **dict.fromkeys(WRITING, gold.text)}.get(gold.gt_action, NO_TEXT)
     action = spell(gold.gt_action, gold.aim() if gold.target else NO_POINT, text)

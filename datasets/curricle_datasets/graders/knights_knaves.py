@@ -1,4 +1,12 @@
-"""Who is a knight and who a knave, rewarded as in App. C.2 of the curriculum paper."""
+"""The grader `knights_knaves`, for who is a knight and who a knave.
+
+The reward is that of App. C.2 of "On the Limits of Curriculum Learning for Post-Training LLMs":
+
+     3     well formed, and every role right
+    -0.5   well formed, with everyone named and some role wrong or missing
+    -1     well formed, with someone not named
+    -2     the tags are malformed, or the answer is empty
+"""
 
 import re
 from dataclasses import replace
@@ -9,6 +17,9 @@ from curricle_datasets.graders.base import Grader
 from curricle_datasets.graders.tags import PREFILL, Splitter, split_answer, split_answer_1, tagged_target, well_formed
 from curricle_datasets.problem import Grade
 
+CORRECT = 3.0
+WRONG = -0.5
+INCOMPLETE = -1.0
 MALFORMED = -2.0
 
 INSTRUCTION = (
@@ -33,6 +44,7 @@ def _roles(text: str) -> set[tuple[str, str]]:
 
 
 def clean_gold(answer: str) -> str:
+    """Returns the gold answer unchanged. Raises InputError if it assigns nobody a role."""
     if not _roles(answer):
         raise InputError(
             f"the grader knights_knaves needs a gold answer such as 'Zoe is a knight', not {answer[:60]!r}"
@@ -41,6 +53,7 @@ def clean_gold(answer: str) -> str:
 
 
 def grade(completion: str, answer: str, truncated: bool, split: Splitter = split_answer) -> Grade:
+    """Grades a completion. `correct` goes by the roles alone, so it can be true where the format earns -2."""
     gold = _roles(clean_gold(answer))
     names = {name for name, _ in gold}
     given, parsed = split(completion)
@@ -50,13 +63,15 @@ def grade(completion: str, answer: str, truncated: bool, split: Splitter = split
     format_ok = well_formed(completion)
     if not format_ok or not given:
         return Grade(correct, format_ok, MALFORMED)
+    if correct:
+        return Grade(True, True, CORRECT)
     everyone_named = names <= set(re.findall(r"\w+", given.lower()))
-    return Grade(correct, True, 1 + (2.0 if correct else -1.5 if everyone_named else -2.0))
+    return Grade(False, True, WRONG if everyone_named else INCOMPLETE)
 
 
 ROLES = Grader(
     grade=grade,
-    reward_range=(MALFORMED, 3.0),
+    reward_range=(MALFORMED, CORRECT),
     template=INSTRUCTION + "\n\n{problem}",
     one_shot_template=f"{INSTRUCTION}\n\nAn example:\n{EXAMPLE}\n\nYour puzzle:\n{{problem}}",
     target=tagged_target,

@@ -1,4 +1,7 @@
-"""Mathematical answers, compared by value and rewarded 1 or 0."""
+"""The grader `math`, for mathematical answers, which are compared by value with math-verify.
+
+The reward is 1 for a right answer and 0 otherwise, with nothing for the format.
+"""
 
 import re
 
@@ -8,6 +11,7 @@ from curricle_datasets.problem import Grade
 
 
 def grade(completion: str, answer: str, truncated: bool) -> Grade:
+    """Grades the last boxed answer, or without a box the answer on which a finished completion ends."""
     from curricle_datasets.graders import equivalence
 
     boxed = last_boxed(completion)
@@ -26,6 +30,7 @@ def prepare() -> None:
 
 
 def clean_gold(answer: str) -> str:
+    """Returns a gold answer with an integer's padding removed: `025` and `25.0` become `25`."""
     return re.sub(r"^(-?)0*(\d+)(?:\.0+)?$", r"\1\2", answer)
 
 

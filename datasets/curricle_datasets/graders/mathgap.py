@@ -1,4 +1,8 @@
-"""Integer answers, rewarded as in App. C.2 of the curriculum paper."""
+"""The grader `mathgap`, for integer answers.
+
+The reward is that of App. C.2 of "On the Limits of Curriculum Learning for Post-Training LLMs". A truncated completion
+earns -2. Any other earns 1 if its answer is marked, 1 if that is a bare integer, and 4 if it is right.
+"""
 
 import re
 from dataclasses import replace
@@ -15,6 +19,7 @@ TRUNCATED = -2.0
 
 
 def grade(completion: str, answer: str, truncated: bool, split: Splitter = split_answer) -> Grade:
+    """Grades a completion. It is correct if the gold integer is the only number that its answer claims."""
     gold = as_integer(answer)
     if gold is None:
         raise InputError(f"the grader mathgap needs an integer as the gold answer, not {answer[:60]!r}")
@@ -23,11 +28,13 @@ def grade(completion: str, answer: str, truncated: bool, split: Splitter = split
     claimed = set(numbers_in(given.rpartition("=")[2]))
     # Reasoning that was cut off has not answered, whichever number it had reached.
     correct = claimed == {gold} and (parsed or not truncated)
-    reward = TRUNCATED if truncated else parsed + (as_integer(given) is not None) + 4.0 * correct
+    is_integer = as_integer(given) is not None
+    reward = TRUNCATED if truncated else 1.0 * parsed + 1.0 * is_integer + 4.0 * correct
     return Grade(correct, well_formed(completion), reward)
 
 
 def clean_gold(answer: str) -> str:
+    """Returns a gold answer as a plain integer. Raises InputError if it is none, or is ambiguous."""
     if re.fullmatch(r"-?[1-9]\d{0,2}\.000", answer):
         raise InputError(
             f"the answer {answer!r} may mean {answer[:-4]} or {answer.replace('.', '')}; write one of those"

@@ -1,4 +1,7 @@
-"""The letter of one option, rewarded 1 or 0."""
+"""The grader `multiple_choice`, for the letter of one option, as in ARC and GPQA.
+
+The reward is 1 for the right letter and 0 otherwise, with nothing for the format.
+"""
 
 import re
 
@@ -18,12 +21,14 @@ def _letter(text: str) -> str | None:
 
 
 def clean_gold(answer: str) -> str:
+    """Returns a gold answer as one capital letter. Raises InputError if it names none."""
     if letter := _letter(answer):
         return letter
     raise InputError(f"the grader multiple_choice needs a letter as the gold answer, not {answer[:60]!r}")
 
 
 def grade(completion: str, answer: str, truncated: bool) -> Grade:
+    """Grades the letter in the last box, or without a box the one that a finished completion announces last."""
     boxed = last_boxed(completion)
     letter = _letter(_ANNOUNCEMENT.split(completion)[-1] if boxed is None else boxed)
     correct = letter == clean_gold(answer) and (boxed is not None or not truncated)

@@ -11,13 +11,14 @@ def _plain(text: str) -> str:
 
 
 def numbers_in(text: str) -> list[Decimal]:
+    """Returns the numbers in a text, in order."""
     return [Decimal(number.replace(",", "")) for number in _NUMBER.findall(_plain(text))]
 
 
 def as_integer(text: str) -> Decimal | None:
-    """The integer that the whole text spells (`025`, `27.0`, `1,200`, `$5$`), if it does.
+    """Returns the integer that the whole text spells (`025`, `27.0`, `1,200`, `$5$`), or None.
 
-    A Decimal, because `int` refuses the thousands of digits that a looping model can write.
+    It is a Decimal, because `int` refuses the thousands of digits that a looping model can write.
     """
     bare = _plain(text).strip().rstrip(".").strip("$*+ ")
     if not _NUMBER.fullmatch(bare):

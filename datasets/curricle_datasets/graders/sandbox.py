@@ -16,6 +16,7 @@ from curricle_datasets.graders.base import GRADERS
 from curricle_datasets.problem import Grade
 
 STARTUP_SECONDS = 300.0
+"""The time that the child has to load plugins and prepare a grader."""
 LOADING_TIMEOUTS = (12, 3)
 """How many timeouts a plugin's first answer in a process may take. Each that proves too short is used up."""
 
@@ -29,6 +30,8 @@ class _Lost(Exception):
 
 
 class _Child:
+    """The process that runs isolated graders (sandbox_worker.py), and the pipe to it."""
+
     def __init__(self) -> None:
         self._channel, theirs = Pipe()
         with theirs:
@@ -46,6 +49,7 @@ class _Child:
         """The graders that have been given an answer."""
 
     def ask(self, seconds: float, *request: object) -> Any:
+        """Sends a request and returns the reply. Raises the child's error, or _Lost after `seconds` without one."""
         try:
             self._channel.send(request)
             if not self._channel.poll(seconds):
@@ -76,7 +80,7 @@ class _Loading:
 
     @property
     def seconds(self) -> float:
-        """A reward that has loaded once always gets the time to do so again."""
+        """The time for the next first answer. A reward that has loaded once always gets the time to do so again."""
         return max([self._timeout + 1.5 * self._slowest, *self._allowances])
 
     def took(self, seconds: float) -> None:
@@ -87,24 +91,26 @@ class _Loading:
 
 
 class GraderSandbox:
-    """Create it after loading plugins. An isolated grader has `timeout` seconds for each answer.
+    """Grades completions, running isolated graders in a child process that is killed if one hangs.
 
-    A plugin's has longer for its first, and again after a hang has cost it its process.
+    An isolated grader has `timeout` seconds for each answer. A plugin's has longer for its first, and again after a
+    hang has cost it its process. Create the sandbox after loading plugins.
     """
 
     def __init__(self, timeout: float = 10.0) -> None:
         self._timeout = timeout
         self._plugins = list(plugins.loaded)
         # Linux ends the child with the thread that started it, so that is this one and never the caller's.
-        self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="judge")
+        self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="grader")
         self._lock = threading.Lock()
         self._child: _Child | None = None
         self._closed = False
         self._loading: dict[str, _Loading] = {}
 
     def submit(self, grader: str, completion: str, answer: str, truncated: bool) -> Future[Grade]:
+        """Returns a future of the grade. An answer that times out or crashes the child earns the lowest reward."""
         if GRADERS[grader].isolated:
-            return self._thread.submit(self._grade_apart, grader, completion, answer, truncated)
+            return self._thread.submit(self._grade_in_child, grader, completion, answer, truncated)
         future: Future[Grade] = Future()
         try:
             future.set_result(GRADERS[grader].grade(completion, answer, truncated))
@@ -131,7 +137,7 @@ class GraderSandbox:
         finally:
             self.close()
 
-    def _grade_apart(self, grader: str, completion: str, answer: str, truncated: bool) -> Grade:
+    def _grade_in_child(self, grader: str, completion: str, answer: str, truncated: bool) -> Grade:
         child = self._running_child()
         try:
             if grader not in child.prepared:

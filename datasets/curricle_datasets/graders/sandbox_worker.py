@@ -29,6 +29,7 @@ class _Inert(io.TextIOWrapper):
 
 
 def die_with(parent: int) -> None:
+    """Makes this process end when the process with id `parent` does."""
     # A thread cannot run while arithmetic on a huge integer holds the GIL, so the kernel acts where it can.
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -42,6 +43,7 @@ def die_with(parent: int) -> None:
 
 
 def prepare(paths: list[str], grader: str) -> bool:
+    """Loads the plugins at `paths`, and does a grader's slow imports."""
     if paths != plugins.loaded:
         plugins.load_plugins(paths)
     if warm_up := GRADERS[grader].prepare:
@@ -54,6 +56,7 @@ def grade(grader: str, completion: str, answer: str, truncated: bool) -> Grade:
 
 
 def serve(channel: Connection) -> None:
+    """Answers the parent's requests, each with a result or an error, until the channel closes."""
     while True:
         try:
             verb, *arguments = channel.recv()

@@ -1,4 +1,7 @@
-"""The think-then-answer format of the curriculum paper. The prompt has already opened `<think>`."""
+"""The think-then-answer format of "On the Limits of Curriculum Learning for Post-Training LLMs" (the paper).
+
+The prompt has already opened `<think>`, so a completion is `reasoning</think><answer>answer</answer>`.
+"""
 
 import re
 from collections.abc import Callable
@@ -9,6 +12,7 @@ PREFILL = "<think>"
 
 
 Splitter = Callable[[str], tuple[str, bool]]
+"""Finds a completion's answer: completion -> (answer, whether it was marked)."""
 
 
 def split_answer(completion: str) -> tuple[str, bool]:
@@ -36,9 +40,10 @@ def split_answer_1(completion: str) -> tuple[str, bool]:
 
 
 def well_formed(completion: str) -> bool:
-    """Each of the three tags occurs once, in order. Text around them is tolerated."""
+    """Returns whether each of the three tags occurs once, in order. Text around them is tolerated."""
     return re.findall("</think>|</?answer>", completion) == ["</think>", "<answer>", "</answer>"]
 
 
 def tagged_target(problem: Problem) -> str:
+    """Returns the completion that SFT teaches: the trace, and the answer in its tags."""
     return f"{problem.trace or ''}</think><answer>{problem.answer}</answer>"

@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 
 POINTING = ("click", "long_press", "moveto", "doubleclick", "rightclick")
+"""The actions whose argument is a point."""
 WRITING = ("type", "select", "open_app")
+"""The actions whose argument is a text."""
 DIRECTIONS = ("up", "down", "left", "right")
 NO_POINT = (-100, -100)
+"""What GUI-R1's format holds for an action without a point."""
 NO_TEXT = "no input text"
 
+# The actions that each data set offers.
 CLICK = ("click",)
 TRAINING = ("complete", "close/delete", "press_home", "click", "press_back", "type", "select", "scroll", "enter")
 ANDROID = ("wait", "long_press", "click", "press_back", "type", "open_app", "scroll")
@@ -24,11 +28,12 @@ TEMPLATE = (
 
 
 def spell(action: str, point: Sequence[int] = NO_POINT, text: str = NO_TEXT) -> str:
+    """Returns an action as a model should write it between the answer's tags."""
     return repr([{"action": action, "point": list(point), "input_text": text}])
 
 
 def pose(instruction: str, history: str, actions: Sequence[str]) -> str:
-    """A problem's text: what to do, and an example of each kind of action that is allowed."""
+    """Returns a problem's text: what to do, and an example of each kind of action that is allowed."""
     kinds = [
         ("at a point", POINTING, (150, 80), NO_TEXT),
         ("with a text", WRITING, NO_POINT, "train times"),

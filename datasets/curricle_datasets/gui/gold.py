@@ -17,15 +17,17 @@ REACH_PIXELS = 140
 
 
 class Gold(BaseModel):
+    """The right action for one step, under GUI-R1's field names. As JSON, it is the problem's answer."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
     gt_action: Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1)]
     gt_bbox: tuple[Annotated[float, Field(gt=-1e9, lt=1e9)], ...] | None = None
-    """x, y or x1, y1, x2, y2, in the original image's pixels."""
+    """The target as x, y or as x1, y1, x2, y2, in the original image's pixels."""
     gt_input_text: str | None = None
     image_size: tuple[Side, Side] | None = None
     frame: tuple[Side, Side] | None = None
-    """The width and height in which the model gives points. Unset, they are the image's own pixels."""
+    """The width and height in which the model writes points. Unset, they are the image's own pixels."""
     image: str | None = None
     """The picture's key."""
     group: str | None = None
@@ -41,6 +43,7 @@ class Gold(BaseModel):
 
     @classmethod
     def read(cls, answer: str) -> Self:
+        """Returns the action in a problem's answer. Raises InputError if it holds none."""
         try:
             return cls.model_validate_json(answer)
         except ValidationError as error:
@@ -49,6 +52,7 @@ class Gold(BaseModel):
             raise InputError(f"expected an answer with gt_action, gt_bbox and gt_input_text ({cause})") from None
 
     def write(self) -> str:
+        """Returns the JSON that is stored as the problem's answer."""
         return self.model_dump_json(exclude_none=True)
 
     @property
@@ -58,25 +62,31 @@ class Gold(BaseModel):
 
     @property
     def text(self) -> str:
+        """The text to enter, or the direction to scroll. NO_TEXT if there is none."""
         return self.gt_input_text or NO_TEXT
 
     def to_pixels(self, point: Point) -> Point:
+        """Returns a point of the model's frame in the original image's pixels."""
         if not self.frame or not self.image_size:
             return point
         return point[0] * self.image_size[0] / self.frame[0], point[1] * self.image_size[1] / self.frame[1]
 
     def aim(self) -> tuple[int, int]:
-        """The middle of the target, in the model's frame."""
-        (x1, y1), (x2, y2), (across, down) = self.target[:2], self.target[-2:], self.to_pixels((1, 1))
+        """Returns the middle of the target, in the model's frame."""
+        (x1, y1), (x2, y2) = self.target[:2], self.target[-2:]
+        across, down = self.to_pixels((1, 1))
         return round((x1 + x2) / 2 / across), round((y1 + y2) / 2 / down)
 
     def reach(self) -> Point:
-        """The half-axes, in pixels, of the ellipse around a point target in which GR counts a hit."""
+        """Returns the half-axes, in pixels, of the ellipse around a point target in which GR counts a hit."""
         width, height = self.image_size or (0, 0)
         return round(REACH * width, 9) or REACH_PIXELS, round(REACH * height, 9) or REACH_PIXELS
 
     def is_hit(self, point: Point | None, reach: Point | None = None, edges: bool = False) -> bool:
-        """`point` is in the model's frame. A box's edges count only with `edges`, and the ellipse's never."""
+        """Returns whether a point in the model's frame lies in the target's box, or within `reach` of its point.
+
+        A box's edges count only with `edges`, and the ellipse's never.
+        """
         if point is None or not self.target:
             return False
         x, y = self.to_pixels(point)

@@ -11,8 +11,8 @@ from typing import Any
 from curricle_datasets.gui.actions import DIRECTIONS, NO_TEXT, WRITING
 from curricle_datasets.gui.gold import Point
 
-LONGEST = 10_000
-"""Characters of an answer that are read. Python's parser needs memory in proportion."""
+MAX_ANSWER_CHARACTERS = 10_000
+"""The most characters of an answer that are read. Python's parser needs memory in proportion."""
 
 _NUMBER = r"\s*(\d{1,9}(?:\.\d+)?)\s*"
 _POINT = re.compile(rf"""["']point["']\s*:\s*[\[(]{_NUMBER},{_NUMBER}[\])]""")
@@ -22,20 +22,22 @@ _TEXT = re.compile(r"""["']input_text["']\s*:\s*(["'])(.*?)\1\s*(?:[,}]|$)""")
 
 @dataclass(frozen=True)
 class Reply:
+    """The action that a model wrote, as far as it could be read."""
+
     action: str | None = None
     point: Point | None = None
-    """In the model's frame."""
+    """The point, in the model's frame."""
     text: str = NO_TEXT
     format_ok: bool = False
 
 
 def read_reply(completion: str) -> Reply:
-    """The first action of the first answer block."""
+    """Returns the first action of a completion's first answer block."""
     before, _, rest = completion.strip().partition("<answer>")
     answer, closed, after = rest.partition("</answer>")
     if not closed:
         return Reply()
-    answer = answer.strip()[:LONGEST]
+    answer = answer.strip()[:MAX_ANSWER_CHARACTERS]
     steps = _literal(answer)
     if not (isinstance(steps, list) and steps and isinstance(steps[0], dict)):
         return _salvaged(answer)
@@ -58,7 +60,7 @@ def _literal(text: str) -> Any:
 
 
 def _salvaged(answer: str) -> Reply:
-    """GUI-R1 credits a right action in a broken list, such as one with an apostrophe in its text."""
+    """Returns what can be read of a broken list, such as one with an apostrophe in its text. GUI-R1 credits that."""
     action, point, text = (pattern.search(answer) for pattern in (_ACTION, _POINT, _TEXT))
     return Reply(
         action[1] if action else None,
@@ -68,7 +70,7 @@ def _salvaged(answer: str) -> Reply:
 
 
 def _point(value: Any) -> Point | None:
-    """None for [-100, -100], which means no point, and would otherwise be near a target in the corner."""
+    """Returns a valid point, or None. [-100, -100] means no point, and would otherwise hit a target in the corner."""
     pair = isinstance(value, list | tuple) and len(value) == 2
     return (value[0], value[1]) if pair and all(type(v) in (int, float) and 0 <= v < 1e9 for v in value) else None
 

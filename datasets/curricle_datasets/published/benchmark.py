@@ -13,11 +13,14 @@ from curricle_datasets.published.hub import HubFile, HubSplit
 from curricle_datasets.settings import BenchmarkSettings
 
 HEADER = ("problem", "question", "answer", "solution", "level", "correct_answer")
+"""Column names by which a CSV file's header is told from a title above it."""
 IMAGE_HEADER = (*IMAGE_NAMES, "instruction", "gt_action", "gt_bbox")
 
 
 @dataclass(frozen=True)
 class EvaluationSet:
+    """An entry of BENCHMARKS: where a published test set lives, how a row is read, and its grader."""
+
     hub: HubSplit | HubFile
     read: Callable[[Row], Problem]
     grader: str = "math"
@@ -28,9 +31,11 @@ class EvaluationSet:
 
 
 class PublishedBenchmark(Benchmark):
-    def __init__(self, source: EvaluationSet, settings: BenchmarkSettings) -> None:
-        self.grader, self.has_images = source.grader, source.has_images
-        self._source, self._size = source, settings.size
+    """A published test set under given settings. A local copy is read at once, and the hub's when first needed."""
+
+    def __init__(self, published: EvaluationSet, settings: BenchmarkSettings) -> None:
+        self.grader, self.has_images = published.grader, published.has_images
+        self._published, self._size = published, settings.size
         self._identity: dict[str, object] = {
             "benchmark": settings.name,
             "version": BENCHMARKS.versions[settings.name],
@@ -43,16 +48,16 @@ class PublishedBenchmark(Benchmark):
             self.attachments = attachments(settings.path, rows) if self.has_images else {}
             self._identity["rows"] = content(self._problems)
         else:
-            self.hub = source.hub
-            self._identity |= {"hub": source.hub.identity(), "size": settings.size}
+            self.hub = published.hub
+            self._identity |= {"hub": published.hub.identity(), "size": settings.size}
 
     def identity(self) -> object:
         return self._identity
 
     def problems(self) -> list[Problem]:
         if self._problems is None:
-            self._problems = self._read(self._source.hub.rows("`path` on the benchmark"))
+            self._problems = self._read(self._published.hub.rows("`path` on the benchmark"))
         return list(self._problems)
 
     def _read(self, rows: list[Row]) -> list[Problem]:
-        return [self._source.read(row) for row in rows[: self._size]]
+        return [self._published.read(row) for row in rows[: self._size]]

@@ -66,3 +66,4 @@ TEST_SETS = {
     "androidcontrol_high": _gui_test("androidcontrol_high", actions.ANDROID),
     "screenspot_pro": _gui_test("screenspot_pro", actions.CLICK, "screenspot"),
 }
+"""The built-in benchmarks, by name."""

@@ -21,6 +21,7 @@ _NUMBER = r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
 
 def training_step(row: Row) -> Problem:
+    """Returns the problem in a training record. A `high` task offers every action, and a `low` one only clicks."""
     kind = (row.optional("task_type") or "high").lower()
     if kind not in ("high", "low"):
         raise row.error(f"'task_type' is high or low, not {kind[:60]!r}")
@@ -28,6 +29,7 @@ def training_step(row: Row) -> Problem:
 
 
 def step(row: Row, actions: Sequence[str]) -> Problem:
+    """Returns the problem in a record, with `actions` on offer. A step that no reply can get right is only logged."""
     picture = read_picture(row, image_key(row))
     # A blank one is a faulty step, while a file without the column is of another schema.
     instruction = (row.optional("instruction") or "") if "instruction" in row else row.text("instruction")
@@ -53,7 +55,7 @@ def step(row: Row, actions: Sequence[str]) -> Problem:
 
 
 def _in_pixels(row: Row, size: Size) -> list[float]:
-    """Training records give shares of the width and height, and test records whole pixels."""
+    """Returns a record's target in pixels. Training records hold fractions of the screen, and test records pixels."""
     key = "bbox" if "bbox" in row and "gt_bbox" not in row else "gt_bbox"
     values = row.get(key) or []
     if isinstance(values, list) and any(isinstance(value, str) for value in values):

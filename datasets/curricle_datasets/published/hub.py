@@ -1,4 +1,4 @@
-"""One split of a data set on the Hugging Face hub, or one of its files."""
+"""One split of a data set on the Hugging Face hub, or one of its files. Both are `HubData`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.retries import PassingError, http_status, is_passing, retrying
+from curricle_datasets.dataset import HubData as HubData
 from curricle_datasets.files.images import IMAGE_NAMES
 from curricle_datasets.files.rows import Row, read_rows
 
@@ -22,16 +23,20 @@ class Unreachable(InputError):
 
 @dataclass(frozen=True)
 class HubSplit:
+    """One split of a data set on the hub, loaded by `datasets`."""
+
     repository: str
     config: str | None
     split: str
     gated: bool = False
+    """Whether the data set's terms must be accepted before it can be downloaded."""
 
     def identity(self) -> object:
+        """Returns the JSON that stands for this split in ids."""
         return [self.repository, self.config, self.split]
 
     def rows(self, path_key: str) -> list[Row]:
-        """From the cache, or else downloaded. `path_key` is the setting that names a local copy."""
+        """Returns the rows, from the cache or else the hub. Errors name `path_key`, the setting for a local copy."""
         import datasets
 
         load = partial(datasets.load_dataset, self.repository, self.config, split=self.split)
@@ -46,20 +51,22 @@ class HubSplit:
         cache = Path(config.HF_DATASETS_CACHE).expanduser() / f"{owner}___{naming.camelcase_to_snakecase(name)}"
         cached = any(cache.glob(f"{self.config or '*'}/*/*/dataset_info.json"))
         # `datasets` itself learns of a gate by asking for this file, which need not exist.
-        return _whereabouts(self.repository, f"{name}.py", cached, config.HF_HUB_OFFLINE, needed=False)
+        return _check_access(self.repository, f"{name}.py", cached, config.HF_HUB_OFFLINE, needed=False)
 
 
 @dataclass(frozen=True)
 class HubFile:
-    """For a repository whose files differ in schema, which `datasets` refuses to load."""
+    """One file of a repository on the hub. It is for those whose files differ in schema, which `datasets` refuses."""
 
     repository: str
     file: str
 
     def identity(self) -> object:
+        """Returns the JSON that stands for this file in ids."""
         return [self.repository, self.file]
 
     def rows(self, path_key: str) -> list[Row]:
+        """Returns the rows, from the cache or else the hub. Errors name `path_key`, the setting for a local copy."""
         import huggingface_hub
 
         load = partial(huggingface_hub.hf_hub_download, self.repository, self.file, repo_type="dataset")
@@ -70,10 +77,7 @@ class HubFile:
         from huggingface_hub import constants, try_to_load_from_cache
 
         cached = isinstance(try_to_load_from_cache(self.repository, self.file, repo_type="dataset"), str)
-        return _whereabouts(self.repository, self.file, cached, constants.HF_HUB_OFFLINE, needed=True)
-
-
-HubData = HubSplit | HubFile
+        return _check_access(self.repository, self.file, cached, constants.HF_HUB_OFFLINE, needed=True)
 
 
 def _gate(repository: str) -> str:
@@ -95,8 +99,11 @@ def _download(load: Callable[[], T], repository: str, path_key: str, gated: bool
         ) from error
 
 
-def _whereabouts(repository: str, file: str, cached: bool, offline: bool, needed: bool) -> str:
-    """Asks the hub once for a file's metadata. Unless the file is `needed`, "no such file" shows access too."""
+def _check_access(repository: str, file: str, cached: bool, offline: bool, needed: bool) -> str:
+    """Returns where a file would come from, after asking the hub once for its metadata, or raises InputError.
+
+    Unless the file is `needed`, "no such file" shows access too.
+    """
     from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
 
     if cached:

@@ -23,23 +23,26 @@ def _boxed_in(row: Row, solution: str) -> str:
 
 
 def plain(row: Row) -> Problem:
-    """The answer has a column of its own, or else is boxed in the solution."""
+    """Returns the problem in a row whose answer has a column of its own, or else is boxed in the solution."""
     if "answer" in row or "solution" not in row:
         return Problem(_question(row), clean_gold(row.text("answer")))
     return Problem(_question(row), _boxed_in(row, row.text("solution")))
 
 
 def hendrycks_math(row: Row) -> Problem:
+    """Returns the problem in a row of MATH, with its level, and its solution as the trace."""
     solution = row.text("solution", f"{TRUTH}.solution")
     answer = row.optional("answer") or _boxed_in(row, solution)
     return Problem(_question(row), answer, solution, read_level(row, "level"))
 
 
 def gsm8k(row: Row) -> Problem:
+    """Returns the problem in a row of GSM8K, whose answer follows `####`."""
     return Problem(_question(row), row.text("answer").rpartition("####")[2].replace(",", "").strip())
 
 
 def olympiadbench(row: Row) -> Problem:
+    """Returns the problem in a row of OlympiadBench, with the first of its final answers."""
     answers = row.get("final_answer")
     if not isinstance(answers, list) or not answers:
         raise row.error("expected a list of answers in 'final_answer'")
@@ -48,7 +51,7 @@ def olympiadbench(row: Row) -> Problem:
 
 
 def choices(row: Row) -> Problem:
-    """ARC's schema or GPQA's."""
+    """Returns the multiple-choice problem in a row of ARC or GPQA. Its answer is the right option's letter."""
     question = row.text("question")
     if "correct_answer" in row:
         options = [row.text("correct_answer"), *(row.text(f"incorrect_answer_{n}") for n in (1, 2, 3))]

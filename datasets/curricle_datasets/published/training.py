@@ -20,44 +20,48 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TrainingSet:
+    """An entry of TASKS: where a published training set lives, how a row is read, and its grader."""
+
     hub: HubSplit | HubFile
     read: Callable[[Row], Problem]
     grader: str
     counts: Mapping[int, int]
-    """Rows at each level on the hub, so that a plan needs no network."""
+    """The number of rows at each level on the hub, so that a plan needs no network."""
     train_levels: tuple[int, ...]
     has_traces: bool
     has_images: bool = False
     keeps_unanswered: bool = False
-    """Version 1 of `math` trained on rows with an empty answer, which no response can match."""
+    """Whether to train on rows with an empty answer, which no response can match, as version 1 of `math` did."""
 
     def __call__(self, settings: DatasetSettings) -> Dataset:
         return PublishedDataset(self, settings)
 
 
 class PublishedDataset(Dataset):
+    """A published training set under given settings. A local copy is read at once, and the hub's when first needed."""
+
     eval_levels = ()
     has_ratings = False
 
-    def __init__(self, source: TrainingSet, settings: DatasetSettings) -> None:
+    def __init__(self, published: TrainingSet, settings: DatasetSettings) -> None:
         for key in settings.non_default("eval_levels", "eval_size", "eval_path", "holdout"):
             raise InputError(f"dataset.{key}: the task {settings.name} has no evaluation split; use eval.benchmarks")
         refuse_keys(settings, "options", "columns")
-        self._source, self._seed, self._size = source, settings.seed, settings.train_size
-        self.grader = settings.grader or source.grader
-        self.has_traces, self.has_images = source.has_traces, source.has_images
+        self._published, self._seed, self._size = published, settings.seed, settings.train_size
+        self.grader = settings.grader or published.grader
+        self.has_traces, self.has_images = published.has_traces, published.has_images
 
         self._levels: ByLevel | None = None
-        self.hub = None if settings.path else source.hub
-        counts = source.counts
+        self.hub = None if settings.path else published.hub
+        counts = published.counts
         if settings.path:
             with prefix_errors("dataset.path"):
                 rows = read_rows(settings.path, IMAGE_HEADER if self.has_images else HEADER)
                 self._levels = self._answered(self._read(rows))
             self.attachments = attachments(settings.path, rows) if self.has_images else {}
             counts = {level: len(problems) for level, problems in self._levels.items()}
-        chosen = settings.train_levels or source.train_levels
-        require_levels("train_levels", chosen, counts, settings.path or source.hub.repository)
+        chosen = settings.train_levels or published.train_levels
+        require_levels("train_levels", chosen, counts, settings.path or published.hub.repository)
         self.train_sizes = {level: min(counts[level], self._size or counts[level]) for level in chosen}
 
         sizes = [list(pair) for pair in self.train_sizes.items()]
@@ -66,7 +70,7 @@ class PublishedDataset(Dataset):
             # A local file is named by its parsed rows, so a fix changes only the ids of files that it affects.
             "version": 1 if settings.path else TASKS.version(TASKS.at(settings.name, settings.versions)),
             "grader": self.grader,
-            "train": content(self.train()) if settings.path else [source.hub.identity(), self._seed, sizes],
+            "train": content(self.train()) if settings.path else [published.hub.identity(), self._seed, sizes],
         }
 
     def train_identity(self) -> object:
@@ -85,11 +89,11 @@ class PublishedDataset(Dataset):
 
     def _read(self, rows: list[Row]) -> ByLevel:
         # MATH is sorted by subject, so its first rows would be no fair sample.
-        return by_level(shuffled(map(self._source.read, rows), self._seed, self._source.keeps_unanswered))
+        return by_level(shuffled(map(self._published.read, rows), self._seed, self._published.keeps_unanswered))
 
     def _answered(self, levels: ByLevel) -> ByLevel:
         """Returns the rows that have a gold answer. MATH has two whose box is empty."""
-        if self._source.keeps_unanswered:
+        if self._published.keeps_unanswered:
             return levels
         problems = take(levels, levels, None)
         for problem in (problem for problem in problems if not problem.answer):
@@ -97,12 +101,12 @@ class PublishedDataset(Dataset):
         return by_level(problem for problem in problems if problem.answer)
 
     def _download(self) -> ByLevel:
-        levels = self._read(self._source.hub.rows("dataset.path"))
+        levels = self._read(self._published.hub.rows("dataset.path"))
         for level in self.train_sizes:
-            found, expected = len(levels.get(level, ())), self._source.counts[level]
+            found, expected = len(levels.get(level, ())), self._published.counts[level]
             if found != expected:
                 raise InputError(
-                    f"{self._source.hub.repository} has {found} rows at level {level}, where the plan had "
+                    f"{self._published.hub.repository} has {found} rows at level {level}, where the plan had "
                     f"{expected}. To train on it as it now is, download it and set dataset.path."
                 )
         return self._answered(levels)

@@ -19,38 +19,43 @@ from curricle_datasets.problem import Problem
 from curricle_datasets.settings import DatasetSettings
 
 SPLITS = ("train",) * 8 + ("eval", "validation")
-"""Owners of the tenths of a problem space."""
+"""The split that owns each tenth of all possible problems."""
 
 MAX_MISSES = 2000
 """Draws in a row without a new problem, after which a level counts as used up."""
 
 
 def split_of(split_key: str) -> str:
+    """Returns the split to which a problem belongs. It follows from a hash of the key, and from no seed or size."""
     return SPLITS[int.from_bytes(hashlib.sha256(split_key.encode()).digest()[:8]) % len(SPLITS)]
 
 
 @dataclass(frozen=True)
 class GeneratedTask:
+    """An entry of TASKS whose problems are generated. Its levels and sizes are the defaults of `dataset`'s settings."""
+
     generate: Callable[..., Problem]
-    """(level, rng, **options) -> problem. Its further parameters are the task's `options`."""
+    """Makes one problem: (level, rng, **options) -> Problem. Its further parameters are the task's `options`."""
     grader: str = "mathgap"
     train_levels: Sequence[int] = (1,)
     eval_levels: Sequence[int] | None = None
-    """Unset, the task's own `train_levels`."""
+    """The levels to evaluate. Unset, the task's own `train_levels`."""
     train_size: int = 4096
     eval_size: int = 128
     levels: Sequence[int] = range(MAX_LEVEL + 1)
     """The levels that `generate` can make."""
     split_key: Callable[[Problem], str] = attrgetter("asked")
-    """Problems with the same essence fall in the same split."""
+    """Returns the key that decides a problem's split, so that problems with one key are never on both sides."""
     disjoint: bool = True
-    """False lets training and evaluation share problems, for a space too small to split."""
+    """Whether training and evaluation are kept apart. False is for a task with too few problems to split."""
 
     def __call__(self, settings: DatasetSettings) -> "GeneratedDataset":
         return GeneratedDataset(self, settings)
 
 
 class GeneratedDataset(Dataset):
+    """A generated task under given settings. Each split and level has a random stream of its own."""
+
     def __init__(self, task: GeneratedTask, settings: DatasetSettings) -> None:
         refuse_keys(settings, "path", "eval_path", "columns", "holdout")
         self._task, self._name, self._seed = task, settings.name, settings.seed
@@ -83,6 +88,7 @@ class GeneratedDataset(Dataset):
         return self._problems("eval", self._eval_sizes)
 
     def validation(self) -> list[Problem]:
+        """Returns as many problems as `evaluation` does, from a third split."""
         return self._problems("validation", self._eval_sizes)
 
     def _identity(self, split: str, sizes: dict[int, int]) -> object:
@@ -99,7 +105,7 @@ class GeneratedDataset(Dataset):
         return [row for level, size in sizes.items() for row in islice(self.stream(split, level), size)]
 
     def stream(self, split: str, level: int) -> Iterator[Problem]:
-        """A level's problems, without end: all different until the level is used up, then the same again."""
+        """Yields a level's problems without end: all different until the level is used up, then the same again."""
         # Options stay out of the seed, so that one which only changes the trace keeps the problems.
         rng = Random(derive_seed(self._name, self._seed, level, split))
         found: dict[str, Problem] = {}

@@ -8,19 +8,21 @@ T = TypeVar("T")
 
 
 def coin(rng: Random) -> bool:
+    """Returns True or False, with equal chances."""
     return rng.random() < 0.5
 
 
 def between(rng: Random, low: int, high: int) -> int:
-    """Both ends included."""
+    """Returns an integer from `low` to `high`, both included."""
     return low + int(rng.random() * (high - low + 1))
 
 
 def pick(rng: Random, choices: Sequence[T]) -> T:
+    """Returns one of the choices."""
     return choices[int(rng.random() * len(choices))]
 
 
 def distinct(rng: Random, choices: Sequence[T], count: int) -> list[T]:
-    """`count` of the choices in random order, none taken twice."""
+    """Returns `count` of the choices in random order, none taken twice."""
     left = list(choices)
     return [left.pop(int(rng.random() * len(left))) for _ in range(count)]

@@ -25,12 +25,12 @@ BACKGROUNDS = ("#ffffff", "#eef1f5", "#fbf5e6", "#e9f4ee")
 
 Box = tuple[int, int, int, int]
 Button = tuple[str, Box, str]
-"""Its label, its place and its colour."""
+"""A button's label, place and colour."""
 Side = Annotated[int, Field(ge=56, le=4096)]
 
 
 def generate(level: int, rng: Random, width: Side = 224, height: Side = 168) -> Problem:
-    """`level` distractors beside the wanted button, all drawn alike."""
+    """Returns a problem with `level` distractors beside the button to click, all drawn alike."""
     cells = distinct(rng, range(COLUMNS * ROWS), level + 1)
     buttons = tuple(
         (label, _place(rng, cell, (width, height)), pick(rng, FILLS))
@@ -48,7 +48,7 @@ def generate(level: int, rng: Random, width: Side = 224, height: Side = 168) -> 
 
 
 def _place(rng: Random, cell: int, size: Size) -> Box:
-    """Each side lies a little inside the cell, so that no two buttons touch."""
+    """Returns a button's box. Each side lies a little inside the cell, so that no two buttons touch."""
     row, column = divmod(cell, COLUMNS)
     left, top, right, bottom = (between(rng, 5, 15) / 100 for _ in range(4))
     across, down = size[0] / COLUMNS, size[1] / ROWS
@@ -61,6 +61,11 @@ def _place(rng: Random, cell: int, size: Size) -> Box:
 
 
 def draw(size: Size, background: str, buttons: list[Button]) -> "Image":
+    """Returns the screen's image. This function may never be moved or renamed, nor may its module.
+
+    `Picture.drawn` hashes its module and name into each picture's key, and the key decides whether a problem is for
+    training or evaluation. Trial ids hold none of that, so a move would put other problems under the same ids.
+    """
     from PIL import Image, ImageDraw, ImageFont
 
     image = Image.new("RGB", size, background)

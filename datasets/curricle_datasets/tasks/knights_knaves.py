@@ -16,6 +16,7 @@ CONNECTIVES = {"and": "{} and {}", "or": "{} or {}", "->": "if {} then {}", "<=>
 
 
 def generate(level: int, rng: Random) -> Problem:
+    """Returns a puzzle about `level` people, drawing their statements until they have exactly one solution."""
     solution = None
     while solution is None:
         statements = [_statement(rng, speaker, level) for speaker in range(level)]
@@ -26,6 +27,7 @@ def generate(level: int, rng: Random) -> Problem:
 def puzzle(
     statements: Sequence[Statement], solution: Sequence[bool], names: Sequence[str], verbs: Sequence[str]
 ) -> Problem:
+    """Returns the statements as a problem in words. Its trace tells of a depth-first search for the solution."""
     claims = [_spoken(statement, names) for statement in statements]
     speeches = [f'{name} {verb}: "{claim}".' for name, verb, claim in zip(names, verbs, claims, strict=True)]
     meeting = f"You meet {len(names)} islanders: {_listed(names)}."
@@ -39,7 +41,7 @@ def puzzle(
 
 
 def split_key(problem: Problem) -> str:
-    """The claims with numbers for names, so that a training puzzle never returns renamed in evaluation."""
+    """Returns the claims with numbers for names, so that a training puzzle never returns renamed in evaluation."""
     speeches = re.findall(r'(\w+) \w+: "(.*?)"', problem.problem)
     numbers = {name: str(number) for number, (name, _) in enumerate(speeches)}
     return ";".join(" ".join(numbers.get(word, word) for word in claim.split()) for _, claim in speeches)

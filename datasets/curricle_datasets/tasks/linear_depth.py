@@ -8,10 +8,11 @@ from curricle_datasets.tasks.draws import between, coin, distinct, pick
 from curricle_datasets.tasks.vocabulary import ATTRIBUTES, MEASURES, NAMES, THINGS
 
 LEAST, MOST = 2, 20
+"""The range of every amount that a problem states."""
 
 
 def generate(level: int, rng: Random) -> Problem:
-    """`level` steps among `level + 1` people."""
+    """Returns a problem of `level` steps among `level + 1` people."""
     things = _things(rng)
     holder, *others = distinct(rng, NAMES, level + 1)
     count = between(rng, LEAST, MOST)

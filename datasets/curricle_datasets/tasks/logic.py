@@ -15,7 +15,7 @@ KNIGHT, KNAVE = "telling-truth", "lying"
 
 
 class Attempt(NamedTuple):
-    """A role is tried. It stands, unless it contradicts the words of `blamed`."""
+    """A step of the search, in which a role is tried. It stands, unless it contradicts the words of `blamed`."""
 
     person: int
     knight: bool
@@ -24,7 +24,7 @@ class Attempt(NamedTuple):
 
 
 class Retreat(NamedTuple):
-    """The `spent` people have no role left to try, so `person` is reconsidered."""
+    """A step back: the `spent` people have no role left to try, so `person` is reconsidered."""
 
     spent: tuple[int, ...]
     person: int
@@ -32,11 +32,18 @@ class Retreat(NamedTuple):
 
 @cache
 def _knight_worlds(people: int) -> tuple[int, ...]:
-    return tuple(int(("1" * 2**person + "0" * 2**person) * 2 ** (people - person - 1), 2) for person in range(people))
+    """Returns, for each person, the set of worlds in which that person is a knight."""
+    worlds = []
+    for person in range(people):
+        # World w makes the person a knight if w has that bit set, so the set is alternating runs of ones and zeros.
+        run = 2**person
+        period = "1" * run + "0" * run
+        worlds.append(int(period * (2**people // len(period)), 2))
+    return tuple(worlds)
 
 
 def _worlds(statement: Statement, knights: Sequence[int]) -> int:
-    """Where the statement holds. Bits beyond the last world are meaningless."""
+    """Returns the set of worlds in which the statement holds. Bits beyond the last world are meaningless."""
     form, *parts = statement
     if form in (KNIGHT, KNAVE):
         return knights[parts[0]] if form == KNIGHT else ~knights[parts[0]]
@@ -57,7 +64,7 @@ def _mentioned(statement: Statement) -> Iterator[int]:
 
 
 def unique_solution(statements: Sequence[Statement]) -> list[bool] | None:
-    """Who is a knight, or None unless exactly one assignment fits."""
+    """Returns whether each person is a knight, or None unless exactly one assignment fits."""
     knights = _knight_worlds(len(statements))
     fitting = (1 << 2 ** len(statements)) - 1
     for speaker, statement in zip(knights, statements, strict=True):
@@ -66,7 +73,7 @@ def unique_solution(statements: Sequence[Statement]) -> list[bool] | None:
 
 
 def search(statements: Sequence[Statement]) -> Iterator[Attempt | Retreat]:
-    """The steps of a depth-first search, knight before knave, up to the first solution. There must be one."""
+    """Yields the steps of a depth-first search, knight before knave, up to the first solution. There must be one."""
     knights = _knight_worlds(len(statements))
     holds = [_worlds(statement, knights) for statement in statements]
     order = list(range(len(statements)))

@@ -12,7 +12,7 @@ from curricle_datasets.tasks.vocabulary import ATTRIBUTES, CATEGORIES, NAMES
 
 
 def generate(level: int, rng: Random, trace: Literal["one_step", "stepwise"] = "one_step") -> Problem:
-    """`level` people. The trace adds their counts in one equation, or one at a time."""
+    """Returns a problem about `level` people. Its trace adds their counts in one equation, or one at a time."""
     category, members = pick(rng, CATEGORIES)
     attribute = f"{pick(rng, ATTRIBUTES)} " if coin(rng) else ""
     whole = attribute + category

@@ -133,15 +133,15 @@ def test_a_gold_answer_of_the_wrong_kind_is_an_error_rather_than_a_zero(name):
 
 
 @pytest.fixture(scope="module")
-def judge():
-    with GraderSandbox() as judge:
-        yield judge
+def sandbox():
+    with GraderSandbox() as sandbox:
+        yield sandbox
 
 
 @pytest.mark.reference
-def test_the_math_grader_agrees_with_published_verdicts(reference, judge):
+def test_the_math_grader_agrees_with_published_verdicts(reference, sandbox):
     cases = [*published.gsm8k_verdicts(reference), *published.math_verdicts(reference)]
-    wrong, _ = published.disagreements(judge, cases)
+    wrong, _ = published.disagreements(sandbox, cases)
     assert len(wrong) <= 0.01 * len(cases)
     # The published verdicts reject some right answers, so agreement is held tighter on those they accept.
     assert sum(case.expected for case in wrong) <= 0.002 * len(cases)
@@ -150,7 +150,7 @@ def test_the_math_grader_agrees_with_published_verdicts(reference, judge):
 @pytest.mark.reference
 @pytest.mark.parametrize("name", published.FILES)
 @pytest.mark.parametrize("right", [True, False], ids=["respelled", "perturbed"])
-def test_a_respelled_gold_answer_passes_and_a_perturbed_one_fails(reference, judge, name, right):
+def test_a_respelled_gold_answer_passes_and_a_perturbed_one_fails(reference, sandbox, name, right):
     cases = list(published.spellings(reference, name, right))
-    wrong, _ = published.disagreements(judge, cases)
+    wrong, _ = published.disagreements(sandbox, cases)
     assert len(wrong) <= 0.02 * len(cases), wrong

@@ -47,15 +47,15 @@ def gone(pid):
 
 
 def test_a_grader_that_cannot_hang_answers_at_once():
-    with GraderSandbox() as judge:
-        assert judge.submit("mathgap", "3", "3", False).result(timeout=0).correct
-        assert isinstance(judge.submit("mathgap", "3", "x", False).exception(timeout=0), InputError)
+    with GraderSandbox() as sandbox:
+        assert sandbox.submit("mathgap", "3", "3", False).result(timeout=0).correct
+        assert isinstance(sandbox.submit("mathgap", "3", "x", False).exception(timeout=0), InputError)
 
 
 def test_one_child_serves_through_chatter_and_exceptions_and_ends_with_the_judge(plugin, capfd):
     plugin(UNRULY)
-    with GraderSandbox() as judge:
-        first, failed, last = (judge.submit("unruly", text, "a", False) for text in ("a", "raise", "b"))
+    with GraderSandbox() as sandbox:
+        first, failed, last = (sandbox.submit("unruly", text, "a", False) for text in ("a", "raise", "b"))
     with pytest.raises(GraderError, match=r"(?s)no such rubric.*plugin\.py.*in grade"):
         failed.result()
     assert first.result().correct and not last.result().correct
@@ -66,22 +66,22 @@ def test_one_child_serves_through_chatter_and_exceptions_and_ends_with_the_judge
 
 def test_the_child_outlives_the_thread_that_first_used_it(plugin):
     plugin(UNRULY)
-    with GraderSandbox() as judge:
+    with GraderSandbox() as sandbox:
         grades = []
-        thread = threading.Thread(target=lambda: grades.append(judge.submit("unruly", "a", "a", False).result()))
+        thread = threading.Thread(target=lambda: grades.append(sandbox.submit("unruly", "a", "a", False).result()))
         thread.start()
         thread.join()
-        assert judge.submit("unruly", "a", "a", False).result() == grades[0]
+        assert sandbox.submit("unruly", "a", "a", False).result() == grades[0]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", ["hang", "crash"])
 def test_an_answer_that_takes_the_child_down_costs_that_answer_only(plugin, tmp_path, fault):
     plugin(UNRULY)
-    with GraderSandbox(timeout=1) as judge:
-        judge.submit("unruly", "a", "a", False)
-        bad = judge.submit("unruly", fault, str(tmp_path / "pid"), False)
-        good = judge.submit("unruly", "a", "a", False)
+    with GraderSandbox(timeout=1) as sandbox:
+        sandbox.submit("unruly", "a", "a", False)
+        bad = sandbox.submit("unruly", fault, str(tmp_path / "pid"), False)
+        good = sandbox.submit("unruly", "a", "a", False)
     assert bad.result() == Grade(False, False, -7, timed_out=True)
     assert good.result().correct
 
@@ -89,8 +89,8 @@ def test_an_answer_that_takes_the_child_down_costs_that_answer_only(plugin, tmp_
 @pytest.mark.slow
 def test_a_slow_start_does_not_count_against_an_answer(plugin):
     plugin(UNRULY)
-    with GraderSandbox(timeout=1) as judge:
-        assert judge.submit("sleepy", "a", "a", False).result().correct
+    with GraderSandbox(timeout=1) as sandbox:
+        assert sandbox.submit("sleepy", "a", "a", False).result().correct
 
 
 LAZY = """
@@ -117,8 +117,8 @@ graders.GRADERS.add("lazy", graders.Grader(grade, (0, 1), "{problem}", str, isol
 def test_a_reward_may_load_something_on_its_first_call_and_again_after_a_hang(plugin, tmp_path):
     plugin(LAZY)
     note = tmp_path / "loads"
-    with GraderSandbox(timeout=0.5) as judge:
-        grades = [judge.submit("lazy", text, str(note), False) for text in ("a", "b", "hang", "c", "d")]
+    with GraderSandbox(timeout=0.5) as sandbox:
+        grades = [sandbox.submit("lazy", text, str(note), False) for text in ("a", "b", "hang", "c", "d")]
     assert [grade.result().timed_out for grade in grades] == [False, False, True, False, False]
     assert note.read_text() == "loaded " * 2
 
@@ -142,25 +142,25 @@ def test_only_a_plugin_gets_time_to_load_and_one_that_always_hangs_loses_it(plug
     plugin(UNRULY)
     asked = []
     monkeypatch.setattr("curricle_datasets.graders.sandbox._Child", Hanging)
-    with GraderSandbox() as judge:
-        assert all(judge.submit(grader, "a", "a", False).result().timed_out for _ in waits)
+    with GraderSandbox() as sandbox:
+        assert all(sandbox.submit(grader, "a", "a", False).result().timed_out for _ in waits)
     assert asked == waits
 
 
 @pytest.mark.slow
 def test_a_tower_of_powers_does_not_stop_math_grading():
-    with GraderSandbox(timeout=2) as judge:
-        tower, plain = (judge.submit("math", rf"\boxed{{{x}}}", "0.5", False) for x in ("9^{9^{9^{9}}}", "1/2"))
+    with GraderSandbox(timeout=2) as sandbox:
+        tower, plain = (sandbox.submit("math", rf"\boxed{{{x}}}", "0.5", False) for x in ("9^{9^{9^{9}}}", "1/2"))
     assert tower.result().timed_out
     assert plain.result().correct
 
 
 def test_closing_does_not_wait_for_a_hung_answer(plugin, tmp_path):
     plugin(UNRULY)
-    note, judge = tmp_path / "pid", GraderSandbox(timeout=60)
-    hung, waiting = (judge.submit("unruly", text, str(note), False) for text in ("hang", "a"))
+    note, sandbox = tmp_path / "pid", GraderSandbox(timeout=60)
+    hung, waiting = (sandbox.submit("unruly", text, str(note), False) for text in ("hang", "a"))
     eventually(lambda: note.exists() and note.read_text())
-    judge.close()
+    sandbox.close()
     assert hung.exception() and waiting.done()
     assert gone(int(note.read_text()))
 
@@ -170,9 +170,10 @@ def test_closing_does_not_wait_for_a_hung_answer(plugin, tmp_path):
 def test_a_hung_child_dies_with_a_parent_that_is_killed(plugin, tmp_path):
     note = tmp_path / "pid"
     script = f"""
-from curricle_datasets import judge, plugins
+from curricle_datasets.core import plugins
+from curricle_datasets.graders.sandbox import GraderSandbox
 plugins.load_plugins([{str(plugin(UNRULY))!r}])
-judge.Judge(timeout=60).submit("unruly", "hang", {str(note)!r}, False).result()
+GraderSandbox(timeout=60).submit("unruly", "hang", {str(note)!r}, False).result()
 """
     with subprocess.Popen([sys.executable, "-c", script]) as parent:
         try:
