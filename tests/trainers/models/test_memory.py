@@ -74,10 +74,29 @@ def test_the_estimate_counts_the_tower_and_the_images(tmp_path, family, job):
     assert 1 <= ratio <= 1.5
 
 
+def activations_for(model, text_tokens, settings):
+    train = {"batch_size": 64, "micro_batch_tokens": 8192}
+    config = config_of({"model": model, "algorithm": "sft", "train": train} | settings)
+    dims = ModelDims.of(json.loads(Path(model, "config.json").read_text()))
+    return estimate(dims, config, Runtime.of(config, model, "cpu"), 1, text_tokens).activations
+
+
 def test_the_estimate_for_long_prompts_covers_the_many_images_of_short_ones(models):
     model = models("qwen2_5_vl")
-    train = {"batch_size": 64, "micro_batch_tokens": 8192}
-    config = config_of({"model": model, "algorithm": "sft", "train": train, "prompt.max_pixels": 512**2})
-    shape, runtime = ModelDims.of(json.loads(Path(model, "config.json").read_text())), Runtime.of(config, model, "cpu")
-    short, long = (estimate(shape, config, runtime, 1, tokens).activations for tokens in (100, 1024))
-    assert short <= long
+
+    def for_learning_images(text_tokens):
+        learning, frozen = (
+            activations_for(model, text_tokens, {"prompt.max_pixels": 512**2, "train.freeze_vision": freeze})
+            for freeze in (False, True)
+        )
+        return learning - frozen
+
+    # Long text leaves room for fewer images, but a limit on the text does not say that any prompt reaches it.
+    assert for_learning_images(1024) == for_learning_images(100) > 0
+    assert for_learning_images(8) > for_learning_images(100)
+
+
+def test_activations_grow_with_the_prompts_until_they_fill_a_micro_batch(tiny):
+    short, longer, full, over = (activations_for(tiny, tokens, {}) for tokens in (8, 32, 256, 1024))
+    assert short < longer < full == over
+    assert activations_for(tiny, 8192, {}) > over, "a sequence above the budget is still one micro-batch"

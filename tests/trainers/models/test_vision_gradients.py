@@ -14,21 +14,22 @@ from transformers import AutoModelForImageTextToText
 from curricle.planning.hub import describe
 from curricle_datasets.core.errors import InputError
 from curricle_trainers.engines.base import Request, Sampling, start_engine
+from curricle_trainers.models import dimensions
 from curricle_trainers.models.loading import load_model
 from curricle_trainers.models.packing import split_across_ranks
 from curricle_trainers.models.policy import Policy
 from curricle_trainers.models.tokens import image_in
 from curricle_trainers.models.vision.base import Vision
-from curricle_trainers.models.vision.families import FAMILIES, load_vision
+from curricle_trainers.models.vision.families import load_vision
 from curricle_trainers.models.vision.qwen import Qwen
 from curricle_trainers.runtime import Runtime
 from curricle_trainers.settings import LoraSettings
 
 from tests.conftest import ROOT
+from tests.support.generation import STOPS, generate
 from tests.support.lab import PICTURES, config_of, distance, gradients, nudged, picture_batch
 from tests.support.on_ranks import VISION_CASES
 from tests.support.tiny import PLACEHOLDER, VISION_FAMILIES, build_model
-from tests.trainers.rollout.test_torch_engine import STOPS, generate
 
 BOTH = VISION_FAMILIES[:2]
 
@@ -40,7 +41,9 @@ def plain_inputs(model, sequence):
         return {"input_ids": tokens}
     name, family = model.name_or_path, model.config.model_type
     (original,) = [picture for picture in PICTURES if load_vision(name, None).image_token(picture, None) == image]
-    pixels = getattr(transformers, FAMILIES[family][1]).from_pretrained(name)([original.open()], return_tensors="pt")
+    pixels = getattr(transformers, dimensions.VISION_FAMILIES[family].processor).from_pretrained(name)(
+        [original.open()], return_tensors="pt"
+    )
     kinds = {"mm_token_type_ids": (tokens == PLACEHOLDER).int()} if family == "qwen2_5_vl" else {}
     return {"input_ids": tokens, **pixels, **kinds}
 

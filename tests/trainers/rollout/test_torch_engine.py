@@ -10,16 +10,12 @@ from curricle_trainers.models.sampling import sample_tokens
 from curricle_trainers.rollout import torch_engine
 from curricle_trainers.runtime import Runtime
 
+from tests.support.generation import STOPS, generate
 from tests.support.lab import config_of, fixed_batch, nudged
 from tests.support.tiny import FAMILIES
 
-STOPS = frozenset(range(2, 264, 12))
 PROMPTS = [sample.prompt for sample in fixed_batch(5, 2)[0]] + [(1,)]
 REQUESTS = [Request(i, prompt, seed=i, max_tokens=12 + i) for i, prompt in enumerate(PROMPTS)]
-
-
-def generate(engine, requests, sampling):
-    return sorted((c for finished in engine.generate(requests, sampling) for c in finished), key=lambda c: c.id)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -57,7 +53,7 @@ def test_a_sample_follows_its_seed_whatever_its_batch(tiny):
 def test_finished_sequences_cost_nothing_more(tiny, monkeypatch):
     rows = []
     monkeypatch.setattr(
-        torch_engine, "draw", lambda logits, *rest: rows.append(len(logits)) or sample_tokens(logits, *rest)
+        torch_engine, "sample_tokens", lambda logits, *rest: rows.append(len(logits)) or sample_tokens(logits, *rest)
     )
     found = generate(start_engine(Runtime(tiny)), REQUESTS, Sampling(1.0, 1.0, STOPS))
     assert sum(rows) == sum(len(c.tokens) for c in found) < len(rows) * len(found)

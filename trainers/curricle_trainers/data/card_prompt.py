@@ -6,6 +6,7 @@ from curricle_datasets.problem import Problem
 from curricle_trainers.data.problems import ProblemSet
 
 OPEN = "{problem}"
+"""What stands in a prompt for the problem's text."""
 COMPARED = 64
 """Prompts compared, at even spaces through the set, to tell whether they share one wording."""
 
@@ -19,7 +20,7 @@ class Wording:
     text: str
     """The messages after any chat template, followed by the prefill."""
     opening: list[int]
-    """The tokens that go before those of `text`."""
+    """The tokens that go before those of `text`: a BOS, or none."""
     has_image: bool
     varies: bool
     """Whether some problems are worded otherwise, by the data's own messages or by an image's size."""

@@ -16,21 +16,26 @@ from curricle_trainers.trial.sources import Split, read_problems
 
 log = logging.getLogger(__name__)
 
-KEPT_SETS = 16
+MAX_CACHED_SETS = 16
 
 
 @dataclass
 class ProblemSet:
+    """A split's problems, with their prompts as one model's tokens."""
+
     problems: list[Problem]
     prompts: list[Tokens]
     grader: str
+    """The name of their grader."""
     renderer: PromptRenderer
     source: str
+    """The setting that names these problems, for messages."""
     dropped: dict[int, int]
     """How many problems the length filter took from each level."""
 
     @cached_property
     def targets(self) -> list[Tokens]:
+        """The tokens that SFT teaches for each problem. Raises InputError if one overflows the model's context."""
         targets = self.renderer.targets(self.problems)
         for problem, prompt, target in zip(self.problems, self.prompts, targets, strict=True):
             if len(prompt) + len(target) > self.renderer.context:
@@ -38,12 +43,13 @@ class ProblemSet:
         return targets
 
 
-_kept: dict[tuple[object, ...], ProblemSet] = {}
+_cache: dict[tuple[object, ...], ProblemSet] = {}
 
 
 def load_problems(
     source: DatasetSettings | BenchmarkSettings, split: Split, prompt: PromptConfig, runtime: Runtime
 ) -> ProblemSet:
+    """Returns a split's problems, filtered and tokenized for the runtime's model. The latest sets are cached."""
     key = (
         source.model_dump_json(),
         repr(source.versions),
@@ -52,15 +58,15 @@ def load_problems(
         runtime.model,
         runtime.revision,
     )
-    _kept[key] = _kept.pop(key) if key in _kept else _load(source, split, prompt, runtime)
-    if len(_kept) > KEPT_SETS:
-        del _kept[next(iter(_kept))]
-    return _kept[key]
+    _cache[key] = _cache.pop(key) if key in _cache else _load(source, split, prompt, runtime)
+    if len(_cache) > MAX_CACHED_SETS:
+        del _cache[next(iter(_cache))]
+    return _cache[key]
 
 
 def forget_problems() -> None:
-    """For when plugins change, and with them what a name means."""
-    _kept.clear()
+    """Empties the cache of problem sets. Call it when plugins change, and with them what a name means."""
+    _cache.clear()
 
 
 def _load(
@@ -99,18 +105,21 @@ def _dropped(problems: list[Problem], kept: list[Problem]) -> dict[int, int]:
     return {level: before[level] - after[level] for level in sorted(before)}
 
 
-def length_filter(problems: list[Problem], grader: str, limits: LengthFilter) -> tuple[list[Problem], dict[int, int]]:
-    """The problems that fit, and the number dropped at each level.
+def length_filter(
+    problems: list[Problem], grader_name: str, limits: LengthFilter
+) -> tuple[list[Problem], dict[int, int]]:
+    """Returns the problems that fit the limits, and the number dropped at each level.
 
     It measures the task's plain prompt and trace, so that every model and algorithm keeps the same problems.
     """
-    tokenizer, task = load_tokenizer(limits.tokenizer), GRADERS[grader]
+    tokenizer = load_tokenizer(limits.tokenizer)
+    grader = GRADERS[grader_name]
 
     def lengths(texts: list[str]) -> list[int]:
         return [len(tokens) for tokens in tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]]
 
-    asked = lengths(["\n".join(turn["content"] for turn in turns(p, task, PromptConfig())[0]) for p in problems])
-    answered = lengths([task.target(p) if p.trace else "" for p in problems])
+    asked = lengths(["\n".join(turn["content"] for turn in turns(p, grader, PromptConfig())[0]) for p in problems])
+    answered = lengths([grader.target(p) if p.trace else "" for p in problems])
     kept = [
         problem
         for problem, prompt, target in zip(problems, asked, answered, strict=True)

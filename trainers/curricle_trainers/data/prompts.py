@@ -18,12 +18,13 @@ from curricle_trainers.models.vision.families import load_vision
 from curricle_trainers.settings import PromptConfig
 
 TEMPLATE_DATE = datetime(2024, 7, 26)
-"""Llama's chat template writes today's date, which would make a step depend on the day it runs."""
+"""The date that chat templates get. Llama's writes today's, which would make a step depend on the day it runs."""
 FRAME = "\nA point is [x, y] in whole numbers, from [0, 0] at the top left to [{}, {}] at the bottom right."
+"""The sentence that tells a model the range of its coordinates on an image."""
 
 
 def turns(problem: Problem, grader: Grader, prompt: PromptConfig) -> tuple[list[dict[str, str]], str]:
-    """The conversation so far, and the text that opens the model's turn."""
+    """Returns a problem's chat messages, and the prefill: the text that opens the model's turn."""
     if problem.messages and not prompt.template:
         messages, prefill = list(problem.messages), ""
     else:
@@ -37,18 +38,19 @@ def turns(problem: Problem, grader: Grader, prompt: PromptConfig) -> tuple[list[
 
 @cache
 def load_tokenizer(name: str, revision: str | None = None) -> Any:
+    """Returns a model's tokenizer, loaded once for each process."""
     return AutoTokenizer.from_pretrained(name, revision=revision)
 
 
 @cache
 def _limits(name: str, revision: str | None) -> tuple[int, frozenset[int]]:
-    """The model's context length, and the tokens that it says end a response."""
+    """Returns the model's context length, and the tokens that it says end a response."""
     config = AutoConfig.from_pretrained(name, revision=revision).get_text_config()
     try:
         ends = GenerationConfig.from_pretrained(name, revision=revision).eos_token_id
     except OSError:  # the file is optional
         ends = config.eos_token_id
-    stops = frozenset(ends if isinstance(ends, list) else [] if ends is None else [ends])
+    stops = frozenset(ends if isinstance(ends, list) else [ends]) - {None}
     return getattr(config, "max_position_embeddings", 2**20), stops
 
 
@@ -59,7 +61,13 @@ def stop_tokens(model: str, revision: str | None, settings: PromptConfig) -> tup
 
 
 class _Markup:
-    """The part of prompting that depends on the model and not on the task: its chat template and stop tokens."""
+    """The part of prompting that depends on the model and not on the task: its chat template and stop tokens.
+
+    Attributes:
+        context: The most tokens that the model takes, prompt and response together.
+        end: The token that ends the model's turn, which SFT teaches.
+        stops: All the tokens that end a response.
+    """
 
     def __init__(self, model: str, revision: str | None, settings: PromptConfig) -> None:
         self._tokenizer, self._settings = load_tokenizer(model, revision), settings
@@ -76,19 +84,18 @@ class _Markup:
         encoded = self._tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"] if texts else []
         return [tuple(tokens) for tokens in encoded]
 
-    def _apply(self, messages: list[dict[str, Any]], shown_in: int | None = None, **options: Any) -> str:
-        """`shown_in` is the turn that begins with an image."""
+    def _apply(self, messages: list[dict[str, Any]], image_turn: int | None = None, **options: Any) -> str:
+        """Returns the messages in the chat template. The one at index `image_turn` begins with an image."""
         if self._vision:  # their templates take each turn as a list of parts
             options["chat_template"] = self._vision.chat_template
-            messages = [
-                turn | {"content": [{"type": "image"}] * (i == shown_in) + [{"type": "text", "text": turn["content"]}]}
-                for i, turn in enumerate(messages)
-            ]
+            messages = [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in messages]
+            if image_turn is not None:
+                messages[image_turn]["content"].insert(0, {"type": "image"})
         options = {"strftime_now": TEMPLATE_DATE.strftime, **self._settings.chat_template_kwargs, **options}
         return self._tokenizer.apply_chat_template(messages, tokenize=False, **options)
 
     def _end_of_turn(self) -> int:
-        """Not always the tokenizer's EOS: Gemma 2 and Qwen's base models end a turn with another token."""
+        """Returns the token that ends the model's turn. For Gemma 2 and Qwen's base models, that is not the EOS."""
         if self._chat:
             chat = self._apply([{"role": "user", "content": "?"}, {"role": "assistant", "content": "@@@"}])
             added = self._tokenizer.added_tokens_decoder
@@ -108,10 +115,11 @@ class PromptRenderer(_Markup):
         self._bos: Tokens = (bos,) if self._tokenizer("a")["input_ids"][0] == bos else ()
 
     def image(self, problem: Problem) -> ImageToken | None:
+        """Returns the token that carries a problem's image, or None if it has none."""
         return self._require_vision().image_token(problem.image, self._settings.max_pixels) if problem.image else None
 
     def in_model_coordinates(self, problem: Problem) -> Problem:
-        """With its points in the coordinates in which the model answers."""
+        """Returns the problem with its answer's points in the coordinates in which the model answers."""
         frame = self._frame(problem)
         return self._grader.reframe(problem, frame) if frame and self._grader.reframe else problem
 
@@ -124,24 +132,31 @@ class PromptRenderer(_Markup):
     def text(self, problem: Problem) -> str:
         """Returns the whole prompt, in which an image is one placeholder."""
         messages, prefill = self.turns(problem)
-        rendered, shown_in, markup = problem.rendered and not self._settings.template, None, ""
+        rendered = problem.rendered and not self._settings.template
+        image_turn, markup = None, ""
         if problem.image and not rendered:
             placeholder = self._require_vision().placeholder_text
             # verl's data marks the image's place in its text, where it would be a second placeholder.
             messages = [turn | {"content": turn["content"].replace(placeholder, "")} for turn in messages]
-            shown_in = max((i for i, turn in enumerate(messages) if turn["role"] == "user"), default=0)
+            image_turn = max((i for i, turn in enumerate(messages) if turn["role"] == "user"), default=0)
             markup = self._require_vision().markup.format(placeholder)
         if rendered:
             text = messages[-1]["content"]
         elif self._chat:
-            text = self._apply(messages, shown_in, add_generation_prompt=True)
+            text = self._apply(messages, image_turn, add_generation_prompt=True)
         else:
-            text = "".join(markup * (i == shown_in) + turn["content"] + "\n\n" for i, turn in enumerate(messages))
+            paragraphs = [turn["content"] + "\n\n" for turn in messages]
+            if image_turn is not None:
+                paragraphs[image_turn] = markup + paragraphs[image_turn]
+            text = "".join(paragraphs)
         # Some templates open the model's turn with <think> themselves.
         return text if text.rstrip().endswith(prefill) else text + prefill
 
     def prompts(self, problems: Sequence[Problem], source: str) -> list[Tokens]:
-        """Each with one BOS where the model has one. `source` names the data in errors."""
+        """Returns each problem's prompt as tokens, with one BOS where the model has one.
+
+        Raises InputError for a prompt that fills the model's context. `source` names the data in the message.
+        """
         prompts = []
         for problem, tokens in zip(problems, self._encode([self.text(p) for p in problems]), strict=True):
             prompts.append(self._opening(problem, tokens) + tokens)
@@ -156,14 +171,16 @@ class PromptRenderer(_Markup):
         return self._opening(problem, self._encode([self.text(problem)])[0])
 
     def targets(self, problems: Sequence[Problem]) -> list[Tokens]:
-        """What SFT teaches, up to the token that ends the model's turn."""
+        """Returns the tokens that SFT teaches for each problem, ending with the one that ends the model's turn."""
         return [(*tokens, self.end) for tokens in self._encode([self._grader.target(p) for p in problems])]
 
     def decode(self, response: Tokens) -> str:
+        """Returns a response's text, without the token that stopped it."""
         # Special tokens stay, since </think> is one in some vocabularies.
         return self._tokenizer.decode(list(response[:-1] if response[-1] in self.stops else response))
 
     def too_long(self, source: str, problem: Problem, tokens: int) -> InputError:
+        """Returns the error for a problem whose `tokens` do not fit the model's context."""
         remedy = "lower prompt.max_pixels" if problem.image else "set dataset.filter"
         return InputError(
             f"{source}: a problem of level {problem.difficulty} takes {tokens} tokens, "
@@ -176,9 +193,10 @@ class PromptRenderer(_Markup):
         return () if templated or tokens[:1] == self._bos else self._bos
 
     def _frame(self, problem: Problem) -> Size | None:
-        """None unless the answer has points on an image."""
-        if not (problem.image and self._grader.reframe and (seen := self.image(problem))):
+        """Returns the width and height in which the model writes points, or None if the answer has none."""
+        if not (problem.image and self._grader.reframe):
             return None
+        seen = self._require_vision().image_token(problem.image, self._settings.max_pixels)
         frames = {"resized": seen.picture.size, "original": problem.image.size, "thousandths": (1000, 1000)}
         return frames[self._settings.coordinates or self._require_vision().coordinates]
 

@@ -1,6 +1,9 @@
-"""Our attention inside transformers' models: they supply q, k and v, and a layout decides who sees whom.
+"""Attention over packed spans, plugged into transformers' models.
 
-H is query heads, G is key-value heads, D is a head's width.
+A model computes q, k and v as usual, and hands them to the AttentionFn that was passed to its forward as `layout`. That
+decides which tokens see which: `Packed` here, for training and prefill, or the KV cache, for decoding.
+
+In shapes, B is rows, Q is query tokens, K is key tokens, H is query heads, G is key-value heads and D is a head's size.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,8 +21,9 @@ from curricle_trainers.models.packing import KEY_COPIES, Span
 from curricle_trainers.models.tokens import ImageToken, image_in
 
 NAME = "curricle"
+"""The `attn_implementation` under which transformers knows this attention."""
 CAPPED_QUERIES = 256
-"""No fused kernel caps scores as Gemma 2 does, so they are made for this many queries at a time."""
+"""Queries scored at a time under Gemma 2's soft cap. No fused kernel applies it, so the scores take memory."""
 
 # cuDNN's attention builds a graph for each new shape, and ours change with every sequence and token.
 torch.backends.cuda.enable_cudnn_sdp(False)
@@ -27,18 +31,26 @@ torch.backends.cuda.enable_cudnn_sdp(False)
 
 @dataclass(frozen=True)
 class Layer:
+    """The attention settings of one transformer layer."""
+
     index: int
     scale: float | None
+    """The factor on q @ k. None means 1 / sqrt(D)."""
     window: int | None
+    """How many tokens a query sees under a sliding window, itself included."""
     softcap: float | None
+    """The bound c, where scores become c * tanh(score / c)."""
 
 
 AttentionFn = Callable[[Layer, Tensor, Tensor, Tensor], Tensor]
-"""(layer, q [B, H, Q, D], k [B, G, Q, D], v [B, G, Q, D]) -> [B, Q, H, D]"""
+"""Computes one layer's attention: (layer, q [B, H, Q, D], k [B, G, Q, D], v [B, G, Q, D]) -> [B, Q, H, D]."""
 
 
 def attend(layer: Layer, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Tensor:
-    """q [B, H, Q, D], k and v [B, H, K, D], and a bias on the scores -> [B, H, Q, D]."""
+    """Returns attention's output [B, H, Q, D], for q [B, H, Q, D], and k and v [B, H, K, D].
+
+    `bias` broadcasts to [B, H, Q, K] and is added to the scores: -inf hides a key.
+    """
     if layer.softcap is None:
         return scaled_dot_product_attention(q, k, v, attn_mask=bias, scale=layer.scale)
     if bias is None or q.shape[2] <= CAPPED_QUERIES:
@@ -56,23 +68,40 @@ def _capped(layer: Layer, cap: float, q: Tensor, k: Tensor, v: Tensor, bias: Ten
 
 
 def _positions(spans: Sequence[Span], images: Sequence[ImageToken | None]) -> Tensor:
-    """[1, Q]. Where an image has a grid, [3, 1, Q]: time, row and column, which for text are all the same."""
+    """Returns the position ids of the packed row, [1, Q]. `images` has each span's image, or None.
+
+    Where an image has a grid they are M-RoPE's, [3, 1, Q]: time, row and column, which for text are all the same.
+    """
     if not any(image and image.grid for image in images):
         return torch.cat([torch.arange(len(span.tokens)) + span.position for span in spans])[None]
     parts = []
     for span, image in zip(spans, images, strict=True):
         first = span.position + sum(earlier.shift for i in span.ancestors if (earlier := images[i]))
-        parts.append(torch.arange(first, first + len(span.tokens)).repeat(3, 1))
+        positions = torch.arange(first, first + len(span.tokens)).repeat(3, 1)
         if image and image.grid:
-            (columns, rows), start = image.grid, span.tokens.index(image)
-            cells, end = torch.arange(columns * rows), start + columns * rows
-            parts[-1][:, start:end] = first + start + torch.stack([cells * 0, cells // columns, cells % columns])
-            parts[-1][:, end:] += image.shift
+            columns, rows = image.grid
+            start = span.tokens.index(image)
+            end = start + columns * rows
+            cells = torch.arange(columns * rows)
+            offsets = torch.stack([torch.zeros_like(cells), cells // columns, cells % columns])
+            positions[:, start:end] = first + start + offsets
+            positions[:, end:] += image.shift
+        parts.append(positions)
     return torch.cat(parts, dim=1)[:, None]
 
 
 class Packed:
-    """The layout of spans in one row. Work and memory go to real tokens only."""
+    """A row of packed spans: the model's inputs for it, and the AttentionFn that keeps its sequences apart.
+
+    Each span's attention is a call of its own, over its ancestors' keys and its own. So no [Q, Q] mask is made, and
+    work and memory go only to pairs of tokens that see each other.
+
+    Attributes:
+        sizes: The length of each span. They add up to Q.
+        tokens: The token ids, [1, Q].
+        positions: Each token's position in its own sequence, [1, Q], or [3, 1, Q] with an image's grid.
+        images: The images, in the row's order.
+    """
 
     def __init__(self, spans: Sequence[Span], device: torch.device | str) -> None:
         self.spans = spans
@@ -86,12 +115,15 @@ class Packed:
         self._recomputes = sum(span.position for span in spans) > (KEY_COPIES - 1) * sum(self.sizes)
 
     def __call__(self, layer: Layer, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """Returns attention's output [1, Q, H, D], for q [1, H, Q, D], and k and v [1, G, Q, D]."""
         repeats = q.shape[1] // k.shape[1]
         queries = q.to(v.dtype).split(self.sizes, dim=2)
         keys, values = (x.to(v.dtype).repeat_interleave(repeats, dim=1).split(self.sizes, dim=2) for x in (k, v))
         outputs = []
         for i, span in enumerate(self.spans):
-            inputs = queries[i], *(x[j] for j in (*span.ancestors, i) for x in (keys, values))
+            inputs = [queries[i]]
+            for seen in (*span.ancestors, i):
+                inputs += [keys[seen], values[seen]]
             if self._recomputes and torch.is_grad_enabled() and span.position > (KEY_COPIES - 1) * self.sizes[i]:
                 outputs.append(checkpoint(self._attend_again, layer, span, *inputs, use_reentrant=False))
             else:
@@ -99,15 +131,17 @@ class Packed:
         return torch.cat(outputs, dim=1)
 
     def _attend(self, layer: Layer, span: Span, q: Tensor, *parts: Tensor) -> Tensor:
-        """`parts` are the keys and the values of each ancestor, and then the span's own."""
+        """Returns one span's output. `parts` alternate keys and values: each ancestor's, and then the span's own."""
         k, v = torch.cat(parts[::2], dim=2), torch.cat(parts[1::2], dim=2)
         return attend(layer, q, k, v, self._bias(layer, span, v)).transpose(1, 2)
 
     def _attend_again(self, layer: Layer, span: Span, q: Tensor, *parts: Tensor) -> Tensor:
+        """Returns the same as `_attend`, in the form that activation checkpointing runs."""
         # The product gives each part a gradient of its own. A slice of the joined one would keep all of that alive.
         return self._attend(layer, span, q, *(part * 1 for part in parts))
 
     def _bias(self, layer: Layer, span: Span, like: Tensor) -> Tensor:
+        """Returns the causal mask of a span, [its tokens, its ancestors' tokens and its own], within any window."""
         rows, columns = len(span.tokens), span.position + len(span.tokens)
         window = layer.window if layer.window and layer.window < columns else None
         if like.is_cuda and window is None and layer.softcap is None:
@@ -123,6 +157,7 @@ class Packed:
 def _forward(
     module: Any, q: Tensor, k: Tensor, v: Tensor, mask: None, *, layout: AttentionFn, **options: Any
 ) -> tuple[Tensor, None]:
+    """Passes transformers' call of an attention implementation on to `layout`. It returns no attention weights."""
     layer = Layer(module.layer_idx, options.get("scaling"), options.get("sliding_window"), options.get("softcap"))
     return layout(layer, q, k, v), None
 

@@ -1,4 +1,4 @@
-"""Loads a transformers model and runs it on our layouts."""
+"""Loads a transformers model, gives it our attention, and checks that its logits stay the same."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -22,13 +22,14 @@ CausalLM = Any
 """A transformers model, with the attribute `vision`: its family's Vision, or None for a text model."""
 
 CHECKED_LAYERS = 4
+"""How many of a model's layers are loaded to compare our attention with transformers' own."""
 
 
 def load_model(runtime: Runtime, dtype: str) -> CausalLM:
-    """The model as published, on the CPU, with dropout off."""
-    _check(runtime.model, runtime.revision)
+    """Returns the model as published, on the CPU, with dropout off. Raises InputError if it cannot be packed."""
+    _require_packable(runtime.model, runtime.revision)
     model = _read(runtime.model, runtime.revision, dtype=getattr(torch, dtype))
-    _use_layouts(model)
+    _use_our_attention(model)
     onednn.accelerate(model)
     return model
 
@@ -50,7 +51,7 @@ def _read(name: str, revision: str | None, **options: Any) -> CausalLM:
     return model
 
 
-def _use_layouts(model: CausalLM) -> None:
+def _use_our_attention(model: CausalLM) -> None:
     parts = {"text_config": attention.NAME, "vision_config": "sdpa"}
     model.set_attn_implementation(parts if model.vision else attention.NAME)
 
@@ -58,7 +59,10 @@ def _use_layouts(model: CausalLM) -> None:
 def hidden_states(
     model: CausalLM, tokens: Tensor, positions: Tensor, layout: AttentionFn, images: Sequence[Tensor] = ()
 ) -> Tensor:
-    """tokens and positions [B, Q] -> [B, Q, width]. `images` are the embeddings of the image tokens, in order."""
+    """Returns the last hidden states [B, Q, hidden_size], for tokens and positions [B, Q].
+
+    `layout` computes attention. `images` are the embeddings that replace the image tokens, in order.
+    """
     options = {"position_ids": positions, "use_cache": False, "layout": layout}
     if not images:
         return model.base_model(input_ids=tokens, **options)[0]
@@ -68,7 +72,7 @@ def hidden_states(
 
 
 def logits(model: CausalLM, hidden: Tensor) -> Tensor:
-    """[N, width] -> [N, vocabulary], in float32."""
+    """Returns the float32 logits [N, vocabulary] of hidden states [N, hidden_size]."""
     scores = model.get_output_embeddings()(hidden).float()
     cap = getattr(model.config, "final_logit_softcapping", None)
     return cap * torch.tanh(scores / cap) if cap else scores
@@ -76,10 +80,11 @@ def logits(model: CausalLM, hidden: Tensor) -> Tensor:
 
 @cache
 @torch.no_grad()
-def _check(name: str, revision: str | None) -> None:
-    """A model that mixes tokens outside attention, or scales its logits, would train wrongly in silence.
+def _require_packable(name: str, revision: str | None) -> None:
+    """Raises InputError unless the model's logits on packed sequences equal transformers' own.
 
-    The first layers are compared in float32, since in bfloat16 rounding alone can be as large as a fault.
+    A model that mixes tokens outside attention, or scales its logits, would train wrongly in silence. The first layers
+    are compared in float32, since in bfloat16 rounding alone can be as large as a fault.
     """
     config = AutoConfig.from_pretrained(name, revision=revision)
     text = config
@@ -97,7 +102,7 @@ def _check(name: str, revision: str | None) -> None:
             model = _read(name, revision, config=config, dtype=torch.float32)
         finally:
             logging.set_verbosity(verbosity)
-        if _agrees(model):
+        if _packed_logits_agree(model):
             return
     raise InputError(
         f"model: {name} ({config.model_type}) is not supported: on packed sequences its logits would "
@@ -105,22 +110,24 @@ def _check(name: str, revision: str | None) -> None:
     )
 
 
-def _agrees(model: CausalLM) -> bool:
+def _packed_logits_agree(model: CausalLM) -> bool:
     vision, tails = model.vision, [(5, 6), (8, 9)]
     contexts: list[Tokens] = [(3, 4), (3, 7)]
     if vision:
         pictures = [Picture.drawn(_fractal, size) for size in ((112, 56), (56, 84))]
         contexts = [vision.expand((3, vision.placeholder, 4), vision.image_token(p, 112 * 56)) for p in pictures]
-    expected = torch.cat([_plain(model, context + tail)[-2:] for context, tail in zip(contexts, tails, strict=True)])
-    _use_layouts(model)
+    expected = torch.cat(
+        [_unpacked_logits(model, context + tail)[-2:] for context, tail in zip(contexts, tails, strict=True)]
+    )
+    _use_our_attention(model)
     packed = Packed(pack(contexts, tails)[0], "cpu")
     images = list(vision.encode(model, packed.images, torch.float32).values()) if vision else []
     found = logits(model, hidden_states(model, packed.tokens, packed.positions, packed, images)[0, -4:])
     return bool((found - expected).norm() <= 1e-3 * expected.norm())
 
 
-def _plain(model: CausalLM, sequence: Tokens) -> Tensor:
-    """[Q, vocabulary], with transformers placing any image and counting positions by itself."""
+def _unpacked_logits(model: CausalLM, sequence: Tokens) -> Tensor:
+    """Returns one sequence's logits [Q, vocabulary], with transformers placing any image and counting positions."""
     tokens, inputs = torch.tensor([sequence]), {}
     if image := image_in(sequence):
         inputs = {**model.vision.process(image), "mm_token_type_ids": (tokens < 0).int()}

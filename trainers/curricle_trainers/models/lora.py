@@ -30,16 +30,18 @@ def check_targets(model_path: str, revision: str | None, lora: LoraSettings, tra
 
 def lora_config(lora: LoraSettings, model: CausalLM, trains_vision: bool) -> LoraConfig:
     """Returns peft's settings for the adapter, or raises InputError as `check_targets` does."""
-    spared = None
+    frozen_pattern = None
     if model.vision:  # the patches' embedding is a convolution, which Qwen names as it does a linear layer
-        spared = ".*patch_embed.*" if trains_vision else "|".join(f"{re.escape(n)}.*" for n in model.vision.tower)
+        frozen_pattern = (
+            ".*patch_embed.*" if trains_vision else "|".join(f"{re.escape(n)}.*" for n in model.vision.tower)
+        )
     layers: set[str] = set()
     idle = []
     for target in lora.targets or [ALL_LINEAR]:
         named = matching_layers(model, target)
         if not named:
             raise InputError(_no_match(model, target))
-        trained = [name for name in named if not (spared and re.fullmatch(spared, name))]
+        trained = [name for name in named if not (frozen_pattern and re.fullmatch(frozen_pattern, name))]
         _check_layers(model, target, trained if trained or not trains_vision else named)
         layers.update(trained)
         if not trained:

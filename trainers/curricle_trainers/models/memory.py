@@ -1,4 +1,8 @@
-"""Estimates the memory of a job's tensors from the model's sizes and the settings. It needs no torch."""
+"""Estimates the memory of a job's tensors from the model's sizes and the settings. It needs no torch.
+
+Weights and the optimiser's state stay all the time. On top of them come, in turn, generation and a training pass. The
+small factors count the tensors that a layer holds for each token, and tests compare the total with a measured peak.
+"""
 
 from dataclasses import dataclass
 
@@ -8,129 +12,207 @@ from curricle_trainers.models.dimensions import ModelDims, VisionDims
 from curricle_trainers.models.packing import KEY_COPIES
 from curricle_trainers.runtime import HEAD_TOKENS, MAX_ROWS, Runtime
 from curricle_trainers.settings import TrialConfig
-from curricle_trainers.trial.normalize import is_rl
+from curricle_trainers.trial.normalize import is_rl, trains
 
-LEAST_TEXT = 64
-"""Tokens beside an image. The shorter the text, the more images a micro-batch holds."""
+FLOAT32 = 4
+"""Bytes in a float32."""
+MIN_TEXT_TOKENS = 64
+"""The fewest tokens of text assumed beside an image. The shorter the text, the more images a micro-batch holds."""
 
 
 @dataclass(frozen=True)
 class Memory:
-    """Bytes on one rank's device."""
+    """The estimated memory on one rank's device, in bytes, by what takes it."""
 
     weights: int
-    """The policy's, with any reference and critic."""
+    """The weights of the policy, and of any reference and critic."""
     optimizer: int
-    """Gradients and Adam's moments."""
+    """The gradients and Adam's two moments."""
     activations: int
+    """What a forward and backward pass over one micro-batch holds."""
     engine_weights: int
+    """The rollout engine's own copy of the weights."""
     cache: int
-    """With the engine's logits and activations."""
+    """The engine's KV cache, with its logits and activations."""
     engine_stays: bool
-    """vLLM holds its cache while the trainer runs. The torch engine frees it."""
+    """Whether the engine holds its cache while the trainer runs, as vLLM does. The torch engine frees it."""
 
     @property
     def peak(self) -> int:
+        """The most bytes that are in use at one time."""
         passing = self.activations + self.cache if self.engine_stays else max(self.activations, self.cache)
         return self.weights + self.optimizer + self.engine_weights + passing
 
 
-def trainable(shape: ModelDims, config: TrialConfig) -> int:
-    rank, tower, frozen = config.lora.rank, shape.tower, config.train.freeze_vision
+def trainable(dims: ModelDims, config: TrialConfig) -> int:
+    """Returns the number of parameters that training changes in one network."""
+    rank, tower = config.lora.rank, dims.tower
+    frozen = config.train.freeze_vision
     if rank:
-        return shape.adapter(rank) + (tower.adapter(rank) if tower and not frozen else 0)
-    return shape.parameters - (tower.parameters if tower and frozen else 0)
+        return dims.adapter(rank) + (tower.adapter(rank) if tower and not frozen else 0)
+    return dims.parameters - (tower.parameters if tower and frozen else 0)
 
 
-def checkpoint_bytes(shape: ModelDims, config: TrialConfig) -> int:
-    return 12 * trainable(shape, config) * (2 if ALGORITHMS[config.algorithm.name].critic else 1)
+def checkpoint_bytes(dims: ModelDims, config: TrialConfig) -> int:
+    """Returns the size of a checkpoint: each trained parameter and Adam's two moments, in float32."""
+    return 3 * FLOAT32 * trainable(dims, config) * _networks(config)
 
 
-def estimate(shape: ModelDims, config: TrialConfig, runtime: Runtime, ranks: int, prompt_tokens: int) -> Memory:
-    """The worst case, for prompts of up to `prompt_tokens`.
+def estimate(dims: ModelDims, config: TrialConfig, runtime: Runtime, ranks: int, prompt_tokens: int) -> Memory:
+    """Returns one rank's memory in the worst case, for prompts of up to `prompt_tokens` tokens of text.
 
-    A model with a vision tower is taken to get the largest image besides, in every prompt.
+    A model with a vision encoder is taken to get the largest image besides, in every prompt.
     """
-    tower = shape.tower
-    image = tower.tokens(config.prompt.max_pixels) if tower else 0
-    text, prompt_tokens = prompt_tokens, prompt_tokens + image
-    size, lora = 2 if runtime.precision == "bfloat16" else 4, config.lora.rank
-    trains, rl = config.algorithm.name != "zero_shot", is_rl(config)
-    networks = 2 if ALGORITHMS[config.algorithm.name].critic else 1
-    stored = shape.parameters * (size if lora else 4) + (4 * trainable(shape, config) if lora else 0)
-    reference = shape.parameters * size if config.algorithm.kl_coef and not lora else 0
-
-    length = prompt_tokens + (config.rollout.max_tokens if rl else text)
-    group, budget = config.algorithm.group_size if rl else 1, runtime.micro_batch_tokens
-    unshared = config.train.batch_size * group * length
-    tokens = min(max(budget, length), unshared)
-    if tower:  # an image's samples stay together, even if their prompt takes them past the budget
-        responses = group * (length - prompt_tokens)
-        whole = config.train.batch_size * (prompt_tokens + responses)
-        tokens = min(max(budget, length, prompt_tokens + min(responses, budget)), whole)
-    activations = _activations(shape, config, runtime, tokens, min(KEY_COPIES, unshared / tokens))
-    shortest = image + min(text, LEAST_TEXT)
-    if tower:
-        images = min(tokens // shortest, config.train.batch_size)
-        activations += _vision_activation_bytes(
-            tower, config, runtime, images * image, learns=not config.train.freeze_vision
-        )
-    if ranks > 1:  # the embeddings and two layers are gathered at a time, with their gradients
-        activations += (shape.embeddings + 2 * shape.layer) * (size if lora else size + 8)
-    elif size == 2 and not lora:  # autocast's copies
-        activations += 2 * shape.parameters
-
-    engine = ENGINES[runtime.engine]
-    engine_weights = shape.parameters * size
-    if (
-        ranks == 1 and not engine.own_process and (lora or size == 4)
-    ):  # it uses the trainer's own tensors, but for merged ones
-        engine_weights = (shape.parameters - shape.embeddings) * size if lora else 0
-    longest = prompt_tokens + max(config.eval.max_tokens or 0, config.rollout.max_tokens if rl else 0)
-    rows = min(MAX_ROWS, max(1, runtime.cache_bytes // (shape.cache_values * size * longest)))
-    cache = runtime.cache_bytes + (MAX_ROWS if engine.batch_tokens else rows) * shape.vocabulary * 16
-    cache += engine.batch_tokens * size * (3 * shape.inner + 4 * shape.width)
-    if tower:
-        if evaluated := config.eval.max_pixels:
-            image = max(image, tower.tokens(None if evaluated == "model" else evaluated))
-        encoded = max(image, engine.batch_tokens or min(rows, budget // shortest) * image)
-        cache += _vision_activation_bytes(tower, config, runtime, encoded, learns=False)
-    apart = config.resources.rollout_workers > 0
+    image_tokens = dims.tower.tokens(config.prompt.max_pixels) if dims.tower else 0
+    prompt = _Prompt(prompt_tokens, image_tokens)
+    optimizer = activations = engine_weights = cache = 0
+    if trains(config):
+        optimizer = 3 * FLOAT32 * trainable(dims, config) * _networks(config)
+        activations = _training_bytes(dims, config, runtime, prompt) + _weight_copy_bytes(dims, config, runtime, ranks)
+    if not config.resources.rollout_workers:
+        engine_weights = _engine_weight_bytes(dims, config, runtime, ranks)
+        cache = _generation_bytes(dims, config, runtime, prompt)
     return Memory(
-        weights=(networks * stored + reference) // ranks,
-        optimizer=trains * networks * 12 * trainable(shape, config) // ranks,
-        activations=trains * activations,
-        engine_weights=0 if apart else engine_weights,
-        cache=0 if apart else cache,
-        engine_stays=engine.keeps_cache,
+        weights=_weight_bytes(dims, config, runtime) // ranks,
+        optimizer=optimizer // ranks,
+        activations=activations,
+        engine_weights=engine_weights,
+        cache=cache,
+        engine_stays=ENGINES[runtime.engine].keeps_cache,
     )
+
+
+@dataclass(frozen=True)
+class _Prompt:
+    """The tokens of the longest text and of the largest image."""
+
+    text: int
+    image: int
+
+    @property
+    def longest(self) -> int:
+        return self.image + self.text
+
+    @property
+    def shortest(self) -> int:
+        return self.image + min(self.text, MIN_TEXT_TOKENS)
+
+
+def _networks(config: TrialConfig) -> int:
+    return 2 if ALGORITHMS[config.algorithm.name].critic else 1
+
+
+def _value_bytes(runtime: Runtime) -> int:
+    return 2 if runtime.precision == "bfloat16" else FLOAT32
+
+
+def _weight_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime) -> int:
+    """Returns the bytes of the policy, critic and reference over all ranks. Whatever trains is kept in float32."""
+    frozen = dims.parameters * _value_bytes(runtime)
+    if config.lora.rank:  # the reference is then the policy with its adapter off
+        return _networks(config) * (frozen + FLOAT32 * trainable(dims, config))
+    reference = frozen if config.algorithm.kl_coef else 0
+    return _networks(config) * FLOAT32 * dims.parameters + reference
+
+
+def _weight_copy_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, ranks: int) -> int:
+    """Returns the bytes of the copies of weights that last only for a forward and backward pass."""
+    size = _value_bytes(runtime)
+    if ranks > 1:  # FSDP gathers the embeddings and two layers at a time, with their gradients
+        return (dims.embeddings + 2 * dims.layer) * (size if config.lora.rank else size + 2 * FLOAT32)
+    if size < FLOAT32 and not config.lora.rank:  # autocast's copies
+        return size * dims.parameters
+    return 0
+
+
+def _training_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, prompt: _Prompt) -> int:
+    """Returns the activation memory, in bytes, of the fullest micro-batch."""
+    batch_size, budget = config.train.batch_size, runtime.micro_batch_tokens
+    group = config.algorithm.group_size if is_rl(config) else 1
+    response = config.rollout.max_tokens if is_rl(config) else prompt.text
+    sequence = prompt.longest + response
+    unpacked = batch_size * group * sequence
+    tokens = min(max(budget, sequence), unpacked)
+    vision = 0
+    if dims.tower:  # an image's samples stay together, even if their prompt takes them past the budget
+        one_image = prompt.longest + min(group * response, budget)
+        whole_batch = batch_size * (prompt.longest + group * response)
+        tokens = min(max(budget, sequence, one_image), whole_batch)
+        images = min(tokens // prompt.shortest, batch_size)
+        learns = not config.train.freeze_vision
+        vision = _vision_activation_bytes(dims.tower, config, runtime, images * prompt.image, learns)
+    return vision + _text_activation_bytes(dims, config, runtime, tokens, min(KEY_COPIES, unpacked / tokens))
+
+
+def _engine_weight_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, ranks: int) -> int:
+    """Returns the bytes of the engine's own weights. Beside a lone trainer it may use that one's tensors."""
+    size = _value_bytes(runtime)
+    if ranks == 1 and not ENGINES[runtime.engine].own_process:
+        if config.lora.rank:  # only the matrices into which an adapter is merged are new
+            return (dims.parameters - dims.embeddings) * size
+        if size == FLOAT32:
+            return 0
+    return dims.parameters * size
+
+
+def _generation_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, prompt: _Prompt) -> int:
+    """Returns the bytes of the engine's KV cache, logits and activations."""
+    size, batch_tokens = _value_bytes(runtime), ENGINES[runtime.engine].batch_tokens
+    response = max(config.eval.max_tokens or 0, config.rollout.max_tokens if is_rl(config) else 0)
+    row_bytes = dims.cache_values * size * (prompt.longest + response)
+    rows = min(MAX_ROWS, max(1, runtime.cache_bytes // row_bytes))
+    # Sampling holds about four float32 tables the size of the logits.
+    logits = (MAX_ROWS if batch_tokens else rows) * dims.vocabulary * 4 * FLOAT32
+    activations = batch_tokens * size * (3 * dims.intermediate_size + 4 * dims.hidden_size)
+    if dims.tower:
+        image = prompt.image
+        if eval_pixels := config.eval.max_pixels:
+            image = max(image, dims.tower.tokens(None if eval_pixels == "model" else eval_pixels))
+        images = min(rows, runtime.micro_batch_tokens // prompt.shortest)
+        encoded = max(image, batch_tokens or images * image)
+        activations += _vision_activation_bytes(dims.tower, config, runtime, encoded, learns=False)
+    return runtime.cache_bytes + logits + activations
 
 
 def _vision_activation_bytes(
     tower: VisionDims, config: TrialConfig, runtime: Runtime, tokens: int, learns: bool
 ) -> int:
-    """Of a pass through the tower that makes `tokens` tokens."""
-    size, patches = 2 if runtime.precision == "bfloat16" else 4, tokens * tower.merged
+    """Returns the activation memory, in bytes, of one vision-encoder pass that produces `tokens` tokens.
+
+    Unless the encoder `learns`, nothing is saved for a backward pass, and one layer's activations are all there is.
+    """
+    size = _value_bytes(runtime)
+    patches = tokens * tower.merged
     pixels = patches * tower.patch_values * size  # held twice while they are joined
-    passing = 2 * pixels + patches * (4 * 6 * tower.width + size * tower.matrices * tower.inner)
+    mlp = tower.matrices * tower.intermediate_size
+    forward_only = 2 * pixels + patches * (FLOAT32 * 6 * tower.hidden_size + size * mlp)
     if not learns:
-        return passing
-    saved = (2 * tower.matrices - 2) * tower.inner + 5 * tower.width + 6 * config.lora.rank
-    layer = patches * (4 * 8 * tower.width + size * saved)
+        return forward_only
+    saved = (2 * tower.matrices - 2) * tower.intermediate_size + 5 * tower.hidden_size + 6 * config.lora.rank
+    layer = patches * (FLOAT32 * 8 * tower.hidden_size + size * saved)
     if runtime.gradient_checkpointing:
-        return patches * 4 * tower.width * tower.layers + max(passing, pixels + layer)
+        layer_inputs = patches * FLOAT32 * tower.hidden_size * tower.layers
+        return layer_inputs + max(forward_only, pixels + layer)
     return 2 * pixels + layer * tower.layers
 
 
-def _activations(shape: ModelDims, config: TrialConfig, runtime: Runtime, tokens: int, copies: float) -> int:
-    """`copies` is how many keys and values attention holds for each token."""
-    size, lora = 2 if runtime.precision == "bfloat16" else 4, config.lora.rank
-    attention = shape.heads * shape.head_width
-    norms = 6 * shape.width + shape.normalises_heads * 2 * (shape.heads + shape.kv_heads) * shape.head_width
-    layer = tokens * (4 * norms + size * (4 * shape.inner + (3 + 2 * copies) * attention + 7 * lora))
+def _text_activation_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, tokens: int, copies: float) -> int:
+    """Returns the activation memory, in bytes, of the language model's training pass over `tokens` packed tokens.
+
+    `copies` is how many keys and values attention holds for each token.
+    """
+    # Values that one layer saves for each token. Norms work in float32 whatever the precision.
+    norms = 6 * dims.hidden_size
+    if dims.normalises_heads:
+        norms += 2 * (dims.heads + dims.kv_heads) * dims.head_dim
+    attention = (3 + 2 * copies) * (dims.heads * dims.head_dim)
+    mlp = 4 * dims.intermediate_size
+    adapters = 7 * config.lora.rank
+    layer = tokens * (FLOAT32 * norms + _value_bytes(runtime) * (mlp + attention + adapters))
     # Logits, their log-softmax and the gradients of both; entropy adds the probabilities and theirs.
     tables = 6 if config.algorithm.entropy_coef else 4
-    head = min(tokens, HEAD_TOKENS[runtime.device]) * shape.vocabulary * 4 * tables
-    if runtime.gradient_checkpointing:
-        return int(tokens * 4 * shape.width * (shape.layers + 2) + max(1.25 * layer, head))
-    return int(layer * shape.layers + head)
+    head = min(tokens, HEAD_TOKENS[runtime.device]) * dims.vocabulary * FLOAT32 * tables
+    if runtime.gradient_checkpointing:  # each layer's input is kept, and one layer at a time is computed again
+        layer_inputs = tokens * FLOAT32 * dims.hidden_size * (dims.layers + 2)
+        return int(layer_inputs + max(1.25 * layer, head))
+    return int(layer * dims.layers + head)

@@ -11,15 +11,17 @@ from torch import Tensor, nn
 
 ENABLED = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 SMALLEST = 2**14
-"""Weights in a layer. For fewer, choosing a kernel takes longer than running one."""
+"""The fewest weights in a layer that goes to oneDNN. For fewer, choosing a kernel takes longer than running one."""
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """x @ weight.T + bias"""
+    """Returns x @ weight.T + bias."""
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
 class _Product(torch.autograd.Function):
+    """`_product` with a backward pass, which oneDNN's operator lacks."""
+
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(x if weight.requires_grad else None, weight)
@@ -27,16 +29,19 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), wanted = context.saved_tensors, context.needs_input_grad
+        x, weight = context.saved_tensors
+        needs_grad = context.needs_input_grad
         rows = gradient.flatten(0, -2)
         return (
-            _product(gradient, weight.T) if wanted[0] else None,
-            _product(rows.T, x.flatten(0, -2).T) if wanted[1] else None,
-            rows.sum(0) if wanted[2] else None,
+            _product(gradient, weight.T) if needs_grad[0] else None,
+            _product(rows.T, x.flatten(0, -2).T) if needs_grad[1] else None,
+            rows.sum(0) if needs_grad[2] else None,
         )
 
 
 class Linear(nn.Linear):
+    """A linear layer that uses oneDNN for float32 on the CPU, and PyTorch's own kernel otherwise."""
+
     def forward(self, input: Tensor) -> Tensor:
         if not (input.is_cpu and input.dtype == self.weight.dtype == torch.float32) or torch.is_autocast_enabled("cpu"):
             return super().forward(input)
@@ -44,6 +49,7 @@ class Linear(nn.Linear):
 
 
 def accelerate(model: nn.Module) -> None:
+    """Switches a model's large linear layers to oneDNN, in place, on a CPU with AVX-512."""
     for module in model.modules():
         if ENABLED and type(module) is nn.Linear and module.weight.numel() >= SMALLEST:
             module.__class__ = Linear

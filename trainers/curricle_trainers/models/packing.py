@@ -1,37 +1,57 @@
-"""Lays sequences out in one row with no padding, and each shared beginning only once."""
+"""Packs sequences into one row with no padding, computing each shared prefix only once.
+
+A sequence is a context (its prompt) and a tail (its response). A batch becomes a tree of spans, three deep. Two
+prompts, S+A and S+B, with two responses each, are the row `S A B a1 a2 b1 b2`:
+
+    S --+-- A --+-- a1
+        |       +-- a2
+        +-- B --+-- b1
+                +-- b2
+
+A span attends to itself and its ancestors (attention.py), so each token sees just what it would in its own sequence.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
 from curricle_trainers.models.tokens import Tokens, image_in
 
 KEY_COPIES = 4
-"""A span's attention keeps a copy of its ancestors' keys for the backward pass. Past this many keys for each packed
-token, that of short spans is computed again instead."""
+"""The most keys that attention keeps for the backward pass, for each packed token.
+
+Each span keeps a copy of its ancestors' keys. Past this limit, short spans recompute their attention instead.
+"""
 
 
 @dataclass(frozen=True)
 class Span:
-    """Tokens that attend to each other causally, and to all the tokens of their ancestors."""
+    """A run of tokens that attend to each other causally, and to all the tokens of their ancestors."""
 
     tokens: Tokens
     ancestors: tuple[int, ...]
+    """The indices of the spans that come before it in its sequence, from the root down."""
     position: int
-    """That of its first token."""
+    """The index of its first token in its sequence, which is the total length of its ancestors."""
 
 
-def _common(contexts: Sequence[Tokens]) -> Tokens:
+def _common_prefix(contexts: Sequence[Tokens]) -> Tokens:
+    # What the first and the last in sorted order share, all between them share too.
     first, last = min(contexts, default=()), max(contexts, default=())
-    return first[: next((i for i, token in enumerate(first) if token != last[i]), len(first))]
+    for i, token in enumerate(first):
+        if token != last[i]:
+            return first[:i]
+    return first
 
 
 def pack(contexts: Sequence[Tokens], tails: Sequence[Tokens] = ()) -> tuple[list[Span], list[tuple[int, ...]]]:
-    """Spans for what all contexts begin with, the rest of each distinct context, and then each tail.
+    """Returns the spans of a batch, and each context's path: the indices of the spans that make it up.
 
-    Also gives, for each context, the spans that spell it.
+    The spans are the prefix of all contexts, the rest of each distinct context, and then the tails in order. `tails`
+    has one for each context, or is empty.
     """
-    common = _common(contexts)
+    common = _common_prefix(contexts)
     spans = [Span(common, (), 0)] if common else []
     root: tuple[int, ...] = (0,) if common else ()
     paths = {common: root}
@@ -43,32 +63,50 @@ def pack(contexts: Sequence[Tokens], tails: Sequence[Tokens] = ()) -> tuple[list
     return spans, [paths[context] for context in contexts]
 
 
-def _units(contexts: Sequence[Tokens], lengths: Sequence[int], budget: int) -> list[tuple[list[int], int]]:
-    """Sequences that stay together, and their total length.
+class _Unit(NamedTuple):
+    """Sequences that go into one micro-batch together."""
 
-    Neighbours with one image do, so that it is encoded once, for as long as their own tokens fit the budget.
+    indices: list[int]
+    length: int
+    """The total length of their tails."""
+
+
+def _units(contexts: Sequence[Tokens], lengths: Sequence[int], budget: int) -> list[_Unit]:
+    """Returns a unit for each sequence, except that neighbours with one image share theirs.
+
+    The image is then encoded once, for as many of its tails as fit the budget.
     """
-    units: list[tuple[list[int], int]] = []
+    units: list[_Unit] = []
     for i, (context, length) in enumerate(zip(contexts, lengths, strict=True)):
-        if i and context == contexts[i - 1] and image_in(context) and units[-1][1] + length <= budget:
-            units[-1] = [*units[-1][0], i], units[-1][1] + length
+        if _repeats_context(contexts, i) and image_in(context) and units[-1].length + length <= budget:
+            units[-1] = _Unit([*units[-1].indices, i], units[-1].length + length)
         else:
-            units.append(([i], length))
+            units.append(_Unit([i], length))
     return units
 
 
+def _repeats_context(contexts: Sequence[Tokens], i: int) -> bool:
+    return i > 0 and contexts[i] == contexts[i - 1]
+
+
 def make_micro_batches(contexts: Sequence[Tokens], lengths: Sequence[int], budget: int) -> list[list[int]]:
-    """Cuts sequences, in order, into batches of at most `budget` packed tokens. A longer unit goes alone."""
-    shared = len(_common(contexts))
+    """Returns the indices of the sequences, in order, cut into micro-batches of at most `budget` packed tokens.
+
+    `lengths` are those of the tails. A sequence or an image's group that is over the budget gets a batch to itself.
+    """
+    shared = len(_common_prefix(contexts))
     batches: list[list[int]] = []
     used = 0
-    for unit, length in _units(contexts, lengths, budget):
-        i, context = unit[0], contexts[unit[0]]
-        cost = length + (0 if i and context == contexts[i - 1] else len(context) - shared)
+    for unit in _units(contexts, lengths, budget):
+        first = unit.indices[0]
+        cost = unit.length
+        if not _repeats_context(contexts, first):
+            cost += len(contexts[first]) - shared
         if not batches or used + cost > budget:
             batches.append([])
-            used, cost = 0, length + len(context)
-        batches[-1] += unit
+            used = 0
+            cost = unit.length + len(contexts[first])  # a new batch holds nothing to share
+        batches[-1] += unit.indices
         used += cost
     return batches
 
@@ -76,19 +114,23 @@ def make_micro_batches(contexts: Sequence[Tokens], lengths: Sequence[int], budge
 def split_across_ranks(
     contexts: Sequence[Tokens], lengths: Sequence[int], budget: int, ranks: int
 ) -> list[list[list[int]]]:
-    """Each rank's micro-batches. All ranks get equally many, some perhaps empty, or FSDP would hang."""
+    """Returns each rank's micro-batches of sequence indices, with about equally many tokens for each rank.
+
+    All ranks get equally many micro-batches, some perhaps empty, or FSDP would hang.
+    """
     units = _units(contexts, lengths, budget)
-    costs = [length + (0 if i and contexts[i] == contexts[i - 1] else len(contexts[i])) for (i, *_), length in units]
-    shares: list[list[int]] = [[] for _ in range(ranks)]
+    costs = []
+    for unit in units:
+        first = unit.indices[0]
+        costs.append(unit.length + (0 if _repeats_context(contexts, first) else len(contexts[first])))
     total = sum(costs)
-    for (unit, _), cost, end in zip(units, costs, accumulate(costs), strict=True):
-        shares[int((end - cost / 2) * ranks / total)] += unit
-    dealt = [
-        [
-            [share[i] for i in batch]
-            for batch in make_micro_batches([contexts[i] for i in share], [lengths[i] for i in share], budget)
-        ]
-        for share in shares
-    ]
-    rounds = max(map(len, dealt))
-    return [batches + [[]] * (rounds - len(batches)) for batches in dealt]
+    # With all tokens in a line and an equal stretch of it for each rank, a unit goes where its middle lies.
+    assigned: list[list[int]] = [[] for _ in range(ranks)]
+    for unit, cost, end in zip(units, costs, accumulate(costs), strict=True):
+        assigned[int((end - cost / 2) * ranks / total)] += unit.indices
+    by_rank = []
+    for indices in assigned:
+        batches = make_micro_batches([contexts[i] for i in indices], [lengths[i] for i in indices], budget)
+        by_rank.append([[indices[i] for i in batch] for batch in batches])
+    most = max(map(len, by_rank))
+    return [batches + [[]] * (most - len(batches)) for batches in by_rank]

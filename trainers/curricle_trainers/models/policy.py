@@ -1,4 +1,8 @@
-"""The policy and the critic: a model with its adapter and head, sharded. N is response tokens."""
+"""The policy and the critic: a transformers model with any LoRA adapter and a head, sharded by FSDP.
+
+Both take prompts and responses as tokens, and return one value for each response token. In shapes, N is the number of
+response tokens in the micro-batch, laid end to end.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
@@ -21,15 +25,22 @@ from curricle_trainers.models.attention import Packed
 from curricle_trainers.models.loading import CausalLM, hidden_states, logits
 from curricle_trainers.models.lora import lora_config, weight_change
 from curricle_trainers.models.packing import pack
-from curricle_trainers.models.sampling import nucleus
+from curricle_trainers.models.sampling import top_p_filter
 from curricle_trainers.models.tokens import ImageToken, Tokens
 from curricle_trainers.runtime import HEAD_TOKENS, Runtime
 from curricle_trainers.settings import LoraSettings
 
 BLANK = Picture("0", (64, 64), lambda: PIL.Image.new("RGB", (64, 64)))
+"""The image that a rank encodes when it has none of its own and another rank has."""
 
 
 class Network(nn.Module):
+    """What the policy and the critic share: choosing the weights that train, sharding, and the packed forward pass.
+
+    With `lora.rank`, only an adapter trains, in float32 and initialised from `seed`. A vision encoder is frozen unless
+    `trains_vision` is set. The attribute `model` is part of every checkpoint's keys.
+    """
+
     def __init__(
         self, model: CausalLM, runtime: Runtime, lora: LoraSettings, seed: int, trains_vision: bool = False
     ) -> None:
@@ -44,7 +55,7 @@ class Network(nn.Module):
                 parameter.data = parameter.data.float()
 
     def shard(self) -> Self:
-        """Moves to the device, as one shard a rank if there are several."""
+        """Moves the network to its device and returns it. With several ranks, FSDP leaves each a shard."""
         runtime = self.runtime
         blocks = [module for module in self.modules() if isinstance(module, GradientCheckpointingLayer)]
         onednn.accelerate(self.eval())
@@ -62,22 +73,25 @@ class Network(nn.Module):
         return self
 
     def trainable(self) -> dict[str, nn.Parameter]:
+        """Returns the parameters that training changes, by name."""
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.runtime.device, torch.bfloat16, enabled=self.runtime.precision == "bfloat16")
 
     def _hidden(self, prompts: Sequence[Tokens], responses: Sequence[Tokens]) -> Tensor:
-        """[N, width]: the state from which each response token is predicted."""
+        """Returns the hidden state from which each response token is predicted, [N, hidden_size]."""
+        # A prompt's last token opens each tail, so the tails' states, which end the row, are just those needed.
         tails = [prompt[-1:] + response[:-1] for prompt, response in zip(prompts, responses, strict=True)]
         packed = Packed(pack([prompt[:-1] for prompt in prompts], tails)[0], self.runtime.device)
         images = self._encode_images(packed.images) if self.model.vision else []
         return hidden_states(self.model, packed.tokens, packed.positions, packed, images)[0, -sum(map(len, tails)) :]
 
     def _encode_images(self, images: list[ImageToken]) -> list[Tensor]:
-        """FSDP needs all ranks to pass through the tower equally often, forwards and backwards.
+        """Returns each image's embeddings, [its tokens, hidden_size].
 
-        So they pass once if any has an image, and one that has none encodes a blank and uses no row of it.
+        FSDP needs all ranks to pass through the vision encoder equally often, forwards and backwards. So they pass once
+        if any has an image, and one that has none encodes a blank and uses no row of it.
         """
         vision, dtype = self.model.vision, getattr(torch, self.runtime.precision)
         if not distributed.any_rank(bool(images)):
@@ -87,16 +101,19 @@ class Network(nn.Module):
 
 
 class PolicyOutput(NamedTuple):
-    """[N] each."""
+    """What the policy computes for each response token. Every field is [N]."""
 
     logprobs: Tensor
+    """The token's log-prob after temperature, over the whole vocabulary."""
     entropy: Tensor
-    """Zero unless asked for."""
+    """The entropy of that distribution, in nats. Zero unless asked for."""
     as_sampled: Tensor
-    """Log-probs within the top-p nucleus, as an engine reports them. No gradient."""
+    """The token's log-prob within the top-p nucleus, as an engine reports it. It has no gradient."""
 
 
 class Policy(Network):
+    """The language model that is trained (verl's actor), or a frozen copy of it as the reference."""
+
     def forward(
         self,
         prompts: Sequence[Tokens],
@@ -105,13 +122,18 @@ class Policy(Network):
         top_p: float = 1.0,
         entropy: bool = False,
     ) -> PolicyOutput:
+        """Returns the log-probs of the responses' tokens, and with `entropy` the entropy at each.
+
+        Logits are made a chunk of tokens at a time, and again in the backward pass, so [N, vocabulary] is never held.
+        """
+
         def score(hidden: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             scores = logits(self.model, hidden)
             table = (scores if temperature == 1 else scores / temperature).log_softmax(1)
             logprobs = table.gather(1, tokens[:, None])[:, 0]
-            mass = nucleus(table.detach().exp(), top_p).sum(1).log() if top_p < 1 else 0.0
-            spread = -(table.exp() * table).sum(1) if entropy else torch.zeros_like(logprobs)
-            return logprobs, spread, logprobs.detach() - mass
+            log_mass = top_p_filter(table.detach().exp(), top_p).sum(1).log() if top_p < 1 else 0.0
+            entropies = -(table.exp() * table).sum(1) if entropy else torch.zeros_like(logprobs)
+            return logprobs, entropies, logprobs.detach() - log_mass
 
         with self._autocast():
             hidden = self._hidden(prompts, responses)
@@ -123,16 +145,19 @@ class Policy(Network):
         return PolicyOutput(*map(torch.cat, zip(*chunks, strict=True)))
 
     def scale_adapter(self, scale: float) -> None:
-        """At 0 this is the model without its adapter. peft's own switch would unfreeze weights under FSDP."""
+        """Multiplies the adapter's effect by `scale`. At 0 this is the model without it, which is the reference.
+
+        peft's own switch would unfreeze weights under FSDP.
+        """
         for module in self.modules():
             if isinstance(module, LoraLayer):
                 module.set_scale("default", scale)
 
     @torch.no_grad()
     def weights(self, frozen: bool = True, dtype: torch.dtype = torch.float32) -> Iterator[tuple[str, Tensor]]:
-        """Whole tensors under transformers' names, with the adapter merged. Every rank must exhaust this.
+        """Yields whole tensors under transformers' names, with the adapter merged. Every rank must exhaust this.
 
-        Without `frozen`, only those that training changes.
+        Without `frozen`, it yields only those that training changes.
         """
         for name, parameter in self.model.named_parameters():
             owner, adapted, kind = name.partition(".base_layer.")
@@ -144,6 +169,8 @@ class Policy(Network):
 
 
 class Critic(Network):
+    """PPO's value model: the language model with a scalar head in place of its own."""
+
     def __init__(
         self, model: CausalLM, runtime: Runtime, lora: LoraSettings, seed: int, trains_vision: bool = False
     ) -> None:
@@ -155,6 +182,6 @@ class Critic(Network):
             nn.init.zeros_(parameter)
 
     def forward(self, prompts: Sequence[Tokens], responses: Sequence[Tokens]) -> Tensor:
-        """[N]: the value of the state before each response token."""
+        """Returns the value of the state before each response token, [N]."""
         with self._autocast():
             return self.head(self._hidden(prompts, responses))[:, 0].float().clone()

@@ -1,1 +1,1 @@
-"""Rollout engines, and the generator that spreads a batch over them."""
+"""Rollout engines, and the manager that spreads a batch over them and grades what they return."""

@@ -1,4 +1,7 @@
-"""The torch engine's KV cache: allocated once, written in place, and shrunk as sequences finish."""
+"""The torch engine's KV cache: allocated once, written in place, and shrunk as sequences finish.
+
+In shapes, H is query heads, G is key-value heads and D is a head's size.
+"""
 
 from collections.abc import Sequence
 
@@ -9,13 +12,24 @@ from curricle_trainers.models.attention import Layer, Packed, attend
 from curricle_trainers.models.tokens import Tokens, image_in
 
 
-class Cache:
-    """A row a sequence. Contexts end at one column, so every row's next token goes in the same place."""
+class KVCache:
+    """The keys and values of a batch that is being decoded, and the AttentionFn that decodes one token a row.
+
+    Each sequence has a row. Contexts are aligned on the right, so every row's next token goes in the same column:
+
+        row 0   . . c c c n n _ _      c: context    n: decoded so far
+        row 1   c c c c c n n _ _      .: masked     _: free
+                              ^ column
+
+    Call the model with `prefill`'s result to fill in the contexts. Then, for each token, call it with the cache itself
+    and call `advance`. Unfinished rows are kept at the top, so a step reads a slice and copies nothing.
+    """
 
     def __init__(self, contexts: Sequence[Tokens], new_tokens: int, device: str) -> None:
         self._lengths = [len(context) for context in contexts]
         self.column = max(self._lengths)
-        self._width = self.column + new_tokens
+        self._capacity = self.column + new_tokens
+        # For each row, the column of its first token, and the column that counts as position 0.
         self._starts = self.column - torch.tensor(self._lengths, device=device)
         shifts = [image.shift if (image := image_in(context)) else 0 for context in contexts]
         self._origins = self._starts - torch.tensor(shifts, device=device)
@@ -24,24 +38,30 @@ class Cache:
 
     @property
     def positions(self) -> Tensor:
-        """[rows, 1]: those of the next tokens."""
+        """The position ids of the next tokens, [rows, 1]."""
         return (self.column - self._origins)[:, None]
 
     def prefill(self, packed: Packed, rows: Sequence[int], paths: Sequence[tuple[int, ...]]) -> "_Prefill":
-        """A layout that computes `packed`, and copies the spans of each path into its row."""
+        """Returns an AttentionFn that attends as `packed` does, and stores the contexts' keys and values here.
+
+        `paths[i]` lists the spans of `packed` that make up the context of row `rows[i]`.
+        """
         return _Prefill(self, packed, rows, paths)
 
     def __call__(self, layer: Layer, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        """The layout of decoding: one new token a row."""
-        rows, heads, _, width = q.shape
+        """Stores k and v [rows, G, 1, D], and returns attention's output [rows, 1, H, D] for q [rows, H, 1, D]."""
+        rows, heads, _, head_dim = q.shape
         keys, values = self.storage(layer, k)[:, :rows, :, : self.column + 1]
         keys[:, :, -1:], values[:, :, -1:] = k, v
         # The heads that share a key become that key's queries, so the cache is never repeated.
-        grouped = q.reshape(rows, k.shape[1], -1, width)
-        return attend(layer, grouped, keys, values, self._bias(layer, k)).reshape(rows, 1, heads, width)
+        grouped = q.reshape(rows, k.shape[1], -1, head_dim)
+        return attend(layer, grouped, keys, values, self._bias(layer, k)).reshape(rows, 1, heads, head_dim)
 
     def advance(self, finished: Sequence[bool]) -> list[int]:
-        """Moves to the next column, filling finished rows from the end. Gives each row's former place."""
+        """Moves to the next column and drops the finished rows. Returns the former index of each row that is left.
+
+        The last unfinished rows move into the gaps, so that as few as possible are copied.
+        """
         self.column += 1
         self._biases.clear()
         order = list(range(len(finished) - sum(finished)))
@@ -57,14 +77,15 @@ class Cache:
         return order
 
     def storage(self, layer: Layer, like: Tensor) -> Tensor:
-        """[2, rows, G, columns, D]: keys and values."""
+        """Returns a layer's keys and values, [2, rows, G, columns, D], allocated on first use to match `like`."""
         if layer.index not in self._layers:
-            storage = like.new_empty(2, len(self._lengths), like.shape[1], self._width, like.shape[3])
+            storage = like.new_empty(2, len(self._lengths), like.shape[1], self._capacity, like.shape[3])
             storage[:, :, :, : self.column] = 0  # a masked NaN would still spread
             self._layers[layer.index] = storage
         return self._layers[layer.index]
 
     def _bias(self, layer: Layer, like: Tensor) -> Tensor:
+        """Returns the mask [rows, 1, 1, columns so far] that hides padding, and whatever has left a sliding window."""
         if layer.window not in self._biases:
             first = self._starts.clamp(min=self.column + 1 - layer.window) if layer.window else self._starts
             hidden = torch.arange(self.column + 1, device=like.device) < first[:, None]
@@ -73,8 +94,11 @@ class Cache:
 
 
 class _Prefill:
-    def __init__(self, cache: Cache, packed: Packed, rows: Sequence[int], paths: Sequence[tuple[int, ...]]) -> None:
+    """The AttentionFn of `KVCache.prefill`. A prefix is computed once, and copied into every row that has it."""
+
+    def __init__(self, cache: KVCache, packed: Packed, rows: Sequence[int], paths: Sequence[tuple[int, ...]]) -> None:
         self._cache, self._packed = cache, packed
+        # Token `_sources[i]` of the packed row goes to the cache at `_rows[i]`, `_columns[i]`.
         places = torch.arange(sum(packed.sizes)).split(packed.sizes)
         sources = [torch.cat([places[span] for span in path] or [places[0][:0]]) for path in paths]
         device = packed.tokens.device

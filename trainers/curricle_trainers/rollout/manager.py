@@ -1,6 +1,6 @@
 """Turns problems into graded rollouts, with current weights, using every rank's engine."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -23,10 +23,12 @@ from curricle_trainers.storage.evaluations import grade_columns
 from curricle_trainers.storage.files import Record
 
 MAX_IMAGES = 64
-"""An engine may hold the pixels of all its requests, so it gets those of this many images at a time."""
+"""The most images whose requests an engine gets at a time, since it may hold the pixels of them all."""
 
 
 class SamplingConfig(Protocol):
+    """The settings by which responses are sampled, which both training's and evaluation's have."""
+
     @property
     def max_tokens(self) -> int: ...
     @property
@@ -37,48 +39,62 @@ class SamplingConfig(Protocol):
 
 @dataclass(frozen=True)
 class Rollout:
+    """One sampled response to a problem, with its text and its grade."""
+
     problem: int
-    """Its index in the problem set."""
+    """The problem's index in the problem set."""
     completion: Completion
     text: str
     grade: Grade
 
     def row(self) -> Record:
+        """Returns the columns that are stored for this response."""
         made = {"response_length": len(self.completion.tokens), "truncated": self.completion.truncated}
         return {"completion": self.text} | made | grade_columns(self.grade)
 
 
 class RolloutManager:
-    def __init__(self, policy: Policy, engine: Engine | None, judge: GraderSandbox, heartbeat: Heartbeat) -> None:
-        """A rank has no engine when there are fewer rollout workers than ranks."""
-        self._policy, self._engine, self._sandbox, self._heartbeat = policy, engine, judge, heartbeat
+    """Samples and grades responses, after bringing the engines' weights up to date with the policy's.
+
+    Every rank has one, and all make the same calls. `engine` is None on a rank that has none, as when there are fewer
+    rollout workers than ranks.
+    """
+
+    def __init__(self, policy: Policy, engine: Engine | None, sandbox: GraderSandbox, heartbeat: Heartbeat) -> None:
+        self._policy, self._engine, self._sandbox, self._heartbeat = policy, engine, sandbox, heartbeat
         self._synced: str | None = None
         self._timeouts: dict[str, Timeouts] = {}
         replicas = distributed.all_gather(engine.replicas if engine else 0)
         self._owners = [rank for rank, count in enumerate(replicas) for _ in range(count)]
 
     def sample(
-        self, state: str, data: ProblemSet, wanted: Sequence[tuple[int, object]], budget: SamplingConfig
+        self, state: str, data: ProblemSet, requests: Sequence[tuple[int, object]], config: SamplingConfig
     ) -> list[Rollout]:
-        """A rollout for each (problem's index, seed), in order, on every rank. `state` names the policy's weights."""
+        """Returns a rollout for each request, in order, and the same list on every rank.
+
+        A request is a problem's index in `data`, and any JSON value from which its seed is derived. `state` names the
+        policy's weights, which are sent to the engines whenever it changes. Raises Interrupted if the job is asked to
+        stop.
+        """
         self._sync(state)
-        indices = [index for index, _ in wanted]
+        indices = [index for index, _ in requests]
         # A problem's samples go to one engine, which computes its prompt once.
         owners = {index: self._owners[i % len(self._owners)] for i, index in enumerate(dict.fromkeys(indices))}
-        requests = [
-            Request(place, prompt, derive_seed(seed), min(budget.max_tokens, data.renderer.context - len(prompt)))
-            for place, (index, seed) in enumerate(wanted)
-            if owners[index] == distributed.rank() and (prompt := data.prompts[index])
-        ]
-        mine = self._generate(requests, Sampling(budget.temperature, budget.top_p, data.renderer.stops), data, indices)
+        own_requests = []
+        for place, (index, seed) in enumerate(requests):
+            prompt = data.prompts[index]
+            if owners[index] == distributed.rank() and prompt:
+                max_tokens = min(config.max_tokens, data.renderer.context - len(prompt))
+                own_requests.append(Request(place, prompt, derive_seed(seed), max_tokens))
+        sampling = Sampling(config.temperature, config.top_p, data.renderer.stops)
+        mine = self._generate(own_requests, sampling, data, indices)
         if distributed.any_rank(mine is None):
             raise Interrupted
-        rollouts = sorted(
-            (r for share in distributed.all_gather(mine) for r in share or ()), key=lambda r: r.completion.id
-        )
+        rollouts = [rollout for part in distributed.all_gather(mine) for rollout in part or ()]
+        rollouts.sort(key=lambda rollout: rollout.completion.id)
         if stale := {rollout.completion.version for rollout in rollouts} - {state}:
             raise TrainingError(f"stale rollouts: made with weights {stale.pop()}, while the policy is {state}")
-        # A rank's own share of a small batch may be a single hard problem, so the verdict is on the whole.
+        # A rank's own part of a small batch may be a single hard problem, so the verdict is on the whole.
         timeouts = self._timeouts.setdefault(data.source, Timeouts(data.grader))
         for rollout in rollouts:
             timeouts.count(rollout.problem, rollout.grade)
@@ -86,9 +102,10 @@ class RolloutManager:
         return rollouts
 
     def grade(self, data: ProblemSet, texts: Iterable[tuple[int, str, bool]]) -> Iterator[Grade]:
-        """Grades each (problem's index, completion, truncated) on this rank."""
+        """Yields the grade of each (problem's index, completion, truncated), computed on this rank."""
         timeouts = Timeouts(data.grader)
-        for index, grade in [(text[0], self._submit(data, *text)) for text in texts]:
+        pending = [(index, self._submit(data, index, text, truncated)) for index, text, truncated in texts]
+        for index, grade in pending:
             self._heartbeat.beats += 1
             timeouts.add(index, grade.result())
             yield grade.result()
@@ -102,21 +119,24 @@ class RolloutManager:
             weights = self._weights()
             if self._engine:
                 self._engine.load_weights(weights, state)
-            deque(weights, maxlen=0)
+            for _ in weights:  # gathering a weight takes every rank, even one that has no engine
+                pass
             self._synced = state
 
     def _weights(self) -> Iterator[tuple[str, Tensor]]:
-        """An engine needs the frozen ones only the first time."""
+        """Yields the weights to send to an engine, which needs the frozen ones only the first time."""
         for weight in self._policy.weights(self._synced is None, getattr(torch, self._policy.runtime.precision)):
             self._heartbeat.beats += 1
             yield weight
 
     def _complete(self, requests: list[Request], sampling: Sampling) -> Iterator[list[Completion]]:
+        """Yields completions as the engine finishes them, giving it the requests of MAX_IMAGES images at a time."""
         waves: dict[int, list[Request]] = defaultdict(list)
         places: dict[int, int] = {}
         for request in requests:
             image = image_in(request.prompt)
-            waves[places.setdefault(image, len(places)) // MAX_IMAGES if image else 0].append(request)
+            place = places.setdefault(image, len(places)) if image else 0
+            waves[place // MAX_IMAGES].append(request)
         for wave in waves.values():
             assert self._engine
             yield from self._engine.generate(wave, sampling)
@@ -124,7 +144,7 @@ class RolloutManager:
     def _generate(
         self, requests: list[Request], sampling: Sampling, data: ProblemSet, indices: list[int]
     ) -> list[Rollout] | None:
-        """None if asked to stop. Grading begins as each completion ends."""
+        """Returns this rank's rollouts, or None if asked to stop. Grading begins as each completion ends."""
         graded: list[tuple[Completion, str, Future[Grade]]] = []
         for finished in self._complete(requests, sampling):
             self._heartbeat.beats += 1

@@ -6,9 +6,9 @@ from curricle_datasets.problem import Grade
 from curricle_trainers.runtime import TrainingError
 
 WINDOW = 16
-"""Batches are judged together until they hold this many grades."""
+"""The fewest grades after which the count may start afresh. Smaller batches are counted together."""
 EARLY_TIMEOUTS, EARLY_PROBLEMS = 8, 4
-"""What it takes to give up in the middle of a batch, each of whose timeouts is a long wait."""
+"""The timeouts, and the problems among them, that it takes to give up mid-batch: each timeout is a long wait."""
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Timeouts:
     graded: int = 0
     timed_out: int = 0
     problems: set[int] = field(default_factory=set)
-    """Those with an answer that timed out."""
+    """The indices of the problems with an answer that timed out."""
 
     def count(self, problem: int, grade: Grade) -> None:
         """Counts a grade for the verdict at the batch's end."""

@@ -19,9 +19,12 @@ IMAGE_OPTIONS = {
     "mm_processor_kwargs": {"use_fast": False},
     "mm_processor_cache_gb": 0,  # a group's samples share one processed prompt instead
 }
+"""vLLM's further arguments for a vision-language model."""
 
 
 class VllmEngine:
+    """An Engine around one vLLM instance, which takes and returns token ids."""
+
     replicas = 1
 
     def __init__(self, runtime: Runtime) -> None:
@@ -52,6 +55,7 @@ class VllmEngine:
         self._version: str | None = None
 
     def load_weights(self, weights: Iterable[tuple[str, Tensor]], version: str | None) -> None:
+        """Copies in new weights, drops what was cached under the old, and stamps later completions with `version`."""
         self._llm.apply_model(lambda model: model.load_weights(weights))
         if not self._llm.reset_prefix_cache():
             raise RuntimeError("vLLM kept its prefix cache, which holds the old weights' keys and values")
@@ -60,6 +64,7 @@ class VllmEngine:
         self._version = version
 
     def generate(self, requests: Sequence[Request], sampling: Sampling) -> Iterator[list[Completion]]:
+        """Yields the completions that each of vLLM's steps finishes, often none."""
         from vllm import SamplingParams
         from vllm.sampling_params import RequestOutputKind
 
@@ -94,6 +99,7 @@ class VllmEngine:
             yield finished
 
     def _prompt(self, prompt: Tokens) -> dict[str, Any]:
+        """Returns a prompt as vLLM's input. Raises TrainingError if vLLM expands its image unlike the trainer."""
         if not (self._vision and (image := image_in(prompt))):
             return {"prompt_token_ids": list(prompt)}
         raw = {

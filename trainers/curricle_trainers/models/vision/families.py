@@ -1,30 +1,23 @@
-"""Finds a model's family."""
+"""Finds a model's family. A new one is a subclass of Vision, and an entry in `dimensions.VISION_FAMILIES`."""
 
 from functools import cache
+from pkgutil import resolve_name
 
 from transformers import AutoConfig, AutoTokenizer
 
 from curricle_datasets.core.errors import InputError
-from curricle_trainers.models.dimensions import unsupported
+from curricle_trainers.models.dimensions import VISION_FAMILIES, unsupported
 from curricle_trainers.models.vision.base import Vision
-from curricle_trainers.models.vision.idefics import Idefics
-from curricle_trainers.models.vision.qwen import Qwen
-
-FAMILIES: dict[str, tuple[type[Vision], str]] = {
-    "qwen2_5_vl": (Qwen, "Qwen2VLImageProcessorPil"),
-    "idefics3": (Idefics, "Idefics3ImageProcessorPil"),
-    "smolvlm": (Idefics, "SmolVLMImageProcessorPil"),
-}
-"""By `model_type`, each with its image processor."""
 
 
 @cache
 def load_vision(name: str, revision: str | None) -> Vision | None:
-    """None for a text model."""
+    """Returns the Vision of a model, or None for a text model. Raises InputError for an unsupported family."""
     config = AutoConfig.from_pretrained(name, revision=revision)
     if getattr(config, "vision_config", None) is None:
         return None
-    if config.model_type not in FAMILIES:
+    if config.model_type not in VISION_FAMILIES:
         raise InputError(f"model {name}: {unsupported(config.model_type)}")
-    family, processor = FAMILIES[config.model_type]
-    return family(name, revision, config, AutoTokenizer.from_pretrained(name, revision=revision), processor)
+    family = VISION_FAMILIES[config.model_type]
+    kind: type[Vision] = resolve_name(f"{__package__}.{family.vision}")
+    return kind(name, revision, config, AutoTokenizer.from_pretrained(name, revision=revision), family.processor)

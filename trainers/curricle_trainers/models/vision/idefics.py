@@ -12,25 +12,32 @@ from curricle_trainers.models.tokens import Tokens
 from curricle_trainers.models.vision.base import Vision
 
 BORDER = "<fake_token_around_image>"
-LONGEST = 4096
-"""The processor's own limit on a side."""
+MAX_SIDE = 4096
+"""The processor's own limit on a side, in pixels."""
 
 
 class Idefics(Vision):
+    """Idefics3's and SmolVLM's handling of images. Every tile becomes the same number of tokens."""
+
     tower = ("model.vision_model", "model.connector")
     coordinates = "thousandths"
 
     @property
     def _tile(self) -> int:
+        """A tile's side in pixels."""
         return self._processor.max_image_size["longest_edge"]
 
     def sizes(self, original: Size, max_pixels: int | None) -> list[Size]:
-        """The budget shortens the longer side a tile at a time, down to one tile."""
-        tile, long, short = self._tile, max(original), min(original)
-        edge = min(self._processor.size["longest_edge"], LONGEST)
+        """Returns the image's size scaled to the processor's longest edge, and then stretched to whole tiles.
+
+        To fit `max_pixels`, the longer side is shortened a tile at a time, down to one tile.
+        """
+        tile = self._tile
+        long, short = max(original), min(original)
+        edge = min(self._processor.size["longest_edge"], MAX_SIDE)
         while True:
             other = int(edge / (long / short))
-            other = max(1, other + other % 2)
+            other = max(1, other + other % 2)  # the processor makes the shorter side even
             across = ceil(edge / tile) * tile if self._processor.do_image_splitting else tile
             down = max(1, ceil(int(across / (edge / other)) / tile)) * tile
             if across == tile or across * down <= (max_pixels or across * down):

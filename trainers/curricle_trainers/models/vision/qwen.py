@@ -13,12 +13,15 @@ from curricle_trainers.models.vision.base import Vision
 
 
 class Qwen(Vision):
+    """Qwen2.5-VL's handling of images. Its positions are M-RoPE's, and its points are pixels of the resized image."""
+
     tower = ("model.visual",)
     coordinates = "resized"
     markup = "<|vision_start|>{}<|vision_end|>"
 
     @property
     def _side(self) -> int:
+        """The side, in pixels, of the square that becomes one token."""
         return self._processor.patch_size * self._processor.merge_size
 
     def sizes(self, original: Size, max_pixels: int | None) -> list[Size]:
