@@ -101,7 +101,7 @@ class ProblemScores:
         if not self.observed:
             return estimate
         # A filled gap is no evidence, so it adds no degree of freedom and no sign.
-        problems = sum(self.observed.get(name, values.shape[1]) for name, values in self.strata.items())
+        problems = sum(self.observed.get(name, len(values[0])) for name, values in self.strata.items())
         df = max(problems - len(self.strata), 1)
         return replace(estimate, problems=problems, problem_df=df, nonzero=min(estimate.nonzero, problems))
 

@@ -46,7 +46,7 @@ def run(root, model, metrics, **base):
     base |= {"dataset": {"name": "echo", "train_size": 4, "eval_size": 12}}
     base.setdefault("algorithm", {"name": "grpo", "group_size": 2})
     (root / "sweep.yaml").write_text(yaml.safe_dump({"plugins": ["reward.py", "task.py"], "base": base}))
-    with inline(isolate=False):
+    with inline():
         curricle.run(root / "sweep.yaml", out=root / "out")
     load_plugins([])
     return root / "out"
@@ -121,13 +121,23 @@ def test_every_name_that_a_metric_stands_beside_is_reserved(folder):
 def test_regrading_and_reuse_replace_the_metrics(tmp_path, tiny):
     out = run(tmp_path, tiny, FIRST, algorithm="zero_shot")
     (tmp_path / "reward.py").write_text(REWARD.replace("METRICS", '{"twice": 2 * level}'))
-    with inline(isolate=False):
+    with inline():
         assert curricle.regrade(out) == (36, 36)
     assert [(row["twice"], "debt" in row) for row in rows(out)] == [(2, False), (4, False), (6, False)]
     opened = Folder(run(tmp_path, tiny, '{"thrice": 3 * level}', algorithm="zero_shot"))
     ((_, _, summary),) = evaluations(opened.store, opened.trials()[0])
     assert summary["generated"] == 0
     assert [(row["thrice"], "twice" in row) for row in rows(out)] == [(3, False), (6, False), (9, False)]
+
+
+def test_metrics_and_their_errors_cross_from_the_graders_own_process(tmp_path):
+    (tmp_path / "reward.py").write_text(REWARD.replace("METRICS", '{"x": float(completion)}'))
+    file, plugins = tmp_path / "rows.jsonl", [str(tmp_path / "reward.py")]
+    file.write_text('{"completion": "0.5", "answer": "1 1"}')
+    assert curricle.score("sized", file, plugins=plugins)[0].metrics == {"x": 0.5}
+    file.write_text('{"completion": "nan", "answer": "1 1"}')
+    with pytest.raises(InputError, match="x is nan, not a finite number"):
+        curricle.score("sized", file, plugins=plugins)
 
 
 def test_compare_pairs_a_metric_and_names_the_trials_that_lack_it(tmp_path):
