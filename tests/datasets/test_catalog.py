@@ -8,7 +8,7 @@ from curricle_datasets.core.errors import InputError
 
 DIGITS = """
 from curricle_datasets.dataset import TASKS
-from curricle_datasets.generated import GeneratedTask
+from curricle_datasets.tasks.base import GeneratedTask
 from curricle_datasets.problem import Problem
 
 def digit(level, rng, count: int = 60):

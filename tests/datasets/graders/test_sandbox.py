@@ -12,7 +12,7 @@ from curricle_datasets.problem import Grade
 
 UNRULY = """
 import os, pathlib, time
-from curricle_datasets.grader import GRADERS, Grader
+from curricle_datasets.graders.base import GRADERS, Grader
 from curricle_datasets.problem import Grade
 
 def grade(completion, answer, truncated):
@@ -52,7 +52,7 @@ def test_a_grader_that_cannot_hang_answers_at_once():
         assert isinstance(sandbox.submit("mathgap", "3", "x", False).exception(timeout=0), InputError)
 
 
-def test_one_child_serves_through_chatter_and_exceptions_and_ends_with_the_judge(plugin, capfd):
+def test_one_child_serves_through_chatter_and_exceptions_and_ends_with_the_sandbox(plugin, capfd):
     plugin(UNRULY)
     with GraderSandbox() as sandbox:
         first, failed, last = (sandbox.submit("unruly", text, "a", False) for text in ("a", "raise", "b"))
@@ -95,7 +95,7 @@ def test_a_slow_start_does_not_count_against_an_answer(plugin):
 
 LAZY = """
 import functools, time
-import curricle_datasets.grader as graders
+import curricle_datasets.graders.base as graders
 from curricle_datasets.problem import Grade
 
 @functools.cache

@@ -37,7 +37,7 @@ def test_after_an_update_log_probs_are_the_trainers(models, family, rank):
     engine = start_engine(runtime)
     engine.load_weights(policy.weights(frozen=False), "new")
     found = generate(engine, REQUESTS, Sampling(0.7, 0.8, STOPS))
-    expected = policy(PROMPTS, [c.tokens for c in found], 0.7, 0.8).as_sampled
+    expected = policy(PROMPTS, [c.tokens for c in found], 0.7, 0.8).top_p_logprobs
     assert (torch.tensor([value for c in found for value in c.logprobs]) - expected).abs().max() < 1e-4
     assert {c.version for c in found} == {"new"} and len({len(c.tokens) for c in found}) > 3
 

@@ -107,8 +107,13 @@ class PolicyOutput(NamedTuple):
     """The token's log-prob after temperature, over the whole vocabulary."""
     entropy: Tensor
     """The entropy of that distribution, in nats. Zero unless asked for."""
-    as_sampled: Tensor
+    top_p_logprobs: Tensor
     """The token's log-prob within the top-p nucleus, as an engine reports it. It has no gradient."""
+
+    @property
+    def as_sampled(self) -> Tensor:
+        """The former name of `top_p_logprobs`."""
+        return self.top_p_logprobs
 
 
 class Policy(Network):
