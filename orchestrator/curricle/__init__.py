@@ -1,11 +1,12 @@
 """Curricle: sweeps over LLM post-training. The names here are the whole public Python API."""
 
-from curricle.api.clusters import Check, doctor, fetch, logs, stop, submit
+from curricle.api.clusters import Check, doctor, fetch, logs, resubmit, stop, submit
 from curricle.api.folders import clean, pack, regrade, status
+from curricle.api.forwarding import on_cluster
 from curricle.api.models import save_model
 from curricle.api.plugins import curriculum, estimator, reward, task
 from curricle.api.results import compare, export, figure, report
-from curricle.api.sweeps import Plan, PlannedTrial, Result, extend, plan, resume, run
+from curricle.api.sweeps import Plan, PlannedTrial, Result, extend, plan, resume, run, show_prompt
 from curricle.api.tasks import data, score
 from curricle.api.tracking import sync, ui
 from curricle.folder.status import TrialStatus
@@ -36,15 +37,18 @@ __all__ = [
     "fetch",
     "figure",
     "logs",
+    "on_cluster",
     "pack",
     "plan",
     "regrade",
     "report",
+    "resubmit",
     "resume",
     "reward",
     "run",
     "save_model",
     "score",
+    "show_prompt",
     "status",
     "stop",
     "submit",

@@ -1,3 +1,5 @@
+"""`python -m curricle`, which is the `curricle` command."""
+
 from curricle.cli import main
 
 main()

@@ -3,17 +3,11 @@
 import re
 
 SECRET = re.compile(r"pass|pwd|token|key|secret|sig|auth|credential", re.IGNORECASE)
-
-
+"""Matches the name of an option or setting that may hold a credential."""
 ODBC = re.compile(r"(pwd|password)(=|%3d)", re.IGNORECASE)
-
-
 URI = re.compile(r"(?<![a-z0-9+.-])([a-z0-9+.-]+:/+)(\S+)", re.IGNORECASE)
-
-
 TRACKING_URI = re.compile(r"(https?|sqlite|postgresql|mysql|mssql|databricks)([\w+-]*://\S*|[^\s@]*)$")
-
-
+"""Matches the forms of `tracking.uri` that MLflow takes."""
 BEFORE_OPTIONS = re.compile(r"(?:[^?]*@)?[^/?@:]*(?::\d*)?/[^?@]*(?=\?[\w.-]+=)")
 """A URI's login, host and path, if options follow them. An @ in an option does not end the login."""
 
@@ -33,7 +27,7 @@ def split_login(address: str) -> tuple[str, str, str]:
 
 
 def redact(text: str) -> str:
-    """Takes hub tokens, and the credentials of URIs, out of `text`.
+    """Returns `text` without hub tokens and the credentials of URIs.
 
     A database keeps its user and options, and still opens.
     """

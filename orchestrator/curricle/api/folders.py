@@ -16,16 +16,17 @@ from curricle.tracking.process import Tracking
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.graders.sandbox import GraderSandbox
 from curricle_trainers.storage.files import locate
-from curricle_trainers.storage.store import WEIGHTS
+from curricle_trainers.storage.layout import WEIGHTS
 
 
 def status(folder: str | Path, *, where: Sequence[str] = ()) -> list[TrialStatus]:
+    """Returns the status of each trial in a sweep folder, or of those that match `where`."""
     opened = Folder(folder)
     return statuses(opened, select(opened.trials(), where))
 
 
 def clean(folder: str | Path, *, where: Sequence[str] = ()) -> int:
-    """Frees disk, and gives the bytes freed.
+    """Deletes checkpoints of a folder's trials, or of those that match `where`, and returns the bytes freed.
 
     Finished trials keep their weights and lose their optimisers. Unfinished ones keep their newest checkpoint.
     """
@@ -53,7 +54,7 @@ def clean(folder: str | Path, *, where: Sequence[str] = ()) -> int:
 
 
 def regrade(folder: str | Path) -> tuple[int, int]:
-    """Scores stored completions with the graders as they are now. Gives how many, and how many scores changed."""
+    """Scores a folder's completions with today's graders. Returns how many it graded, and how many scores changed."""
     from curricle.results.regrade import Regrader
 
     opened = Folder(folder)
@@ -64,8 +65,8 @@ def regrade(folder: str | Path) -> tuple[int, int]:
         if not (source.directory / written).expanduser().exists()
     }
     today = opened.plan(replace(source, copies=gone), share=True)
-    with Lease(opened.root, "regrade"), GraderSandbox() as judge:
-        regrader = Regrader(opened, today, judge)
+    with Lease(opened.root, "regrade"), GraderSandbox() as sandbox:
+        regrader = Regrader(opened, today, sandbox)
         trials = [regrader.regrade(trial) for trial in opened.trials()]
         opened.begin(opened.next_run(), replace(today, trials=trials), selected=[]).end("finished")
         with Tracking(opened.root, source.tracking_uri, echo) as tracking:
@@ -75,5 +76,5 @@ def regrade(folder: str | Path) -> tuple[int, int]:
 
 
 def pack(folder: str | Path, out: str | Path) -> None:
-    """Copies a study without its weights."""
+    """Copies a sweep folder, without its weights, to the new folder `out`."""
     transfer.pack(Folder(folder), locate(out))

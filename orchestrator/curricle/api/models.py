@@ -18,7 +18,7 @@ from curricle_datasets.core.errors import InputError
 from curricle_trainers.runtime import Runtime
 from curricle_trainers.settings import LoraSettings, ModelConfig, PromptConfig, TrialConfig
 from curricle_trainers.storage.files import names_in
-from curricle_trainers.storage.store import WEIGHTS
+from curricle_trainers.storage.layout import WEIGHTS
 from curricle_trainers.trial.spec import SpecBuilder
 
 if TYPE_CHECKING:
@@ -29,7 +29,14 @@ PARTIAL = ".curricle-partial"
 
 
 def save_model(folder: str | Path, out: str | Path, *, where: Sequence[str] = (), adapter: bool = False) -> int:
-    """Writes one trial's newest weights as a Hugging Face folder with a model card, and returns their step."""
+    """Writes one trial's newest weights as a Hugging Face folder with a model card, and returns their step.
+
+    Args:
+        folder: The sweep folder.
+        out: A new or empty local folder.
+        where: Clauses that select exactly one trial, such as `trial=<id>`.
+        adapter: Whether to write only the LoRA adapter, and not the merged model.
+    """
     opened, out = Folder(folder), Path(out)
     trial, *others = select(opened.trials(), where)
     if others:

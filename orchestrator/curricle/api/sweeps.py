@@ -1,69 +1,90 @@
 """Planning, running and resuming a sweep."""
 
 import math
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from curricle.execution.runner import Options, Runner
+from curricle.api.summary import print_summary
+from curricle.execution.options import RunOptions
+from curricle.execution.runner import Runner
 from curricle.execution.signals import EXIT_STATUS
 from curricle.folder.diff import classify_trials, superseded
 from curricle.folder.pins import check_pins
 from curricle.folder.records import Folder, header_of
 from curricle.folder.status import TrialStatus, statuses
 from curricle.jobs.submissions import forget
+from curricle.planning import show_prompt as prompts
 from curricle.planning.halving import SuccessiveHalving
 from curricle.planning.planner import Sweep, make_sweep
 from curricle.planning.stages import Target, build_stage_tree
 from curricle.planning.trial import Trial, select
 from curricle.scheduling.forecast import forecast
-from curricle.scheduling.sizing import parse_gpus
 from curricle.sweep.sweep_file import SweepFile
 from curricle.terminal.messages import echo
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.hashing import digest
-from curricle_trainers.settings import seconds
 from curricle_trainers.storage.files import locate
 
 
 @dataclass(frozen=True)
 class PlannedTrial:
+    """One trial of a `Plan`."""
+
     id: str
+    """A hash of the settings that decide its weights."""
     name: str
+    """A label made of the settings that tell it from the sweep's other trials."""
     config: dict[str, Any]
+    """All its settings, with defaults filled in."""
     steps: int
-    """With those of its warm start."""
+    """Its training steps, with those of its warm start."""
     work: str
     """What the folder needs of it: new, unfinished, evaluation only, reused, or halted by successive halving."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """What running a sweep would do, as `plan` returns it."""
+
     name: str
+    """The sweep's name."""
     trials: list[PlannedTrial]
+    """The selected trials."""
     steps_total: int
+    """The sum of their steps."""
     steps_to_run: int
-    """Counting shared steps once, and leaving out those that the folder has."""
+    """The steps left to train, counting shared ones once and leaving out those that the folder has."""
     superseded: list[dict[str, Any]]
     """The folder's trials that this sweep leaves out: `id`, `name`, and the settings that `changed`."""
     forecast: dict[str, Any] | None
+    """With `gpus`: `disk_gb`, `peak_disk_gb`, `gpu_use`, and the size, start and end of each of the `jobs`."""
     plugins: list[str] = field(repr=False)
+    """The paths of the sweep's plugin files."""
     paths: dict[str, str] = field(repr=False)
     """Where its local files and models are, by path as written."""
 
 
 @dataclass(frozen=True)
 class Result:
+    """How a run ended, as `run`, `resume` and `extend` return it."""
+
     folder: Path
+    """The sweep folder."""
     trials: list[TrialStatus]
+    """The status of each selected trial."""
     stopped: str | None
     """Why it ended early: a signal's name, `stop`, `time_limit`, `disk_full`, `lease_lost` or `unfit_node`."""
 
     @property
     def exit_status(self) -> int:
+        """The command's exit status: 0, 1 if a trial failed, or that of the reason why it stopped."""
         return EXIT_STATUS[self.stopped] if self.stopped else int(any(t.state == "failed" for t in self.trials))
+
+    def print_summary(self) -> None:
+        """Prints the table of accuracies with which `curricle run` ends."""
+        print_summary(self.folder, [trial.id for trial in self.trials])
 
 
 def plan(
@@ -75,19 +96,29 @@ def plan(
     out: str | Path | None = None,
     gpus: str | None = None,
 ) -> Plan:
-    """Checks a sweep and says what running it would do: in the folder `out`, and on `gpus` such as 8x80GB."""
+    """Checks a sweep, and returns what running it would do. It starts nothing.
+
+    Args:
+        sweep: A YAML file, or the name of a ready sweep.
+        overrides: Changes to the file, such as `base.train.lr=3e-6`.
+        where: Clauses such as `seed=0`, which select the trials that match all of them.
+        share: Whether the steps that trials have in common run once.
+        out: A sweep folder whose results count as done.
+        gpus: GPUs such as `8x80GB`, for which to forecast job sizes, disk and schedule.
+    """
     folder = existing(out)
     if out and not folder:
         echo(f"warning: {out} is not a sweep folder yet, so every trial is new")
     made = _make(SweepFile.read(sweep, overrides), share, folder)
     trials = select(made.trials, where)
     halted: dict[str, Any] = {}
-    if folder:  # of the decisions that its results already settle
+    if folder:  # its results may already settle some decisions
         rounds = SuccessiveHalving(made, trials, folder.store)
-        deque(rounds, maxlen=0)
+        for _ in rounds:  # each round's decisions are made as it is reached
+            pass
         halted = {id: reason for id, reason in rounds.halted.items() if reason["decision"]}
-    goals = [Target.whole(made.specs[trial.id]) for trial in trials if trial.id not in halted]
-    stages = build_stage_tree(goals, folder.store if folder else None)
+    targets = [Target.whole(made.specs[trial.id]) for trial in trials if trial.id not in halted]
+    stages = build_stage_tree(targets, folder.store if folder else None)
     work = classify_trials(trials, stages, folder) | dict.fromkeys(halted, "halted")
     planned = [
         PlannedTrial(t.id, t.name, t.config, t.steps + (t.warm_history.steps if t.warm_history else 0), work[t.id])
@@ -109,6 +140,15 @@ def plan(
     )
 
 
+def show_prompt(sweep: str | Path, overrides: Sequence[str] = (), *, where: Sequence[str] = ()) -> str:
+    """Returns the first selected trial's first training prompt as its model would see it, with any SFT target.
+
+    The arguments are those of `plan`. This loads the model's tokenizer.
+    """
+    made = make_sweep(SweepFile.read(sweep, overrides))
+    return prompts.show_prompt(made, select(made.trials, where)[0])
+
+
 def run(
     sweep: str | Path,
     overrides: Sequence[str] = (),
@@ -123,26 +163,45 @@ def run(
     gpus: str | None = None,
     address: str | None = None,
 ) -> Result:
-    """Runs what the folder `out` lacks. By default that is runs/<the sweep file's name>.
+    """Runs what a folder lacks of a sweep, and returns how that ended. A failed trial raises nothing.
 
-    `address` attaches to a running Ray cluster from one of its nodes: the head's HOST:PORT, or auto.
+    `sweep`, `overrides`, `where` and `share` are those of `plan`.
+
+    Args:
+        out: The sweep folder, as a path or an s3:// URI. The default is runs/<the sweep file's name>.
+        reuse: Other sweep folders, whose matching results are copied in.
+        halving: Whether to follow the sweep's successive halving.
+        time_limit: A duration such as `4h`, before whose end the run saves and stops.
+        cpus: The cores to use, or that a cluster grows to. The default is all.
+        gpus: The GPUs to use, or that a cluster grows to, such as `2` or `8x80GB`.
+        address: A running Ray to attach to from one of its nodes: the head's HOST:PORT, or `auto`.
     """
-    options = {"halving": halving, "time_limit": time_limit, "cpus": cpus, "gpus": gpus, "address": address}
-    source, root = SweepFile.read(sweep, overrides), out or Path("runs") / Path(sweep).stem
-    return run_source(source, root, where, share, reuse=reuse, **options)
+    source = SweepFile.read(sweep, overrides)
+    options = RunOptions(time_limit, cpus, gpus, address, halving)
+    return run_sweep_file(source, out or Path("runs") / Path(sweep).stem, where, share, options, reuse)
 
 
-def run_source(source: SweepFile, out: str | Path, where: Sequence[str], share: bool, **limits: Any) -> Result:
-    root, options = locate(out), options_of(**limits)
+def run_sweep_file(
+    source: SweepFile,
+    out: str | Path,
+    where: Sequence[str],
+    share: bool,
+    options: RunOptions,
+    reuse: Sequence[str | Path] = (),
+    on_start: Callable[[], None] | None = None,
+) -> Result:
+    """Does the work of `run`, also for a sweep that was sent to this machine. `on_start` is the runner's."""
+    root = locate(out)
+    others = [Folder(other) for other in reuse]
     made = _make(source, share, existing(root))
-    select(made.trials, where)
+    select(made.trials, where)  # a bad `where` must leave no folder behind
     folder = Folder.create(root)
     if made.files:
         made = folder.from_copies(made, share)
     trials = select(made.trials, where)
     if left_out := superseded(made.trials, folder):
         echo(f"{len(left_out)} trials of the folder are superseded. Their results stay there, outside its tables.")
-    return _run(folder, made, trials, options)
+    return _run(folder, made, trials, options, others, on_start)
 
 
 def resume(
@@ -156,10 +215,23 @@ def resume(
     gpus: str | None = None,
     address: str | None = None,
 ) -> Result:
-    """Continues a folder's sweep. Overrides may add trials or change how they run, but not replace any."""
-    opened, options = Folder(folder), options_of(cpus, gpus, time_limit, halving, address)
-    made = _continued(opened, opened.source().overriding(overrides))
-    return _run(opened, made, select(made.trials, where), options)
+    """Continues a folder's sweep from this process, and returns how that ended. `resubmit` does so on a cluster.
+
+    `overrides` may add trials or change how they run, but not replace any. The other arguments are those of `run`.
+    """
+    return resume_folder(Folder(folder), overrides, where, RunOptions(time_limit, cpus, gpus, address, halving))
+
+
+def resume_folder(
+    folder: Folder,
+    overrides: Sequence[str],
+    where: Sequence[str],
+    options: RunOptions,
+    on_start: Callable[[], None] | None = None,
+) -> Result:
+    """Does the work of `resume`, also for a request that was sent to this machine. `on_start` is the runner's."""
+    made = _continued(folder, folder.source().overriding(overrides))
+    return _run(folder, made, select(made.trials, where), options, on_start=on_start)
 
 
 def extend(
@@ -173,8 +245,13 @@ def extend(
     gpus: str | None = None,
     address: str | None = None,
 ) -> Result:
-    """Trains trials on to `steps` in all, at the constant rate `lr`. Each becomes a new trial beside its original."""
-    opened, options = Folder(folder), options_of(cpus, gpus, time_limit, False, address)
+    """Trains a folder's trials longer, and returns how that ended. Each becomes a new trial beside its original.
+
+    `steps` is the new total. `lr` is the constant rate of the new steps: by default the trial's own, if that is
+    constant. The other arguments are those of `run`.
+    """
+    opened = Folder(folder)
+    options = RunOptions(time_limit, cpus, gpus, address, halving=False)
     added = _extensions(select(opened.trials(), where), steps, lr)
     source = opened.source()
     source = replace(source, extensions=(*source.extensions, *(e for e in added if e not in source.extensions)))
@@ -201,6 +278,7 @@ def _extensions(trials: list[Trial], steps: int, lr: float | None) -> list[dict[
 
 
 def existing(out: str | Path | None) -> Folder | None:
+    """Returns the sweep folder at `out`, or None if there is none yet."""
     return Folder(out) if out and header_of(locate(out)) else None
 
 
@@ -225,26 +303,15 @@ def _continued(folder: Folder, source: SweepFile) -> Sweep:
     return folder.from_copies(made, share) if made.files.keys() - source.copies.keys() else made
 
 
-def options_of(
-    cpus: int | None,
-    gpus: str | None,
-    time_limit: str | None,
-    halving: bool,
-    address: str | None = None,
-    reuse: Sequence[str | Path] = (),
-) -> Options:
-    if cpus is not None and cpus < 1:
-        raise InputError("--cpus: expected 1 or more")
-    try:
-        limit = seconds(time_limit) if time_limit else None
-    except ValueError as error:
-        raise InputError(f"--time-limit {time_limit}: {error}") from None
-    count, memory = parse_gpus(gpus) if gpus else (None, 0)
-    return Options(cpus, count, memory, limit, halving, tuple(Folder(other) for other in reuse), address)
-
-
-def _run(folder: Folder, sweep: Sweep, trials: list[Trial], options: Options) -> Result:
+def _run(
+    folder: Folder,
+    sweep: Sweep,
+    trials: list[Trial],
+    options: RunOptions,
+    reuse: Sequence[Folder] = (),
+    on_start: Callable[[], None] | None = None,
+) -> Result:
     if not options.address:
         forget(folder.root)
-    stopped = Runner(Folder(locate(folder.root, patient=True)), sweep, trials, options).run()
+    stopped = Runner(Folder(locate(folder.root, patient=True)), sweep, trials, options, reuse, on_start).run()
     return Result(folder.root, statuses(folder, trials), stopped)

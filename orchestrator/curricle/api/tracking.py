@@ -15,14 +15,15 @@ from curricle.folder.records import Folder
 from curricle.redaction import redact
 from curricle.terminal.messages import echo
 from curricle.tracking import database
-from curricle.tracking.process import DATABASE, QUIET, Tracking, TrackingError
+from curricle.tracking.process import QUIET, Tracking, TrackingError
 from curricle.tracking.uris import check_driver, with_driver
 from curricle_datasets.core.errors import InputError
+from curricle_trainers.storage import layout
 from curricle_trainers.storage.files import is_remote
 
 
 def sync(folder: str | Path, *, uri: str | None = None) -> None:
-    """Brings MLflow up to date with the folder, from nothing if need be. `uri` stands for the sweep's own."""
+    """Brings MLflow up to date with a sweep folder, from nothing if need be. `uri` replaces its `tracking.uri`."""
     opened = Folder(folder)
     if is_remote(opened.root) and not (uri or opened.source().tracking_uri):
         raise InputError(
@@ -38,7 +39,7 @@ def sync(folder: str | Path, *, uri: str | None = None) -> None:
 
 
 def ui(folder: str | Path, *, port: int = 5000) -> int:
-    """Serves the folder's MLflow UI on loopback until interrupted, and gives the server's exit status."""
+    """Serves a folder's MLflow UI on loopback at `port` until interrupted, and returns the server's exit status."""
     opened = Folder(folder)
     if (uri := opened.source().tracking_uri) and uri.startswith(("http", "databricks")):
         echo(f"This sweep's runs are at {redact(uri)}")
@@ -49,12 +50,14 @@ def ui(folder: str | Path, *, port: int = 5000) -> int:
             pack(folder, copy)
             return ui(copy, port=port)
     if not uri:
-        if not database.verify(opened.root / DATABASE):
+        if not database.verify(opened.root / layout.MLFLOW_DATABASE):
             sync(folder)
         database.relocate(opened.root)
     echo(f"MLflow is starting at http://127.0.0.1:{port}{'' if uri else database.page(opened.root)}\nCtrl-C stops it.")
     server = [sys.executable, "-P", "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
-    store = {"MLFLOW_BACKEND_STORE_URI": with_driver(uri) if uri else database.uri(opened.root / DATABASE)}
+    store = {
+        "MLFLOW_BACKEND_STORE_URI": with_driver(uri) if uri else database.uri(opened.root / layout.MLFLOW_DATABASE)
+    }
     return _serve(
         [*server, "--no-serve-artifacts"], os.environ | QUIET | store | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     )

@@ -1,11 +1,9 @@
-"""The application, and the arguments that several commands take."""
+"""The application to which every command adds itself, and how commands print records."""
 
 import json
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import redirect_stderr
-from pathlib import Path
-from typing import Annotated
 
 import typer
 
@@ -18,12 +16,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-Directory = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep folder.")]
-Where = Annotated[
-    list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only the trials that match. May be repeated.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 @app.callback()

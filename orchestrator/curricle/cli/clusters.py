@@ -2,14 +2,26 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import curricle
-from curricle.cli.app import AsJson, Directory, Where, app, print_json
-from curricle.cli.forward import Address, forward_to_cluster
-from curricle.cli.sweeps import Cpus, Gpus, Halving, Overrides, Share, SweepArgument, TimeLimit
+from curricle.cli.app import app, print_json
+from curricle.cli.options import (
+    Address,
+    AsJson,
+    Cpus,
+    Directory,
+    Gpus,
+    Halving,
+    Overrides,
+    Share,
+    SweepArgument,
+    TimeLimit,
+    Where,
+    run_options,
+)
 from curricle.terminal.messages import echo
 from curricle.terminal.streams import tell
 from curricle.terminal.table import columns_of, print_table
@@ -32,8 +44,8 @@ def submit(
     gpus: Gpus = None,
 ) -> None:
     """Run a sweep on a cluster, detached from this terminal. Prints the Ray job's id."""
-    options: dict[str, Any] = {"halving": halving, "time_limit": time_limit, "cpus": cpus, "gpus": gpus}
-    print(curricle.submit(sweep, overrides or (), address=address, out=out, where=where or (), share=share, **options))
+    options = run_options(where, time_limit, cpus, gpus, address)
+    print(curricle.submit(sweep, overrides or (), out=out, share=share, halving=halving, **options))
     echo(f"To watch it: curricle logs {shlex.quote(str(locate(out)))} --follow")
 
 
@@ -46,16 +58,16 @@ def logs(
     address: Address = None,
 ) -> None:
     """Print the latest run's progress, or one trial's log."""
-    forward_to_cluster([folder], address)
-    for line in curricle.logs(folder, where=[*(where or ()), *([f"trial={trial}"] if trial else [])], follow=follow):
+    chosen = [*(where or ()), *([f"trial={trial}"] if trial else [])]
+    for line in curricle.on_cluster(curricle.logs, address)(folder, where=chosen, follow=follow):
         tell(line)
 
 
 @app.command()
 def stop(folder: Directory, address: Address = None) -> None:
     """Have the folder's run save and end, wherever it is. It keeps its last whole steps."""
-    forward_to_cluster([folder], address)
-    echo("Stopped. `curricle resume` goes on." if curricle.stop(folder) else "Nothing is running in that folder.")
+    stopped = curricle.on_cluster(curricle.stop, address)(folder)
+    echo("Stopped. `curricle resume` goes on." if stopped else "Nothing is running in that folder.")
 
 
 @app.command()

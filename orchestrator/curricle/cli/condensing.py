@@ -12,8 +12,8 @@ from curricle.terminal.text import one_line
 from curricle_dashboards.columns import hints_of
 from curricle_dashboards.tables.display import display
 
-MOST_ROWS = 1000
-"""About what a terminal keeps."""
+MAX_ROWS = 1000
+"""The most rows that are shown, which is about what a terminal keeps."""
 CAVEATS = ("missing", "also_differs", "pooled")
 SPARE = ("detectable", "problems", "p", "baseline_value", "value", "seeds")
 """The columns of a comparison that its verdict can be read without, in the order in which they are left out."""
@@ -40,9 +40,9 @@ def show_results(table: pa.Table, width: int, spare: Sequence[str] = ()) -> None
         tell("The table has no rows.")
         return
     if "completion" in table.column_names:
-        print_records(table.slice(0, MOST_ROWS).to_pylist())
+        print_records(table.slice(0, MAX_ROWS).to_pylist())
     else:
-        columns = shown_columns(table.slice(0, MOST_ROWS))
+        columns = shown_columns(table.slice(0, MAX_ROWS))
         condensed = _condense(columns, width, spare)
         if condensed.common:
             tell(f"In every row: {', '.join(condensed.common)}\n")
@@ -54,8 +54,8 @@ def show_results(table: pa.Table, width: int, spare: Sequence[str] = ()) -> None
             tell("Rates are in %.")
         if condensed.dropped:
             tell(f"Left out at this width: {', '.join(condensed.dropped)}. For them, {WHOLE}.")
-    if len(table) > MOST_ROWS:
-        tell(f"These are the first {MOST_ROWS:,} of {len(table):,} rows. For all of them, {WHOLE}.")
+    if len(table) > MAX_ROWS:
+        tell(f"These are the first {MAX_ROWS:,} of {len(table):,} rows. For all of them, {WHOLE}.")
 
 
 @dataclass

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 import curricle
-from curricle.cli.app import AsJson, Directory, Where, app, print_json
-from curricle.cli.forward import Address, forward_to_cluster
+from curricle.cli.app import app, print_json
+from curricle.cli.options import Address, AsJson, Directory, Where
 from curricle.terminal.messages import echo
 from curricle.terminal.streams import tell
 from curricle.terminal.table import columns_of, print_table
@@ -18,8 +18,7 @@ from curricle.terminal.table import columns_of, print_table
 @app.command()
 def status(folder: Directory, where: Where = None, as_json: AsJson = False, address: Address = None) -> None:
     """Show where each trial stands."""
-    forward_to_cluster([folder], address)
-    trials = curricle.status(folder, where=where or ())
+    trials = curricle.on_cluster(curricle.status, address)(folder, where=where or ())
     if as_json:
         print_json({"trials": [vars(trial) for trial in trials]})
         return
@@ -30,6 +29,7 @@ def status(folder: Directory, where: Where = None, as_json: AsJson = False, addr
 
 
 def print_failures(trials: Sequence[curricle.TrialStatus], error: bool = False) -> None:
+    """Prints each failed trial's error and log, on standard error if `error` is set."""
     for trial in trials:
         if trial.error:
             log = f"\n  log: {trial.log}" if trial.log else ""

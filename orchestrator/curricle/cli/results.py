@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from curricle.api import results
-from curricle.cli.app import Where, app
-from curricle.cli.forward import Address, forward_to_cluster
-from curricle.cli.summary import print_summary
+import curricle
+from curricle.api.summary import print_summary
+from curricle.cli.app import app
+from curricle.cli.options import Address, Where
 from curricle.terminal.messages import echo
 from curricle.terminal.streams import tell, width_of
 from curricle.terminal.table import print_table
@@ -56,8 +56,7 @@ def export(
     from curricle.cli.condensing import show_results
     from curricle_dashboards.tables.formats import write_csv
 
-    forward_to_cluster(folders, address, out)
-    found = results.export(
+    found = curricle.on_cluster(curricle.export, address)(
         folders,
         table,
         where=where or (),
@@ -100,8 +99,7 @@ def compare(
     from curricle.cli.condensing import SPARE, show_results, shown_columns
     from curricle_dashboards.report.findings import overview
 
-    forward_to_cluster(folders, address, out)
-    found = results.compare(
+    found = curricle.on_cluster(curricle.compare, address)(
         folders,
         baseline or (),
         where=where or (),
@@ -143,8 +141,7 @@ def figure(
     address: Address = None,
 ) -> None:
     """Draw a figure."""
-    forward_to_cluster(folders, address, out)
-    results.figure(
+    curricle.on_cluster(curricle.figure, address)(
         folders,
         kind,
         out,
@@ -169,9 +166,10 @@ def report(
     address: Address = None,
 ) -> None:
     """Write findings, tables and figures as one HTML file."""
-    forward_to_cluster(folders, address, out)
     averages = _groups(average)
-    results.report(folders, out, where=where or (), baseline=baseline or (), averages=averages, superseded=superseded)
+    curricle.on_cluster(curricle.report, address)(
+        folders, out, where=where or (), baseline=baseline or (), averages=averages, superseded=superseded
+    )
     echo(f"Wrote {out}")
 
 

@@ -7,27 +7,27 @@ from typing import Annotated, Any
 import typer
 
 import curricle
-from curricle.api.clusters import submit_job
-from curricle.cli.app import AsJson, Directory, Where, app, print_json
+from curricle.cli.app import app, print_json
 from curricle.cli.folders import print_failures
-from curricle.cli.results import print_summary
+from curricle.cli.options import (
+    AsJson,
+    Cpus,
+    Directory,
+    Gpus,
+    Halving,
+    Head,
+    Overrides,
+    Share,
+    SweepArgument,
+    TimeLimit,
+    Where,
+    run_options,
+)
 from curricle.jobs.submissions import recall
-from curricle.planning.planner import make_sweep
-from curricle.planning.show_prompt import show_prompt
-from curricle.planning.trial import select
-from curricle.sweep.sweep_file import SweepFile
+from curricle.redaction import redact
 from curricle.terminal.messages import counted, echo
 from curricle.terminal.streams import tell
 from curricle.terminal.table import columns_of, print_table
-
-SweepArgument = Annotated[str, typer.Argument(metavar="SWEEP", help="A YAML file, or the name of a ready sweep.")]
-Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as base.train.lr=3e-6.")]
-Share = Annotated[bool, typer.Option("--share/--no-share", help="Run the steps that trials have in common once.")]
-Halving = Annotated[bool, typer.Option("--halving/--no-halving", help="Follow the sweep's successive halving.")]
-TimeLimit = Annotated[str | None, typer.Option(help="Such as 4h. Stops before then, with exit status 75.")]
-Cpus = Annotated[int | None, typer.Option(help="Cores to use, or that a cluster grows to. Default: all.")]
-Gpus = Annotated[str | None, typer.Option(help="GPUs to use, or that a cluster grows to, such as 2 or 8x80GB.")]
-Head = Annotated[str | None, typer.Option(help="Attach to a running Ray cluster: its head's HOST:PORT, or auto.")]
 
 
 @app.command()
@@ -38,13 +38,12 @@ def plan(
     as_json: AsJson = False,
     share: Share = True,
     out: Annotated[Path | None, typer.Option(help="Compare the sweep with this folder.")] = None,
-    gpus: Annotated[str | None, typer.Option(help="Forecast shares, disk and schedule on, say, 8x80GB.")] = None,
+    gpus: Annotated[str | None, typer.Option(help="Forecast job sizes, disk and schedule on, say, 8x80GB.")] = None,
     prompt: Annotated[bool, typer.Option("--show-prompt", help="Print the first trial's prompt.")] = False,
 ) -> None:
     """Check a sweep and show its trials. Starts nothing."""
     if prompt:
-        made = make_sweep(SweepFile.read(sweep, overrides or ()))
-        tell(show_prompt(made, select(made.trials, where or ())[0]))
+        tell(curricle.show_prompt(sweep, overrides or (), where=where or ()))
         return
     found = curricle.plan(sweep, overrides or (), where=where or (), share=share, out=out, gpus=gpus)
     if as_json:
@@ -85,7 +84,7 @@ def _print_forecast(forecast: dict[str, Any], names: dict[str, str]) -> None:
     )
     print_table(columns)
     tell(
-        f"\nTimes are shares of the whole run, and {forecast['gpu_use']:.0%} of the GPUs' time is taken. "
+        f"\nTimes are fractions of the whole run, and {forecast['gpu_use']:.0%} of the GPUs' time is taken. "
         f"Checkpoints: {forecast['disk_gb']:,.1f} GB at the end, {forecast['peak_disk_gb']:,.1f} GB at most."
     )
 
@@ -105,9 +104,10 @@ def run(
     address: Head = None,
 ) -> None:
     """Run what the folder lacks, then print the summary."""
-    options: dict[str, Any] = {"halving": halving, "time_limit": time_limit, "cpus": cpus, "gpus": gpus}
-    options |= {"where": where or (), "share": share, "reuse": reuse or (), "address": address}
-    print_and_exit(curricle.run(sweep, overrides or (), out=out, **options))
+    options = run_options(where, time_limit, cpus, gpus, address)
+    print_and_exit(
+        curricle.run(sweep, overrides or (), out=out, share=share, reuse=reuse or (), halving=halving, **options)
+    )
 
 
 @app.command()
@@ -125,15 +125,14 @@ def resume(
     ] = None,
 ) -> None:
     """Continue failed, stopped and interrupted trials."""
-    if (before := recall(folder)) and address in (None, before.address):
-        address, cpus, gpus = before.address, before.cpus if cpus is None else cpus, gpus or before.gpus
-    options: dict[str, Any] = {"halving": halving, "time_limit": time_limit, "cpus": cpus, "gpus": gpus}
-    options |= {"overrides": overrides or (), "where": where or ()}
+    if not address and (before := recall(folder)):
+        address = before.address
+    options = run_options(where, time_limit, cpus, gpus, None if address == "local" else address)
     if address and address.startswith("http"):
-        echo(f"Submitting it to {address}. `--address local` would run it here.")
-        print(submit_job(address, folder, {"verb": "resume", "options": options}, {}))
+        echo(f"Submitting it to {redact(address)}. `--address local` would run it here.")
+        print(curricle.resubmit(folder, overrides or (), halving=halving, **options))
     else:
-        print_and_exit(curricle.resume(folder, address=None if address == "local" else address, **options))
+        print_and_exit(curricle.resume(folder, overrides or (), halving=halving, **options))
 
 
 @app.command()
@@ -148,12 +147,12 @@ def extend(
     address: Head = None,
 ) -> None:
     """Train trials longer, from their final checkpoints."""
-    options: dict[str, Any] = {"time_limit": time_limit, "cpus": cpus, "gpus": gpus, "address": address}
-    print_and_exit(curricle.extend(folder, steps, lr=lr, where=where or (), **options))
+    print_and_exit(curricle.extend(folder, steps, lr=lr, **run_options(where, time_limit, cpus, gpus, address)))
 
 
 def print_and_exit(result: curricle.Result) -> None:
+    """Prints a run's summary and failures, and exits with its status."""
     if not result.stopped:
-        print_summary(result.folder, [trial.id for trial in result.trials])
+        result.print_summary()
     print_failures(result.trials, error=True)
     raise typer.Exit(result.exit_status)

@@ -7,11 +7,10 @@ from typing import Annotated
 import typer
 
 import curricle
+from curricle.api.tasks import image_path
 from curricle.cli.app import app, print_json, print_records
 from curricle.sweep.document import parse_yaml
 from curricle.terminal.table import columns_of, print_table
-from curricle_datasets.core.errors import InputError
-from curricle_datasets.picture import Picture
 
 Task = Annotated[str, typer.Argument(metavar="TASK")]
 Plugins = Annotated[list[str] | None, typer.Option("--plugin", help="A Python file that defines the task.")]
@@ -29,25 +28,14 @@ def data(
 ) -> None:
     """Print generated problems. A pipe gets JSON Lines."""
     options = {key: parse_yaml(value) for key, _, value in (text.partition("=") for text in option or ())}
-    for problem in curricle.data(task, level, n, seed=seed, options=options, plugins=plugins or ()):
+    for problem in curricle.data(task, level, n, seed=seed, options=options, plugins=plugins or (), images=images):
         row = {key: getattr(problem, key) for key in ("problem", "trace", "answer", "difficulty")}
-        if images and not problem.image:
-            raise InputError(f"--images: the task {task} has none")
-        row |= {"image": _save(problem.image, images)} if images and problem.image else {}
+        if images and problem.image:
+            row["image"] = str(image_path(problem.image, images))
         if sys.stdout.isatty():
             print_records([row])
         else:
             print_json(row)
-
-
-def _save(picture: Picture, folder: Path) -> str:
-    path = folder / f"{picture.key}.png"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        picture.open().save(path)
-    except OSError as error:
-        raise InputError(f"--images {folder}: {error.strerror or error}") from None
-    return str(path)
 
 
 @app.command()

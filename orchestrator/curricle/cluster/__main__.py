@@ -1,4 +1,4 @@
-"""The process that runs Ray and a Tuner. It executes the orders that come down a socket, and decides nothing."""
+"""The Tune process, which runs Ray and a Tuner. It executes the runner's job requests, and decides nothing."""
 
 import os
 import queue
@@ -21,13 +21,13 @@ from curricle.scheduling.resources import JobResult
 
 
 class StageSearcher(Searcher):
-    """Offers Tune the stages that the planner has released."""
+    """Offers Tune the stages that the runner has released."""
 
-    def __init__(self, line: Connection, inbox: queue.Queue[JobRequest]) -> None:
-        super().__init__(metric="order", mode="max")
-        self._line, self._inbox = line, inbox
+    def __init__(self, connection: Connection, inbox: queue.Queue[JobRequest]) -> None:
+        super().__init__(metric="number", mode="max")
+        self._connection, self._inbox = connection, inbox
         self._live: dict[str, int] = {}
-        self._outcomes: dict[str, JobResult | None] = {}
+        self._results: dict[str, JobResult | None] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its searcher for Tuner.restore, which is never used
@@ -35,41 +35,42 @@ class StageSearcher(Searcher):
     def suggest(self, trial_id: str) -> dict[str, JobRequest] | None:
         try:
             # With nothing running, Tune would sleep a second before asking again.
-            order = self._inbox.get(block=not self._live)
+            request = self._inbox.get(block=not self._live)
         except queue.Empty:
             return None
-        self._live[trial_id] = order.number
-        return {"order": order}
+        self._live[trial_id] = request.number
+        return {"request": request}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        self._outcomes[trial_id] = result["outcome"]
-        self._line.send((self._live[trial_id], result["pulse"]))
+        self._results[trial_id] = result["job_result"]
+        self._connection.send((self._live[trial_id], result["heartbeat"]))
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        last = self._outcomes.pop(trial_id, None)
-        outcome = (result and result.get("outcome")) or last
-        self._line.send(
-            (self._live.pop(trial_id), outcome or JobResult("crash", "the job's coordinator or its node died"))
+        last = self._results.pop(trial_id, None)
+        ending = (
+            (result or {}).get("job_result") or last or JobResult("crash", "the job's coordinator or its node died")
         )
+        self._connection.send((self._live.pop(trial_id), ending))
 
 
 def main() -> None:
-    line, home = Connection(int(sys.argv[1])), Path(sys.argv[2])
+    """Starts or joins Ray, reports its nodes, and runs jobs until the runner closes the connection."""
+    connection, home = Connection(int(sys.argv[1])), Path(sys.argv[2])
     inbox: queue.Queue[JobRequest] = queue.Queue()
 
     def listen() -> None:
         try:
             while True:
-                message = line.recv()
+                message = connection.recv()
                 if message == STOP:
                     internal_kv._internal_kv_put(stop_key(), b"")
                 else:
                     inbox.put(message)
-        finally:  # the planner is done, or dead
+        finally:  # the runner is done, or dead
             kill_session(os.getpid(), home)
             os._exit(0)
 
-    setup: ClusterSetup = line.recv()
+    setup: ClusterSetup = connection.recv()
     threading.Thread(target=listen, daemon=True).start()
     try:
         if setup.address:
@@ -78,13 +79,13 @@ def main() -> None:
             limits = {"num_cpus": setup.cpus, "num_gpus": setup.gpus}
             ray.init("local", **limits, include_dashboard=False, log_to_driver=False, _temp_dir=str(home))
     except Exception as error:
-        line.send(f"{type(error).__name__}: {error}")
+        connection.send(f"{type(error).__name__}: {error}")
         raise
-    line.send(CONNECTED)
-    line.send(inspect_nodes(setup.needs, setup.secrets, attached=bool(setup.address)))
+    connection.send(CONNECTED)
+    connection.send(inspect_nodes(setup.requirements, setup.secrets, attached=bool(setup.address)))
     tune.Tuner(
-        tune.with_parameters(StageTrainable, site=setup),
-        tune_config=tune.TuneConfig(search_alg=StageSearcher(line, inbox), num_samples=-1, reuse_actors=True),
+        tune.with_parameters(StageTrainable, cluster_setup=setup),
+        tune_config=tune.TuneConfig(search_alg=StageSearcher(connection, inbox), num_samples=-1, reuse_actors=True),
         run_config=tune.RunConfig(
             name="tune",
             storage_path=str(home),

@@ -13,13 +13,14 @@ import psutil
 from curricle.folder.logs import Log
 
 USER_HOME = "CURRICLE_USER_HOME"
-"""Our Ray runs under a private HOME, and workers need the user's for the hub's cache and token."""
+"""The variable with the user's HOME. Our Ray has a private one, and workers need the hub's cache and token."""
 
 
 _log: Log | None = None
 
 
 def prepare(threads: int, secrets: dict[str, str]) -> None:
+    """Sets a worker's environment: its secrets, the user's HOME, and its libraries' thread counts."""
     os.environ.update(secrets, HF_HUB_DISABLE_TELEMETRY="1")
     os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")  # an engine is one process
     os.environ["HOME"] = os.environ.get(USER_HOME, os.environ.get("HOME", ""))
@@ -30,7 +31,7 @@ def prepare(threads: int, secrets: dict[str, str]) -> None:
 
 
 def use_interface_of(address: str) -> None:
-    """gloo goes by the host's name, which often resolves to loopback."""
+    """Has gloo use the interface with this address. It would go by the host's name, which is often loopback."""
     for name, addresses in psutil.net_if_addrs().items():
         if any(own.address == address for own in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
@@ -49,21 +50,21 @@ def first_imports() -> Iterator[None]:
         gc.enable()
 
 
-def limit_torch(threads: int, gpu_share: float) -> str:
-    """Holds the calling thread to its cores and the process to its share of a card. Gives the device."""
+def limit_torch(threads: int, gpu_fraction: float) -> str:
+    """Holds the calling thread to its cores and the process to its fraction of a GPU. Returns the device."""
     import pyarrow
     import torch
 
     pyarrow.set_cpu_count(threads)
     torch.set_num_threads(threads)
-    if not (gpu_share and torch.cuda.is_available()):
+    if not (gpu_fraction and torch.cuda.is_available()):
         return "cpu"
-    torch.cuda.set_per_process_memory_fraction(min(1.0, gpu_share))
+    torch.cuda.set_per_process_memory_fraction(min(1.0, gpu_fraction))
     return "cuda"
 
 
 def release_memory() -> None:
-    """Gives a finished job's memory back, for the node's other processes."""
+    """Frees a finished job's memory, for the node's other processes."""
     import torch
 
     gc.collect()  # models are in reference cycles
@@ -73,7 +74,7 @@ def release_memory() -> None:
 
 
 def log_to(path: Path) -> None:
-    """Sends all of this process's output there, that of native code too."""
+    """Sends all of this process's output to a file, that of native code too."""
     global _log
     close_log()
     _log = Log(path)
@@ -82,6 +83,7 @@ def log_to(path: Path) -> None:
 
 
 def close_log() -> None:
+    """Flushes and closes the file that `log_to` opened, if any."""
     global _log
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):

@@ -16,18 +16,20 @@ OUT_OF_MEMORY = re.compile(
     r"OutOfMemoryError|MemoryError|can't allocate memory|out of memory|bad_alloc"
     r"|ALLOC_FAILED|Free memory on device"
 )
-PASSING = re.compile(
+TRANSIENT = re.compile(
     r"RayActorError|WorkerCrashedError|ObjectLostError|DistError|AcceleratorError|ConnectionError|TimeoutError"
     r"|TransportError|\bgloo\b|\bNCCL\b|Connection (closed|reset)"
 )
-"""By name, since the classes are torch's, Ray's and the hub client's, and gloo raises plain RuntimeErrors."""
+"""Errors that another try may cure, by name: the classes are other libraries', and gloo's are plain RuntimeErrors."""
 
 
 def is_disk_full(error: BaseException) -> bool:
+    """Returns whether an error says that a disk or a quota is full."""
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def classify(error: BaseException, folder: Path, process: str, evaluation: str | None = None) -> JobResult:
+    """Returns the result of a job that raised `error` in `process`, perhaps during an evaluation."""
     error = getattr(error, "cause", None) or error  # Ray wraps what an engine raises
     lines = str(error).strip().splitlines() or [""]
     ours = isinstance(error, InputError | TrainingError)
@@ -40,5 +42,5 @@ def classify(error: BaseException, folder: Path, process: str, evaluation: str |
         return JobResult("disk_full", message, process)
     if not ours and OUT_OF_MEMORY.search(signature):
         return JobResult("out_of_memory", message, process, evaluation)
-    passing = is_passing(error) or (not ours and PASSING.search(signature))
-    return JobResult("crash" if passing else "error", message, process, evaluation)
+    transient = is_passing(error) or (not ours and TRANSIENT.search(signature))
+    return JobResult("crash" if transient else "error", message, process, evaluation)

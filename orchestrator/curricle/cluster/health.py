@@ -6,13 +6,11 @@ import shutil
 import socket
 import subprocess
 import sys
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
-from importlib.metadata import version
-from importlib.util import find_spec
+from importlib.metadata import distributions, version
 from pathlib import Path
 
 import curricle_datasets
@@ -25,6 +23,8 @@ from curricle.tracking.process import QUIET
 from curricle.tracking.uris import DRIVERS, check_driver, database_kind, with_driver, without_login
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.published.hub import HubFile, HubSplit
+from curricle_trainers.engines.base import ENGINES, installed_engines
+from curricle_trainers.storage import layout
 from curricle_trainers.storage.files import is_remote, locate, read_json, remove_tree, write_json
 
 CHECK_TIMEOUT_SECONDS = 10.0
@@ -43,16 +43,18 @@ class Unfit(Exception):
 
 
 @dataclass(frozen=True)
-class Report:
+class NodeReport:
+    """What a node says of itself: its name, its smallest GPU's bytes, its engines and its checks."""
+
     host: str
     gpu_memory: int
-    vllm: bool
+    engines: frozenset[str]
     findings: tuple[CheckResult, ...]
 
 
 @cache
 def version_string() -> str:
-    """The versions that decide results. Two commits of one version differ, so the code is hashed too."""
+    """Returns the versions that decide results. Two commits of one version differ, so the code is hashed too."""
     code = hashlib.sha256()
     for package in (Path(__file__).parents[1], *map(Path, (*curricle_trainers.__path__, *curricle_datasets.__path__))):
         for path in sorted(package.rglob("*.py")):
@@ -62,48 +64,54 @@ def version_string() -> str:
 
 
 def hub_token() -> dict[str, str]:
-    """The user's, as a variable for another machine."""
+    """Returns the user's Hugging Face token, if any, as a variable for another machine."""
     from huggingface_hub import get_token
 
     return {"HF_TOKEN": token} if (token := get_token()) else {}
 
 
 @contextmanager
-def witness(folder: Path) -> Iterator[str]:
-    """A new file in the folder, which a node sees only if it shares the folder."""
-    place = folder / f"probe-{uuid.uuid4().hex[:8]}"
-    write_json(place / "witness.json", {"host": socket.gethostname()})
+def storage_probe(folder: Path) -> Iterator[str]:
+    """Yields the path of a new, temporary entry in the folder, which a node sees only if it shares the folder."""
+    place = layout.new_probe_path(folder)
+    write_json(place / layout.PROBE_RECORD, {"host": socket.gethostname()})
     try:
         yield str(place)
     finally:
         remove_tree(place)
 
 
-def check_node(needs: NodeRequirements, gpus: int) -> Report:
-    """`gpus` is how many Ray offers here."""
-    cards = _cards()
-    checks: list[tuple[str, Callable[[], str], str]] = [("versions", partial(_versions, needs.build), SAME_VERSIONS)]
-    if needs.thorough:
+def check_node(requirements: NodeRequirements, gpus: int) -> NodeReport:
+    """Returns the report of this machine, on which Ray offers `gpus` GPUs."""
+    gpus_found = _list_gpus()
+    checks: list[tuple[str, Callable[[], str], str]] = [
+        ("versions", partial(_versions, requirements.build), SAME_VERSIONS)
+    ]
+    if requirements.thorough:
         remedy = "Install NVIDIA's driver and a CUDA build of torch, or start Ray here with --num-gpus=0."
-        checks.append(("GPUs", partial(_gpus, cards, gpus), remedy))
-    if needs.witness:
+        checks.append(("GPUs", partial(_gpus, gpus_found, gpus), remedy))
+    if requirements.witness:
         remedy = "Use a folder that every node mounts at the same path, or an s3:// URI with credentials on every node."
-        checks.append(("storage", partial(_storage, needs.witness), remedy))
-    if needs.tracking_uri:
-        checks.append(("MLflow", partial(_mlflow, needs.tracking_uri), _mlflow_remedy(needs.tracking_uri)))
-    for path, revision in needs.models:
+        checks.append(("storage", partial(_storage, requirements.witness), remedy))
+    if requirements.tracking_uri:
+        checks.append(
+            ("MLflow", partial(_mlflow, requirements.tracking_uri), _mlflow_remedy(requirements.tracking_uri))
+        )
+    for path, revision in requirements.models:
         local = "Put the model's folder on storage that every node mounts at the same path."
         hub = "Give the node the hub or a token, or fill its HF_HOME with `curricle fetch`."
         checks.append(("model", partial(_model, path, revision), local if Path(path).is_absolute() else hub))
-    for fields in needs.data:
+    for fields in requirements.data:
         data = HubFile(**fields) if "file" in fields else HubSplit(**fields)
         remedy = "Give the node the hub and a token with access, fill its HF_HOME with `curricle fetch`, or set `path`."
         checks.append(("data", data.check, remedy))
-    findings = tuple(finding(*check) for check in checks)
-    return Report(socket.gethostname(), min((size for _, size in cards), default=0), bool(find_spec("vllm")), findings)
+    findings = tuple(run_check(*check) for check in checks)
+    return NodeReport(
+        socket.gethostname(), min((size for _, size in gpus_found), default=0), installed_engines(), findings
+    )
 
 
-def finding(name: str, check: Callable[[], str], remedy: str) -> CheckResult:
+def run_check(name: str, check: Callable[[], str], remedy: str) -> CheckResult:
     """Returns what a check says, with the remedy if it raises."""
     try:
         return CheckResult(name, redact(check()))
@@ -111,15 +119,16 @@ def finding(name: str, check: Callable[[], str], remedy: str) -> CheckResult:
         return CheckResult(name, redact(str(error) or type(error).__name__).splitlines()[0][:300], remedy)
 
 
-def _try(code: str, failure: str, variables: dict[str, str]) -> None:
-    """In a process of its own, which keeps the library and its settings out of this one."""
+def _run_apart(code: str, failure: str, variables: dict[str, str]) -> None:
+    """Runs code in a process of its own, which keeps its library and settings out of this one."""
     command = [sys.executable, "-P", "-c", code]
     tried = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     if tried.returncode:
-        raise Unfit(f"{failure}: {tried.stderr.strip().rpartition(chr(10))[2]}")
+        last_line = tried.stderr.strip().rpartition("\n")[2]
+        raise Unfit(f"{failure}: {last_line}")
 
 
-def _cards() -> list[tuple[str, int]]:
+def _list_gpus() -> list[tuple[str, int]]:
     query = ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader,nounits"]
     try:
         rows = subprocess.run(query, capture_output=True, check=True, text=True).stdout.splitlines()
@@ -131,24 +140,28 @@ def _cards() -> list[tuple[str, int]]:
 def _versions(expected: str) -> str:
     if version_string() != expected:
         raise Unfit(f"it has {version_string()}, and the sweep is run by {expected}")
-    return version_string() + (f", vllm {version('vllm')}" if find_spec("vllm") else "")
+    packages = sorted(filter(None, (ENGINES[name].package for name in installed_engines())))
+    engines = [f"{package} {found.version}" for package in packages for found in distributions(name=package)]
+    return ", ".join(dict.fromkeys([version_string(), *engines]))
 
 
-def _gpus(cards: list[tuple[str, int]], offered: int) -> str:
-    if len(cards) < offered:
-        raise Unfit(f"Ray offers {offered} GPUs, and nvidia-smi finds {len(cards)}")
-    if not cards:
+def _gpus(gpus_found: list[tuple[str, int]], offered: int) -> str:
+    if len(gpus_found) < offered:
+        raise Unfit(f"Ray offers {offered} GPUs, and nvidia-smi finds {len(gpus_found)}")
+    if not gpus_found:
         return "none"
     test = "import os; os.environ.pop('CUDA_VISIBLE_DEVICES', None); import torch; torch.cuda.init()"
-    _try(test, "torch cannot use them", {})
-    return ", ".join(f"{cards.count(card)} x {card[0]} ({card[1] / 2**30:.0f} GB)" for card in dict.fromkeys(cards))
+    _run_apart(test, "torch cannot use them", {})
+    return ", ".join(
+        f"{gpus_found.count(gpu)} x {gpu[0]} ({gpu[1] / 2**30:.0f} GB)" for gpu in dict.fromkeys(gpus_found)
+    )
 
 
-def _storage(witness: str) -> str:
-    place = locate(witness)
-    if read_json(place / "witness.json") is None:
+def _storage(probe: str) -> str:
+    place = locate(probe)
+    if read_json(place / layout.PROBE_RECORD) is None:
         raise Unfit(f"it cannot see the folder {place.parent}")
-    write_json(place / f"{uuid.uuid4().hex}.json", {})
+    write_json(layout.new_probe_reply_path(place), {})
     return "shared" + ("" if is_remote(place) else f", {shutil.disk_usage(place).free / 2**30:,.0f} GB free")
 
 
@@ -169,10 +182,10 @@ def _mlflow(uri: str) -> str:
         if database_kind(uri)
         else "from mlflow import MlflowClient; MlflowClient().search_experiments(max_results=1)"
     )
-    patience = dict.fromkeys(("MLFLOW_HTTP_REQUEST_TIMEOUT", "PGCONNECT_TIMEOUT"), f"{CHECK_TIMEOUT_SECONDS:g}")
+    timeouts = dict.fromkeys(("MLFLOW_HTTP_REQUEST_TIMEOUT", "PGCONNECT_TIMEOUT"), f"{CHECK_TIMEOUT_SECONDS:g}")
     once = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_TRACKING_URI": with_driver(uri)}
     try:
-        _try(test, "cannot be used", QUIET | patience | once)
+        _run_apart(test, "cannot be used", QUIET | timeouts | once)
     except Unfit as error:
         raise Unfit(f"{redact(uri)}: {without_login(str(error), uri)}") from None
     return "its database answers" if database_kind(uri) else f"{uri} answers"

@@ -14,11 +14,13 @@ BUCKET_BYTES = 2**29
 
 
 class RemoteEngine:
+    """An `Engine` that spreads its requests over rollout workers."""
+
     def __init__(self, workers: list[Any]) -> None:
         self._workers, self.replicas = workers, len(workers)
 
     def load_weights(self, weights: Iterable[tuple[str, Tensor]], version: str | None) -> None:
-        """Goes through host memory in buckets. Until the last has arrived, the workers have no version."""
+        """Sends weights through host memory, in buckets. Until the last has arrived, the workers have no version."""
         bucket: list[tuple[str, Tensor]] = []
         size = 0
         for name, tensor in weights:
@@ -34,6 +36,7 @@ class RemoteEngine:
         ray.get([worker.load_weights.remote(shared, version) for worker in self._workers])
 
     def generate(self, requests: Sequence[Request], sampling: Sampling) -> Iterator[list[Completion]]:
+        """Yields completions as the workers finish them. All samples of one prompt go to one worker."""
         places = {prompt: i for i, prompt in enumerate(dict.fromkeys(request.prompt for request in requests))}
         # A worker may be on another machine. A group's requests share one prompt, so its image is pickled once.
         sent = [with_pixels(prompt) for prompt in places]

@@ -17,15 +17,18 @@ REPORT_SECONDS = 0.5
 
 
 class RolloutWorker:
-    def __init__(self, size: JobResources, site: ClusterSetup, runtime: Runtime, visible_gpus: str | None) -> None:
-        """`visible_gpus` is that of the rank whose card it shares, if it has none of its own."""
-        prepare(size.threads, site.secrets)
+    """An engine in a process of its own, which a rank calls through `RemoteEngine`."""
+
+    def __init__(self, size: JobResources, setup: ClusterSetup, runtime: Runtime, visible_gpus: str | None) -> None:
+        """`visible_gpus` is that of the rank whose GPU it shares, if it has none of its own."""
+        prepare(size.threads, setup.secrets)
         if visible_gpus is not None:
             os.environ["CUDA_VISIBLE_DEVICES"] = visible_gpus
         self._size, self._runtime = size, runtime
         self._engine: Engine | None = None
 
     def begin(self, log: Path) -> None:
+        """Readies the engine for a job that logs to `log`. It starts only for the first."""
         log_to(log)
         print(f"Process {os.getpid()}, GPU {os.environ.get('CUDA_VISIBLE_DEVICES', '')!r}", flush=True)
         device = limit_torch(self._size.threads, self._size.gpus)
@@ -36,6 +39,7 @@ class RolloutWorker:
         self._engine.load_weights(weights, version)
 
     def generate(self, requests: Sequence[Request], sampling: Sampling) -> Iterator[list[Completion]]:
+        """Yields what has finished every `REPORT_SECONDS`, even if nothing has, as a sign of progress."""
         assert self._engine
         waiting, sent = [], time.monotonic()
         for finished in self._engine.generate(requests, sampling):

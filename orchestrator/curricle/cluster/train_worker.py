@@ -25,20 +25,21 @@ from curricle.scheduling.resources import JobResources, JobResult
 from curricle_datasets.core import plugins
 from curricle_trainers.engines.base import Engine, start_engine
 from curricle_trainers.runtime import Heartbeat, Runtime
+from curricle_trainers.storage import layout
 from curricle_trainers.storage.files import local_input
 
 log = logging.getLogger("curricle_trainers")
 
 
 class TrainWorker:
-    """`run` occupies one thread, and `poll` answers on another."""
+    """One rank of a job. `run` occupies one thread, and `poll` answers on another."""
 
-    def __init__(self, index: int, size: JobResources, site: ClusterSetup) -> None:
-        prepare(size.threads, site.secrets)
+    def __init__(self, index: int, size: JobResources, setup: ClusterSetup) -> None:
+        prepare(size.threads, setup.secrets)
         self._address = ray.util.get_node_ip_address()
         use_interface_of(self._address)
         # A node may have joined since the run began.
-        self._faults = [f for f in check_node(site.needs, 0).findings if f.remedy] if site.address else []
+        self._faults = [f for f in check_node(setup.requirements, 0).findings if f.remedy] if setup.address else []
         self._index, self._size, self._heartbeat = index, size, Heartbeat()
         self._engine: tuple[Runtime, Engine] | None = None
         log.addHandler(handler := logging.StreamHandler())
@@ -47,50 +48,56 @@ class TrainWorker:
         log.propagate = False
 
     def visible_gpus(self) -> str:
+        """Returns the GPUs that Ray assigned to this rank, for an engine that is to use them too."""
         return os.environ.get("CUDA_VISIBLE_DEVICES", "")
 
     def rendezvous_address(self) -> str:
-        six = ":" in self._address
-        with socket.create_server((self._address, 0), family=socket.AF_INET6 if six else socket.AF_INET) as free:
-            return f"tcp://{f'[{self._address}]' if six else self._address}:{free.getsockname()[1]}"
+        """Returns a free TCP address on this node, at which the ranks can form their process group."""
+        ipv6 = ":" in self._address
+        with socket.create_server((self._address, 0), family=socket.AF_INET6 if ipv6 else socket.AF_INET) as free:
+            host = f"[{self._address}]" if ipv6 else self._address
+            return f"tcp://{host}:{free.getsockname()[1]}"
 
     def reset(self) -> None:
+        """Forgets the last job's heartbeat."""
         self._heartbeat = Heartbeat()
 
     def poll(self, stop: bool) -> Heartbeat:
+        """Returns the running job's heartbeat, and passes on whether it should stop."""
         self._heartbeat.stop = stop
         return self._heartbeat
 
-    def run(self, order: JobRequest, rendezvous: str, engines: list[Any] | None, begun: list[Any]) -> JobResult:
-        """`engines` are the actors that this rank feeds. With None, it has an embedded one.
+    def run(self, request: JobRequest, rendezvous: str, engines: list[Any] | None, begun: list[Any]) -> JobResult:
+        """Runs this rank's part of a job, and returns how it ended.
 
-        `begun` are their futures of being ready for this order.
+        `engines` are the rollout workers that this rank feeds, or None if its engine runs in this process.
+        `begun` are their futures of being ready for this job.
         """
         process = f"rank{self._index}"
         if self._faults:
             return JobResult("unfit_node", self._faults[0].about(f"{socket.gethostname()} ({self._address})"))
         try:
-            log_to(order.log / f"{process}.log")
-            self._run(order, rendezvous, engines, begun)
+            log_to(layout.process_log_path(request.log, process))
+            self._run(request, rendezvous, engines, begun)
         except Exception as error:
-            outcome = classify(error, order.job.folder, process, self._heartbeat.evaluating)
-            if outcome.kind != "stopped":
+            result = classify(error, request.job.folder, process, self._heartbeat.evaluating)
+            if result.kind != "stopped":
                 log.exception("The job failed")
-            return outcome
+            return result
         finally:
             close_log()
         release_memory()
         return JobResult("done")
 
-    def _run(self, order: JobRequest, rendezvous: str, engines: list[Any] | None, begun: list[Any]) -> None:
+    def _run(self, request: JobRequest, rendezvous: str, engines: list[Any] | None, begun: list[Any]) -> None:
         with first_imports():
-            share = min(1.0, self._size.gpus)
-            device = limit_torch(self._size.threads, max(share / 4, share - order.engine_share))
+            fraction = min(1.0, self._size.gpus)
+            device = limit_torch(self._size.threads, max(fraction / 4, fraction - request.engine_fraction))
             from curricle.cluster.remote_engine import RemoteEngine
             from curricle_trainers.data.problems import forget_problems
             from curricle_trainers.training.loop import run_job
 
-        job = replace(order.job, runtime=replace(order.job.runtime, device=device))
+        job = replace(request.job, runtime=replace(request.job.runtime, device=device))
         log.info(
             "Process %d on %s of %s, threads %d, GPU %r",
             os.getpid(),
@@ -104,7 +111,7 @@ class TrainWorker:
             plugins.load_plugins(wanted)
             forget_problems()
         if self._size.workers > 1:
-            self._join(rendezvous, device)
+            self._init_process_group(rendezvous, device)
         if engines is not None:
             self._engine = None
             ray.get(begun)
@@ -115,11 +122,11 @@ class TrainWorker:
             self._engine = job.runtime, start_engine(job.runtime)
         run_job(job, self._engine[1], self._heartbeat)
 
-    def _join(self, rendezvous: str, device: str) -> None:
+    def _init_process_group(self, rendezvous: str, device: str) -> None:
         import torch.distributed as dist
 
         from curricle_trainers.distributed import backend
 
         if not dist.is_initialized():
-            forever = timedelta(days=7)  # hangs are the coordinator's to judge
+            forever = timedelta(days=7)  # hangs are the trainable's to detect
             dist.init_process_group(backend(device), rendezvous, forever, self._size.workers, self._index)

@@ -43,7 +43,7 @@ TUNE = {
 
 
 def private_ray(home: Path) -> dict[str, str]:
-    """The environment of a Ray that listens on loopback only, and contacts nobody."""
+    """Returns the environment of a Ray that listens on loopback only, and contacts nobody."""
     # Ray asks cloud metadata services where it is, unless it finds this file.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     return {
@@ -66,11 +66,11 @@ def _attaching() -> dict[str, str]:
 
 
 def _check_reachable(address: str) -> None:
-    """Ray itself would try a wrong address for minutes."""
+    """Refuses an address at which nothing listens. Ray itself would try it for minutes."""
     if address == "auto":
         return
     if not (match := re.fullmatch(r"\[?([\w.:-]+?)\]?:(\d{1,5})", address)):
-        hint = " For a dashboard's URL, use `curricle submit`." * address.startswith("http")
+        hint = " For a dashboard's URL, use `curricle submit`." if address.startswith("http") else ""
         raise InputError(f"--address {address}: expected a Ray head's HOST:PORT, or auto.{hint}")
     try:
         socket.create_connection((match[1], int(match[2])), timeout=10).close()
@@ -79,7 +79,7 @@ def _check_reachable(address: str) -> None:
 
 
 class RayDied(RuntimeError):
-    pass
+    """The Tune process, or its Ray, ended or never started."""
 
 
 def kill_session(leader: int, home: Path) -> None:
@@ -90,7 +90,8 @@ def kill_session(leader: int, home: Path) -> None:
             with suppress(OSError, psutil.Error):
                 if os.getsid(process.pid) == leader and process.pid != os.getpid():
                     process.kill()
-                    members += [process] if process.status() != psutil.STATUS_ZOMBIE else []
+                    if process.status() != psutil.STATUS_ZOMBIE:
+                        members.append(process)
         if not members:
             break
         psutil.wait_procs(members, timeout=0.2)
@@ -98,6 +99,8 @@ def kill_session(leader: int, home: Path) -> None:
 
 
 class TuneProcess:
+    """The runner's handle on the child process that holds Ray and Tune. It lives for one `with` block."""
+
     def __init__(self, setup: ClusterSetup) -> None:
         self._setup = setup
 
@@ -106,8 +109,8 @@ class TuneProcess:
             _check_reachable(self._setup.address)
         # Not TMPDIR, which may be too long for the paths of Ray's sockets.
         self._home = Path(tempfile.mkdtemp(prefix="curricle-", dir=os.environ.get("RAY_TMPDIR", "/tmp")))
-        self._line, theirs = Pipe()
-        with (self._home / "executor.log").open("w") as log, theirs:
+        self._connection, theirs = Pipe()
+        with (self._home / "tune.log").open("w") as log, theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "curricle.cluster", str(theirs.fileno()), self._home],
                 stdin=subprocess.DEVNULL,
@@ -121,38 +124,42 @@ class TuneProcess:
         return self
 
     def cluster(self) -> Cluster:
-        """Waits until Ray is up, and its nodes have been checked."""
+        """Returns the cluster, once Ray is up and its nodes have been checked."""
         address, began = self._setup.address, time.monotonic()
-        while (news := self.receive(timeout=0.2)) is None:
+        while (message := self.receive(timeout=0.2)) is None:
             if address and time.monotonic() - began > ATTACH_SECONDS:
                 raise InputError(f"--address {address}: no Ray head answered in {ATTACH_SECONDS:g} s. {ATTACHING}")
-        if news != CONNECTED:
-            cause = " ".join(str(news).split())[:300]
+        if message != CONNECTED:
+            cause = " ".join(str(message).split())[:300]
             if not address:
                 raise RayDied(f"Ray did not start: {cause}")
             if re.search("token|authenticat", cause, re.IGNORECASE):
                 raise InputError(f"--address {address}: the cluster's token is wrong or missing. {TOKEN}")
             raise InputError(f"--address {address}: could not attach ({cause}). {ATTACHING}")
-        while not isinstance(news := self.receive(timeout=0.2), Cluster):
+        while not isinstance(message := self.receive(timeout=0.2), Cluster):
             pass
-        return news
+        return message
 
     def __exit__(self, *_: object) -> None:
         kill_session(self._process.pid, self._home)
         self._process.wait()
-        self._line.close()
+        self._connection.close()
 
     def send(self, message: ClusterSetup | JobRequest | str) -> None:
+        """Sends the setup, a job to run, or `STOP`."""
         with suppress(ConnectionError):  # the next `receive` reports it
-            self._line.send(message)
+            self._connection.send(message)
 
     def receive(self, timeout: float) -> str | Cluster | tuple[int, Heartbeat | JobResult] | None:
-        """After the start, news of orders, by number."""
+        """Returns the next message, or None after `timeout` seconds. Raises RayDied if the process is gone.
+
+        Once Ray is up, each message is a job's number with its heartbeat or its result.
+        """
         with suppress(EOFError, ConnectionError):
-            if self._line.poll(timeout):
-                return self._line.recv()
+            if self._connection.poll(timeout):
+                return self._connection.recv()
             if self._process.poll() is None:
                 return None
-        log = self._home / "executor.log"
+        log = self._home / "tune.log"
         said = log.read_text(errors="replace").strip().splitlines()[-3:] if log.exists() else []
         raise RayDied(" ".join(["Ray stopped unexpectedly.", *said]))

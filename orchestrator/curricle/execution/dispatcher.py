@@ -1,21 +1,21 @@
-"""The loop of a run: sends ready stages to Ray, and records what comes of them."""
+"""Sends ready stages to Ray, and records what comes of them."""
 
+import math
 import time
-from collections.abc import Callable
-from itertools import count
+from pathlib import Path
 
-from curricle.cluster.failures import is_disk_full
 from curricle.cluster.protocol import JobRequest
 from curricle.cluster.tune_process import STOP, TuneProcess
-from curricle.execution.progress import Progress
+from curricle.execution.journal import Journal
 from curricle.execution.signals import Stop
-from curricle.folder.records import Folder, Run
+from curricle.folder.records import Folder
 from curricle.folder.retention import prune
 from curricle.planning.planner import Sweep
 from curricle.scheduling.resources import JobResult
 from curricle.scheduling.scheduler import ScheduledJob, Scheduler
 from curricle_trainers.runtime import Heartbeat
 from curricle_trainers.settings import seconds
+from curricle_trainers.storage import layout
 from curricle_trainers.storage.files import relative
 from curricle_trainers.trial.evaluations import EvalSpec
 from curricle_trainers.trial.job import Job
@@ -25,114 +25,123 @@ IDLE_NOTICE_SECONDS = 30.0
 
 
 class Dispatcher:
-    def __init__(self, folder: Folder, run: Run, sweep: Sweep, progress: Progress, stop: Stop) -> None:
-        self._folder, self._run, self._progress, self._stop = folder, run, progress, stop
-        self.failed: set[str] = set()
-        self._names = {trial.id: trial.name for trial in sweep.trials}
-        self._plugins, self._kept = sweep.plugins, folder.checkpoint_owners()
-        self._numbers = count(1)
-        self._live: dict[int, ScheduledJob] = {}
-        self._checkpoints: dict[int, int] = {}
-        """For each job that Ray has placed."""
-        self._heard: float | None = None
+    """Carries one scheduler's jobs to one Tune process, and their results back. The runner calls `step` in a loop."""
 
-    def dispatch(self, scheduler: Scheduler, executor: TuneProcess, poll: Callable[[], None]) -> None:
-        """Returns when nothing is left, or when a stop has drained the running jobs."""
-        self._scheduler, self._heard, draining = scheduler, time.monotonic(), False
-        while self._live or (self._scheduler.waiting and not self._stop.reason):
-            try:
-                if not self._stop.reason:
-                    for task in self._scheduler.release():
-                        self._start(task, executor)
-                    assert self._live, "a stage waits for one that will never run"
-                elif not draining:
-                    draining = True
-                    self._progress.echo("Stopping: saving the last whole step of each running job")
-                    executor.send(STOP)
-                elif not self._checkpoints:  # the rest wait for room, and may wait for ever
-                    return self.abandon("stopped")
-                news = executor.receive(timeout=0.2)
-                if isinstance(news, tuple):
-                    (number, event), self._heard = news, time.monotonic()
-                    self._placed(number)
-                    if isinstance(event, Heartbeat):
-                        self._beat(number, event)
-                    else:
-                        self._end(number, event)
-                elif (
-                    self._heard
-                    and not self._checkpoints
-                    and self._live
-                    and time.monotonic() - self._heard > IDLE_NOTICE_SECONDS
-                ):
-                    size, self._heard = next(iter(self._live.values())).placement.size, None
-                    self._progress.echo(f"Waiting for room on the cluster: the next job needs {size}")
-                poll()
-            except OSError as error:
-                if not is_disk_full(error):
-                    raise
-                self._stop.request("disk_full")
+    def __init__(
+        self, folder: Folder, sweep: Sweep, journal: Journal, stop: Stop, scheduler: Scheduler, tune: TuneProcess
+    ) -> None:
+        self._folder = folder
+        self._journal = journal
+        self._progress = journal.progress
+        self._stop = stop
+        self._scheduler = scheduler
+        self._tune = tune
+        self._names = {trial.id: trial.name for trial in sweep.trials}
+        self._plugins = sweep.plugins
+        self._checkpoint_owners = folder.checkpoint_owners()
+        self._live: dict[int, ScheduledJob] = {}
+        """The jobs that have been sent and have not ended, by number."""
+        self._checkpoints: dict[int, int] = {}
+        """How many checkpoints each job has saved. A job is here only once Ray has placed it."""
+        self._idle_notice_at = time.monotonic() + IDLE_NOTICE_SECONDS
+        self._draining = False
+
+    @property
+    def busy(self) -> bool:
+        """Whether a job is out, or one is still to be sent."""
+        return bool(self._live or (self._scheduler.waiting and not self._stop.reason))
+
+    def step(self) -> None:
+        """Sends the jobs that are ready, or passes on a stop, and then waits briefly for one message."""
+        if not self._stop.reason:
+            for job in self._scheduler.release():
+                self._start(job)
+            assert self._live, "a stage waits for one that will never run"
+        elif not self._draining:
+            self._draining = True
+            self._progress.echo("Stopping: saving the last whole step of each running job")
+            self._tune.send(STOP)
+        elif not self._checkpoints:  # the rest wait for room, and may wait for ever
+            self.abandon("stopped")
+            return
+        message = self._tune.receive(timeout=0.2)
+        if isinstance(message, tuple):
+            self._handle(*message)
+        elif self._live and not self._checkpoints and time.monotonic() > self._idle_notice_at:
+            self._idle_notice_at = math.inf
+            size = next(iter(self._live.values())).placement.size
+            self._progress.echo(f"Waiting for room on the cluster: the next job needs {size}")
 
     def abandon(self, reason: str) -> None:
-        """Ray is gone, and its jobs with it."""
+        """Ends every job that is out, since Ray is gone or is about to be. Those that had started count as crashed."""
         for number in list(self._live):
             if number in self._checkpoints:
                 self._end(number, JobResult("crash", reason))
             else:
                 self._scheduler.finish(self._live.pop(number), JobResult("stopped"))
 
-    def fail(self, trials: set[str], error: str, log: str | None = None) -> None:
-        self.failed |= trials
-        for id in sorted(trials):
-            self._run.write("failed", id, {"error": error, "log": log})
+    def _handle(self, number: int, event: Heartbeat | JobResult) -> None:
+        self._idle_notice_at = time.monotonic() + IDLE_NOTICE_SECONDS
+        self._placed(number)
+        if isinstance(event, Heartbeat):
+            self._heartbeat(number, event)
+        else:
+            self._end(number, event)
 
-    def _start(self, task: ScheduledJob, executor: TuneProcess) -> None:
-        stage, number = task.stage, next(self._numbers)
+    def _logs(self, number: int) -> Path:
+        return layout.job_logs_path(self._journal.run.path, number)
+
+    def _start(self, job: ScheduledJob) -> None:
+        stage, placement = job.stage, job.placement
+        number = next(self._journal.job_numbers)
         evaluations: dict[int, tuple[EvalSpec, ...]] = {}
         for (step, _), (evaluation, _) in stage.evaluations.items():
             evaluations[step] = (*evaluations.get(step, ()), evaluation)
-        job = Job(stage.spec, stage.end, evaluations, self._folder.root, task.placement.runtime, self._plugins)
-        stall, log = seconds(stage.spec.config.resources.stall_timeout), self._run.path / "logs" / str(number)
-        executor.send(JobRequest(number, job, task.placement.size, log, stall, task.placement.engine_share))
-        self._live[number] = task
-        if task.placed:
+        work = Job(stage.spec, stage.end, evaluations, self._folder.root, placement.runtime, self._plugins)
+        stall = seconds(stage.spec.config.resources.stall_timeout)
+        self._tune.send(JobRequest(number, work, placement.size, self._logs(number), stall, placement.engine_fraction))
+        self._live[number] = job
+        if job.placed:
             self._placed(number)
 
     def _placed(self, number: int) -> None:
         if number in self._checkpoints:
             return
-        task = self._live[number]
-        stage, trials, size = task.stage, sorted(task.stage.trials), vars(task.placement.size)
-        task.placed, self._checkpoints[number] = True, 0
+        job = self._live[number]
+        stage, trials = job.stage, sorted(job.stage.trials)
+        job.placed = True
+        self._checkpoints[number] = 0
         name = self._names[trials[0]] if len(trials) == 1 else f"shared by {len(trials)} trials"
         self._progress.start(number, name if stage.spec.id in self._names else f"warm start of {name}", stage.end)
-        self._run.write("started", number, {"trials": trials, "steps": [stage.start, stage.end], "size": size})
+        record = {"trials": trials, "steps": [stage.start, stage.end], "size": vars(job.placement.size)}
+        self._journal.run.write(layout.STARTED, number, record)
 
-    def _beat(self, number: int, heartbeat: Heartbeat) -> None:
+    def _heartbeat(self, number: int, heartbeat: Heartbeat) -> None:
         self._progress.update(number, heartbeat)
         if heartbeat.checkpoints > self._checkpoints[number]:
-            self._checkpoints[number], self._live[number].crashes = heartbeat.checkpoints, 0
-            prune(self._folder.store, self._kept, along=self._live[number].stage.spec.history)
+            self._checkpoints[number] = heartbeat.checkpoints
+            self._live[number].crashes = 0
+            prune(self._folder.store, self._checkpoint_owners, along=self._live[number].stage.spec.history)
 
-    def _end(self, number: int, outcome: JobResult) -> None:
-        task = self._live.pop(number)
-        stage = task.stage
+    def _end(self, number: int, result: JobResult) -> None:
+        job = self._live.pop(number)
+        stage = job.stage
         del self._checkpoints[number]
-        if outcome.kind in ("disk_full", "unfit_node"):
-            self._stop.request(outcome.kind)
-        elif self._stop.reason and outcome.kind == "crash":  # a batch system signals the workers too
-            outcome = JobResult("stopped")
-        failed, cause = self._scheduler.finish(task, outcome)
-        if outcome.kind == "done":
+        if result.kind in ("disk_full", "unfit_node"):
+            self._stop.request(result.kind)
+        elif self._stop.reason and result.kind == "crash":  # a batch system signals the workers too
+            result = JobResult("stopped")
+        failed, cause = self._scheduler.finish(job, result)
+        if result.kind == "done":
             news = f"trained to step {stage.end}" if stage.start < stage.end else f"evaluated step {stage.end}"
-        elif outcome.kind in ("stopped", "disk_full"):
+        elif result.kind in ("stopped", "disk_full"):
             news = "stopped"
-        elif outcome.kind == "unfit_node":
+        elif result.kind == "unfit_node":
             news = f"not run on {cause}"
         else:
             news = f"failed: {cause}" if failed or not stage.trials else f"trying again after: {cause}"
-        self._progress.end(number, news, outcome.kind == "done")
-        prune(self._folder.store, self._kept, along=stage.spec.history)
-        log = self._run.path / "logs" / str(number) / f"{outcome.process}.log"
-        self.fail(failed, cause, relative(log, self._folder.root))
-        self._run.write("ended", number, {"outcome": outcome.kind, "message": outcome.message})
+        self._progress.end(number, news, result.kind == "done")
+        prune(self._folder.store, self._checkpoint_owners, along=stage.spec.history)
+        log = layout.process_log_path(self._logs(number), result.process)
+        self._journal.fail(failed, cause, relative(log, self._folder.root))
+        self._journal.run.write(layout.ENDED, number, {"outcome": result.kind, "message": result.message})

@@ -18,7 +18,7 @@ TOKENIZER = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
 
 
 def fetch_all(sweep: Sweep, folder: Folder | None) -> Iterator[str]:
-    """Names each thing once it is there."""
+    """Downloads the sweep's models, tokenizers and data, and yields the name of each once it is there."""
     specs = [own for spec in sweep.specs.values() for own in (spec, spec.warm) if own]
     for model in dict.fromkeys(spec.config.model for spec in specs):
         if not Path(sweep.source.model_path(model.name)).is_dir():

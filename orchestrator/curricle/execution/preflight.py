@@ -33,7 +33,7 @@ class Preflight:
 
     def __init__(self, sweep: Sweep, folder: Folder, warn: Callable[[str], None]) -> None:
         self._sweep, self._folder, self._warn = sweep, folder, warn
-        self._verdicts: dict[HubData | Adapter, str | None] = {}
+        self._errors: dict[HubData | Adapter, str | None] = {}
 
     def faults(self, stages: list[Stage]) -> dict[str, set[str]]:
         """Returns the trials that cannot work, by cause.
@@ -43,25 +43,25 @@ class Preflight:
         check_driver(self._sweep.source.tracking_uri)
         faults: dict[str, set[str]] = defaultdict(set)
         for data, trials in hub_data(stages).items():
-            if error := self._verdict(data, data.check):
+            if error := self._error_of(data, data.check):
                 faults[error] |= trials
         if faults and set().union(*faults.values()) == set().union(*(stage.trials for stage in stages)):
             raise InputError("\n".join(faults))
         for adapter, trials in adapters(stages).items():
-            if error := self._verdict(adapter, partial(check_adapter, adapter, self._sweep, self._folder)):
+            if error := self._error_of(adapter, partial(check_adapter, adapter, self._sweep, self._folder)):
                 faults[error] |= trials
         return faults
 
-    def _verdict(self, needed: HubData | Adapter, check: Callable[[], str]) -> str | None:
-        if needed not in self._verdicts:
-            self._verdicts[needed] = None
+    def _error_of(self, needed: HubData | Adapter, check: Callable[[], str]) -> str | None:
+        if needed not in self._errors:
+            self._errors[needed] = None
             try:
                 check()
             except Unreachable as error:  # the hub may come back, and other nodes have other caches
                 self._warn(f"warning: {error}")
             except InputError as error:
-                self._verdicts[needed] = str(error)
-        return self._verdicts[needed]
+                self._errors[needed] = str(error)
+        return self._errors[needed]
 
 
 def hub_data(stages: Iterable[Stage]) -> dict[HubData, set[str]]:

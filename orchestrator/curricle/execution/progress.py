@@ -14,7 +14,7 @@ from curricle.terminal.table import columns_of, lay_out
 from curricle_trainers.runtime import Heartbeat
 
 LINE_SECONDS = 10.0
-SHOWN = ("loss", "reward")
+SHOWN_METRICS = ("loss", "reward")
 
 
 class Progress:
@@ -23,7 +23,9 @@ class Progress:
     def __init__(self, record: Callable[[str], None]) -> None:
         """`record` gets the plain lines, also while a terminal shows the table."""
         self._record = record
-        self._stages, self._done, self._began = 0, 0, time.monotonic()
+        self._stages = 0
+        self._done = 0
+        self._began = time.monotonic()
         self._console = Console(stderr=True)
         self._draws = sys.stderr.isatty() and self._console.is_interactive
         self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
@@ -39,22 +41,27 @@ class Progress:
         self._live.stop()
 
     def echo(self, message: str, shown: bool = True) -> None:
+        """Records a line with the time since the start, and prints it if it is to be `shown`."""
         minutes, seconds = divmod(int(time.monotonic() - self._began), 60)
-        self._record(line := f"[{minutes:02}:{seconds:02}] {message}")
+        line = f"[{minutes:02}:{seconds:02}] {message}"
+        self._record(line)
         if shown:
             echo(line)
 
     def expect(self, stages: int) -> None:
+        """Adds a round's stages to the total."""
         self._stages += stages
 
     def start(self, number: int, name: str, end: int) -> None:
+        """Adds a row for a job that trains to step `end`."""
         self._rows[number] = name, end, "starting"
         self._printed[number] = time.monotonic(), "starting"
         self._draw()
 
     def update(self, number: int, heartbeat: Heartbeat) -> None:
+        """Shows a job's latest heartbeat."""
         name, end, _ = self._rows[number]
-        figures = "".join(f", {key} {heartbeat.metrics[key]:.3g}" for key in SHOWN if key in heartbeat.metrics)
+        figures = "".join(f", {key} {heartbeat.metrics[key]:.3g}" for key in SHOWN_METRICS if key in heartbeat.metrics)
         # Until it has read its checkpoint, a job does not know its step.
         text = (
             "starting"
@@ -69,9 +76,11 @@ class Progress:
         self._draw()
 
     def end(self, number: int, news: str, done: bool) -> None:
+        """Replaces a job's row with a line on how it ended."""
         self._done += done
         del self._printed[number]
-        self.echo(f"{self._rows.pop(number)[0]}: {news}" + f" ({self._done} of {self._stages})" * done)
+        name, _, _ = self._rows.pop(number)
+        self.echo(f"{name}: {news} ({self._done} of {self._stages})" if done else f"{name}: {news}")
         self._draw()
 
     def _draw(self) -> None:

@@ -15,14 +15,16 @@ EXIT_STATUS = {
     "stop": 143,
     "unfit_node": 2,
 }
-LONGEST_DRAIN = 300.0
+"""The command's exit status for each reason to stop."""
+MAX_DRAIN_SECONDS = 300.0
+"""How long before its time limit a run begins to stop, at most."""
 
 
 class Stop:
-    """Catches signals while it is open. A second Ctrl-C does not wait."""
+    """The first reason that a run has to stop. It catches signals while it is open; a second Ctrl-C does not wait."""
 
     def __init__(self, time_limit: float | None) -> None:
-        self._deadline = time_limit and time.monotonic() + time_limit - min(time_limit / 4, LONGEST_DRAIN)
+        self._deadline = time_limit and time.monotonic() + time_limit - min(time_limit / 4, MAX_DRAIN_SECONDS)
         self._reason: str | None = None
         self._handlers: dict[signal.Signals, Any] = {}
 
@@ -40,11 +42,13 @@ class Stop:
 
     @property
     def reason(self) -> str | None:
+        """A key of `EXIT_STATUS`, or None while the run should go on."""
         if self._deadline and time.monotonic() > self._deadline:
             self.request("time_limit")
         return self._reason
 
     def request(self, reason: str) -> None:
+        """Asks for a stop, unless there is already a reason for one."""
         self._reason = self._reason or reason
 
     def _catch(self, number: int, _: object) -> None:

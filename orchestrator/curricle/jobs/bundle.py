@@ -11,17 +11,20 @@ from curricle_trainers.storage.files import Record
 
 
 def bundle_sweep(sweep: Sweep) -> tuple[Record, dict[str, Path]]:
+    """Returns a sweep as JSON, and the files to upload with it, by their names in the upload."""
     source, copies = sweep.source, {}
     files: dict[str, Path] = {}
     for number, (written, path) in enumerate(item for item in sweep.files.items() if item[1].is_file()):
         members = {f"files/{number}/{name}": own for name, own in bundle(path, sweep.attachments[written]).items()}
-        copies[written], files = next(iter(members)), files | members
+        copies[written] = next(iter(members))
+        files |= members
     record: Record = {"file": source.file, "directory": str(source.directory), "commit": git_commit(source.directory)}
     record["models"] = source.model_folders(spec.config.model.name for spec in sweep.specs.values())
     return record | {"document": source.document, "overridden": source.overridden, "copies": copies}, files
 
 
 def unbundle_sweep(record: Record, unpacked: Path) -> SweepFile:
+    """Returns the sweep that `bundle_sweep` sent, with its files in the folder `unpacked`."""
     if unseen := next((path for path in record["models"] if not Path(path).is_dir()), None):
         raise InputError(
             f"the head cannot see the model {unseen}, and models are not uploaded. "

@@ -23,6 +23,8 @@ def _token() -> str | None:
 
 
 class Jobs:
+    """The Jobs API at a dashboard's URL. Making it checks the address and the token."""
+
     def __init__(self, address: str) -> None:
         self._where = f"--address {redact(address) if '://' in address else address.rpartition('@')[2]}"
         if not address.startswith(("http://", "https://")):
@@ -30,12 +32,12 @@ class Jobs:
         self.address, self._token = address.rstrip("/"), _token()
         if self._token and not (self._token.isascii() and self._token.isprintable()):
             raise InputError(f"the Ray token must be one line of ASCII. {TOKEN}")
-        self._ask("GET", "jobs/curricle", CONNECT_SECONDS, absent=True)  # the token is judged before any upload
+        self._ask("GET", "jobs/curricle", CONNECT_SECONDS, absent=True)  # the token is checked before any upload
         if b"ray_version" not in self._ask("GET", "version", CONNECT_SECONDS, absent=True).content:
             raise InputError(f"{self._where}: what answers there is not Ray's dashboard (port 8265 by default)")
 
     def start(self, entrypoint: str, archive: bytes) -> str:
-        """Runs a shell command on the head, in the unpacked zip `archive`. Gives the job's id."""
+        """Runs a shell command on the head, in the unpacked zip `archive`. Returns the job's id."""
         name = uuid.uuid4().hex[:16]
         self._ask("PUT", f"packages/gcs/_ray_pkg_{name}.zip", data=archive)
         job = {"entrypoint": entrypoint, "submission_id": f"curricle-{name}"}
@@ -43,22 +45,27 @@ class Jobs:
         return job["submission_id"]
 
     def describe(self, job: str) -> dict[str, Any]:
+        """Returns Ray's record of a job, with its `status` and `message`."""
         return self._ask("GET", f"jobs/{job}").json()
 
     def output(self, job: str) -> str:
+        """Returns all that a job has printed so far."""
         return self._ask("GET", f"jobs/{job}/logs").json()["logs"]
 
     def stop(self, job: str) -> None:
+        """Asks Ray to end a job."""
         self._ask("POST", f"jobs/{job}/stop")
 
     def _ask(
-        self, method: str, path: str, patience: float = READ_SECONDS, absent: bool = False, **content: Any
+        self, method: str, path: str, timeout_seconds: float = READ_SECONDS, absent: bool = False, **content: Any
     ) -> requests.Response:
-        """With `absent`, "not found" is an answer too."""
+        """Returns the answer to one request, or raises InputError. With `absent`, "not found" is an answer too."""
         headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
         url, where = f"{self.address}/api/{path}", self._where
         try:
-            answer = requests.request(method, url, headers=headers, timeout=(CONNECT_SECONDS, patience), **content)
+            answer = requests.request(
+                method, url, headers=headers, timeout=(CONNECT_SECONDS, timeout_seconds), **content
+            )
         except requests.RequestException as error:
             raise InputError(
                 f"{where}: no Ray dashboard answers there ({type(error).__name__}). "

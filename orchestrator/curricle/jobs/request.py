@@ -8,14 +8,13 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from curricle.cluster.health import hub_token
+from curricle.cluster.health import SAME_VERSIONS, hub_token
 from curricle.jobs.client import ENDED, Jobs
+from curricle.jobs.replies import Ended, Reply, parse_reply
 from curricle_datasets.core.errors import InputError
 from curricle_trainers.storage.files import Record
 
 REQUEST = "request.json"
-MARK = "curricle: "
-"""Begins a line of the job's output that is JSON for the sender."""
 UPLOAD_BYTES = 95 * 2**20
 """Ray's dashboard takes requests of 100 MiB."""
 POLL_SECONDS = 0.5
@@ -23,14 +22,21 @@ MLFLOW_LOGIN = ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD", "MLFLOW_
 
 
 def credentials() -> dict[str, str]:
+    """Returns the variables with the user's hub token and MLflow login, for the head."""
     return hub_token() | {name: os.environ[name] for name in MLFLOW_LOGIN if name in os.environ}
 
 
-def reply(**message: object) -> None:
-    print(MARK + json.dumps(message), flush=True)
+class RemoteError(InputError):
+    """The error that ended a request on the head, with the exit status that a command had there."""
+
+    def __init__(self, ending: Ended) -> None:
+        super().__init__(ending.error)
+        self.exit_status = ending.status
 
 
 class RemoteRequest:
+    """One request to `python -m curricle.remote` on a cluster's head. Making it starts the Ray job."""
+
     def __init__(self, address: str, request: Record, files: Mapping[str, Path] | None = None) -> None:
         """The request goes in the upload, since Ray shows and logs a job's command and environment."""
         files = files or {}
@@ -39,7 +45,8 @@ class RemoteRequest:
                 f"the sweep's files take {size / 2**20:,.0f} MiB, and a Ray job carries {UPLOAD_BYTES // 2**20}. "
                 "Copy them to one of the cluster's nodes, and use `curricle run --address auto` there"
             )
-        self._jobs, archive = Jobs(address), io.BytesIO()
+        self._jobs = Jobs(address)
+        archive = io.BytesIO()
         with zipfile.ZipFile(archive, "w", strict_timestamps=False) as packed:
             packed.writestr(REQUEST, json.dumps(request))
             for name, path in files.items():
@@ -48,19 +55,20 @@ class RemoteRequest:
         self.status: int | None = None
         """The job's exit status, once it is known."""
 
-    def replies(self) -> Iterator[Record]:
-        """Each as it comes, and an empty one between polls. The last has the job's exit `status`."""
+    def replies(self) -> Iterator[Reply | None]:
+        """Yields each reply as it comes, and None between polls. The last is `Ended`."""
         heard = 0
         while True:
             job = self._jobs.describe(self.job)
             lines = [] if job["status"] == "PENDING" else self._jobs.output(self.job).split("\n")[:-1]
             for line in lines[heard:]:
-                if line.startswith(MARK):
-                    message = json.loads(line.removeprefix(MARK))
-                    self.status = message.get("status")
-                    yield message
-                    if self.status is not None:
-                        return
+                reply = self._parse(line)
+                if isinstance(reply, Ended):
+                    self.status = reply.status
+                    yield reply
+                    return
+                if reply:
+                    yield reply
             heard = max(heard, len(lines))
             if job["status"] in ENDED:
                 self.status = 1
@@ -70,8 +78,15 @@ class RemoteRequest:
                 elif str(job["message"]).strip():
                     cause += f"\nRay says: {job['message'].strip().splitlines()[0][:500]}"
                 raise InputError(f"the Ray job {self.job} ended: {cause}")
-            yield {}
+            yield None
             time.sleep(POLL_SECONDS)
 
     def cancel(self) -> None:
+        """Stops the Ray job."""
         self._jobs.stop(self.job)
+
+    def _parse(self, line: str) -> Reply | None:
+        try:
+            return parse_reply(line)
+        except (KeyError, TypeError):
+            raise InputError(f"the Ray job {self.job} replies as another version does. {SAME_VERSIONS}") from None

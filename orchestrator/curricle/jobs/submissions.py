@@ -13,6 +13,8 @@ from curricle_trainers.storage.files import is_remote, locate, read_json, write_
 
 @dataclass(frozen=True)
 class Submission:
+    """Where a folder's sweep was sent, and what that cluster was said to grow to."""
+
     address: str
     cpus: int | None
     gpus: str | None
@@ -26,25 +28,29 @@ def _path(folder: str | Path) -> Path:
 
 
 def next_run(root: Path) -> int:
+    """Returns the number of the folder's next run as this machine sees it, or 1 if it is new or on S3."""
     return Folder(root).next_run() if not is_remote(root) and header_of(root) else 1
 
 
 def remember(folder: str | Path, submission: Submission) -> None:
+    """Records a folder's submission, without any password in its address."""
     write_json(_path(folder), asdict(submission) | {"address": redact(submission.address)})
 
 
 def recall(folder: str | Path) -> Submission | None:
+    """Returns a folder's last submission from this machine, if any."""
     record = read_json(_path(folder))
     return Submission(**record) if record else None
 
 
 def forget(folder: str | Path) -> None:
+    """Drops the record of a folder's submission."""
     if recall(folder):
         _path(folder).unlink()
 
 
 def elsewhere(root: Path) -> str | None:
-    """The address of the cluster that has the folder, unless this machine sees it too."""
+    """Returns the address of the cluster that has the folder, or None if this machine sees it too."""
     if not (submission := recall(root)):
         return None
     try:

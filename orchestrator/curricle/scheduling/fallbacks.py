@@ -12,7 +12,7 @@ from curricle_trainers.algorithms.settings import AlgorithmConfig
 from curricle_trainers.settings import EvalConfig, ResourcesConfig, TrialConfig
 from curricle_trainers.trial.spec import TrialSpec
 
-RUNNING = {
+RUNTIME_SETTINGS = {
     "resources": tuple(ResourcesConfig.model_fields),
     "train": ("micro_batch_tokens", "gradient_checkpointing", "precision"),
     "rollout": ("engine", "cache_gb"),
@@ -27,16 +27,16 @@ class Way:
     spec: TrialSpec
     placement: Placement
     trials: set[str]
-    """Those whose own settings these are. If it cannot be run this way, only they fail."""
+    """The trials whose own settings these are. If it cannot be run this way, only they fail."""
 
 
 def ways_of(stage: Stage, place: Callable[[TrialConfig], Placement]) -> list[Way]:
     """Returns the way that favours no trial, and then the trials' own ways that differ from it."""
-    common = common_recipe(stage)
+    common = common_spec(stage)
     groups = defaultdict(list)
     for trial, spec in stage.specs.items():
-        groups[_manner(spec.config)].append(trial)
-    ways = [Way(common, place(common.config), set(groups.pop(_manner(common.config), ())))]
+        groups[_runtime_key(spec.config)].append(trial)
+    ways = [Way(common, place(common.config), set(groups.pop(_runtime_key(common.config), ())))]
     for trials in groups.values():
         spec = stage.specs[trials[0]]
         with suppress(InputError):  # it asks for more than the cluster has, which must not stop this stage
@@ -44,19 +44,20 @@ def ways_of(stage: Stage, place: Callable[[TrialConfig], Placement]) -> list[Way
     return ways
 
 
-def common_recipe(stage: Stage) -> TrialSpec:
-    """Returns the stage's recipe with the default for each running setting on which its trials differ.
+def common_spec(stage: Stage) -> TrialSpec:
+    """Returns the stage's spec with the default for each running setting on which its trials differ.
 
     A stage that evaluates step 0 trains nothing, so it also has no adapter, critic, reference or optimiser.
     """
-    config, configs = stage.spec.config, [spec.config for spec in stage.specs.values()]
+    config = stage.spec.config
+    configs = [spec.config for spec in stage.specs.values()]
     if stage.end == 0:
         evaluation, _ = next(iter(stage.evaluations.values()))
         config = TrialConfig(model=config.model, algorithm=AlgorithmConfig(name="zero_shot")).model_copy(
             update={"prompt": evaluation.prompt, "eval": EvalConfig(max_tokens=evaluation.max_tokens)}
         )
     sections = {}
-    for name, keys in RUNNING.items():
+    for name, keys in RUNTIME_SETTINGS.items():
         section, agreed = getattr(config, name), {}
         for key in keys:
             values = {getattr(getattr(own, name), key) for own in configs}
@@ -65,6 +66,8 @@ def common_recipe(stage: Stage) -> TrialSpec:
     return replace(stage.spec, config=config.model_copy(update=sections))
 
 
-def _manner(config: TrialConfig) -> tuple[object, ...]:
+def _runtime_key(config: TrialConfig) -> tuple[object, ...]:
     """Returns what tells two ways apart. With LoRA, a job holds the frozen weights in less memory."""
-    return config.lora, *(getattr(getattr(config, name), key) for name, keys in RUNNING.items() for key in keys)
+    return config.lora, *(
+        getattr(getattr(config, name), key) for name, keys in RUNTIME_SETTINGS.items() for key in keys
+    )

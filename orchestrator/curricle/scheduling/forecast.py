@@ -1,4 +1,4 @@
-"""What a sweep would take on given GPUs: shares, disk and schedule. It reads only the models' config.json."""
+"""What a sweep would take on given GPUs: job sizes, disk and schedule. It reads only the models' config.json."""
 
 import heapq
 from collections.abc import Sequence
@@ -13,7 +13,9 @@ from curricle.scheduling.resources import Cluster, JobResult
 from curricle.scheduling.scheduler import ScheduledJob, Scheduler
 from curricle.scheduling.sizing import GB, Placement, Sizer, parse_gpus
 from curricle_datasets.core.errors import InputError
+from curricle_trainers.engines.base import ENGINES, auto_engine
 from curricle_trainers.models.memory import checkpoint_bytes
+from curricle_trainers.runtime import auto_precision
 from curricle_trainers.settings import ModelConfig, TrialConfig
 from curricle_trainers.trial.normalize import is_rl
 
@@ -21,10 +23,11 @@ CPUS_PER_GPU = 16
 
 
 def forecast(sweep: Sweep, stages: Sequence[Stage], gpus: str) -> dict[str, Any]:
-    cards, memory = parse_gpus(gpus)
-    if not (cards and memory):
-        raise InputError(f"--gpus {gpus}: expected a count and each card's memory, such as 8x80GB")
-    cluster = Cluster(cards * CPUS_PER_GPU, cards * memory, cards, memory)
+    """Returns `Plan.forecast` for GPUs such as `8x80GB`, by running the real scheduler on estimated times."""
+    gpu_count, memory = parse_gpus(gpus)
+    if not (gpu_count and memory):
+        raise InputError(f"--gpus {gpus}: expected a count and each GPU's memory, such as 8x80GB")
+    cluster = Cluster(gpu_count * CPUS_PER_GPU, gpu_count * memory, gpu_count, memory)
     models: dict[ModelConfig, ModelInfo] = {
         model: describe(sweep.source.model_path(model.name), model.revision)
         for model in dict.fromkeys(stage.spec.config.model for stage in stages)
@@ -32,17 +35,20 @@ def forecast(sweep: Sweep, stages: Sequence[Stage], gpus: str) -> dict[str, Any]
     sizer = Sizer(cluster, len(sweep.trials))
 
     def place(config: TrialConfig) -> Placement:
-        engine = "torch" if config.rollout.engine == "torch" else "vllm"
-        precision = "float32" if config.train.precision == "float32" else "bfloat16"
+        engine, precision = config.rollout.engine, config.train.precision
+        if engine == "auto":  # the cluster is taken to have every engine
+            engine = auto_engine(gpus=True, installed=ENGINES.versions)
+        if precision == "auto":
+            precision = auto_precision(gpus=True)
         return sizer.place(config, models[config.model], engine, precision)
 
-    tasks = [ScheduledJob.of(stage, ways_of(stage, place), sizer.fits) for stage in stages]
-    spans = _simulate(Scheduler(tasks, cluster, lambda _: None, sweep.source.max_concurrent), models)
+    jobs = [ScheduledJob.of(stage, ways_of(stage, place), sizer.fits) for stage in stages]
+    spans = _simulate(Scheduler(jobs, cluster, lambda _: None, sweep.source.max_concurrent), models)
     length = max((end for _, end in spans.values()), default=1.0)
     saved = {
-        task: checkpoint_bytes(models[task.stage.spec.config.model].shape, task.stage.spec.config)
-        for task in tasks
-        if task.stage.start < task.stage.end
+        job: checkpoint_bytes(models[job.stage.spec.config.model].shape, job.stage.spec.config)
+        for job in jobs
+        if job.stage.start < job.stage.end
     }
     # While a job writes a checkpoint, it still holds those that it keeps.
     passing = max(
@@ -56,42 +62,43 @@ def forecast(sweep: Sweep, stages: Sequence[Stage], gpus: str) -> dict[str, Any]
         ),
         default=0,
     )
-    final = sum(size for task, size in saved.items() if task.stage.end == task.stage.spec.schedule.steps)
+    final = sum(size for job, size in saved.items() if job.stage.end == job.stage.spec.schedule.steps)
     return {
         "disk_gb": final / GB,
         "peak_disk_gb": (final + passing) / GB,
-        "gpu_use": sum(t.placement.size.gpus * (end - start) for t, (start, end) in spans.items()) / (cards * length),
+        "gpu_use": sum(t.placement.size.gpus * (end - start) for t, (start, end) in spans.items())
+        / (gpu_count * length),
         "jobs": [
             {
-                "trials": sorted(task.stage.trials),
-                "steps": [task.stage.start, task.stage.end],
-                "workers": task.placement.size.workers,
-                "gpus": task.placement.size.gpus,
-                "memory_gb": task.placement.memory / GB,
-                "fits": sizer.fits(task.placement),
+                "trials": sorted(job.stage.trials),
+                "steps": [job.stage.start, job.stage.end],
+                "workers": job.placement.size.workers,
+                "gpus": job.placement.size.gpus,
+                "memory_gb": job.placement.memory / GB,
+                "fits": sizer.fits(job.placement),
                 "start": start / length,
                 "end": end / length,
             }
-            for task, (start, end) in spans.items()
+            for job, (start, end) in spans.items()
         ],
     }
 
 
 def _simulate(scheduler: Scheduler, models: dict[ModelConfig, ModelInfo]) -> dict[ScheduledJob, tuple[float, float]]:
-    """When each task starts and ends, if its time goes with parameters x tokens / GPUs."""
+    """Returns when each job starts and ends, if its time goes with parameters x tokens / GPUs."""
     spans: dict[ScheduledJob, tuple[float, float]] = {}
     running: list[tuple[float, int, ScheduledJob]] = []
-    now, order = 0.0, count()
+    now, tie_breaker = 0.0, count()
     while scheduler.waiting or running:
-        for task in chain.from_iterable(iter(scheduler.release, [])):
-            task.placed = True
-            # An evaluation counts as one step of a trial, and its own recipe has no such step.
-            config = next(iter(task.stage.specs.values())).config
-            steps = max(1, task.stage.end - task.stage.start)
+        for job in chain.from_iterable(iter(scheduler.release, [])):
+            job.placed = True
+            # An evaluation counts as one step of a trial, and its own spec has no such step.
+            config = next(iter(job.stage.specs.values())).config
+            steps = max(1, job.stage.end - job.stage.start)
             tokens = config.algorithm.group_size * config.rollout.max_tokens if is_rl(config) else 500
             work = models[config.model].shape.parameters * steps * config.train.batch_size * tokens
-            spans[task] = now, now + work / (task.placement.size.gpus or 0.01)
-            heapq.heappush(running, (spans[task][1], next(order), task))
-        now, _, task = heapq.heappop(running)
-        scheduler.finish(task, JobResult("done"))
+            spans[job] = now, now + work / (job.placement.size.gpus or 0.01)
+            heapq.heappush(running, (spans[job][1], next(tie_breaker), job))
+        now, _, job = heapq.heappop(running)
+        scheduler.finish(job, JobResult("done"))
     return spans

@@ -7,43 +7,54 @@ from typing import Literal, Self
 
 @dataclass(frozen=True)
 class CheckResult:
+    """What one check found on one node."""
+
     check: str
     detail: str
     remedy: str | None = None
-    """Only a failure has one."""
+    """What to do about it, or None if the check passed."""
 
     def about(self, node: str) -> str:
+        """Returns the failure and its remedy as a message that names the node."""
         return f"node {node}: {self.detail}. {self.remedy}"
 
 
 @dataclass(frozen=True)
 class Node:
+    """One machine of a cluster. Memory is in bytes."""
+
     name: str
     cpus: int
     memory: int
     gpus: int = 0
     gpu_memory: int = 0
-    card: str | None = None
+    gpu_kind: str | None = None
     """The Ray resource that names its kind of GPU."""
-    vllm: bool = False
+    engines: frozenset[str] = frozenset()
+    """The rollout engines that it can start."""
     findings: tuple[CheckResult, ...] = ()
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """The cores, memory and GPUs that a run may use in all."""
+
     cpus: int
     memory: int
     gpus: int = 0
     gpu_memory: int = 0
-    """Bytes of the smallest card."""
+    """The memory of the smallest GPU, in bytes."""
     nodes: tuple[Node, ...] = ()
     attached: bool = False
-    """It is not ours alone, and nodes may come and go."""
+    """Whether it was running already, so that it is not ours alone and nodes may come and go."""
 
     @classmethod
     def of(cls, nodes: Sequence[Node], attached: bool) -> Self:
+        """Returns the sum of the nodes that take jobs, which leaves out a head with no cores."""
         working = [node for node in nodes if node.cpus]
-        cpus, memory, gpus = (sum(getattr(node, name) for node in working) for name in ("cpus", "memory", "gpus"))
+        cpus = sum(node.cpus for node in working)
+        memory = sum(node.memory for node in working)
+        gpus = sum(node.gpus for node in working)
         smallest = min((node.gpu_memory for node in working if node.gpus), default=0)
         return cls(cpus, memory, gpus, smallest, tuple(nodes), attached)
 
@@ -57,17 +68,18 @@ class JobResources:
     cpus: int
     gpus: float
     card: str | None = None
-    """The kind of GPU that it needs, if not any will do."""
+    """The kind of GPU that it needs, if not any will do. Sweep folders record it under this name."""
 
     @property
     def threads(self) -> int:
-        """Of each process. Ranks and engines take turns, so they can use the same cores."""
+        """The threads of each process. Ranks and engines take turns, so they can use the same cores."""
         return max(1, self.cpus // max(self.workers, self.rollout_workers))
 
     def bundles(self) -> list[dict[str, float]]:
-        """One for each rank, then one for each engine that has a GPU of its own."""
-        share = min(1.0, self.gpus)
-        gpu = {"GPU": share} | ({self.card: 0.001} if self.card else {}) if share else {}
+        """Returns Ray's bundles: one for each rank, then one for each engine that has a GPU of its own."""
+        gpu = {"GPU": min(1.0, self.gpus)} if self.gpus else {}
+        if gpu and self.card:
+            gpu[self.card] = 0.001
         cpus = [(self.cpus + i) // self.workers for i in range(self.workers)]
         return [{"CPU": float(count)} | gpu for count in cpus] + [gpu] * (self.rollout_workers if gpu else 0)
 
@@ -77,10 +89,12 @@ class JobResources:
 
 @dataclass(frozen=True)
 class JobResult:
+    """How a job ended."""
+
     kind: Literal["done", "stopped", "error", "crash", "out_of_memory", "disk_full", "unfit_node"]
     """An `error` would happen again. A `crash`, which covers hangs, might not."""
     message: str = ""
     process: str = "rank0"
-    """Whose log says more."""
+    """The process whose log says more."""
     evaluation: str | None = None
     """The key of the evaluation in which it happened."""

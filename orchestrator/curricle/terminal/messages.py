@@ -15,4 +15,4 @@ def echo(message: str) -> None:
 
 def counted(number: int, noun: str) -> str:
     """Returns a number with its noun, as in "1 trial" and "2,000 trials"."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -9,7 +9,7 @@ from typing import Any, TextIO, cast
 from curricle.terminal.text import fold_prose, inert
 
 USUAL_WIDTH = 80
-"""Of a terminal that reports no size."""
+"""The width assumed for a terminal that reports no size."""
 
 
 def width_of(stream: TextIO) -> int | None:

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import curricle
 from curricle.cli import main
 from curricle.redaction import redact
 
@@ -34,6 +35,13 @@ def test_plan_prints_json_with_the_saving_from_shared_steps(cli):
 def test_plan_shows_a_rendered_prompt(cli, tiny):
     shown = cli("plan", "quickstart", f"base.model={tiny}", "--show-prompt").out
     assert "<turn>user\nSolve the problem." in shown and "assistant\n<think>\n--- SFT target" in shown
+    assert shown == curricle.show_prompt("quickstart", [f"base.model={tiny}"]) + "\n"
+
+
+def test_data_saves_the_same_images_from_python(cli, tmp_path):
+    row = json.loads(cli("data", "find_control", "--level", 1, "-n", 1, "--images", "a").out)
+    (problem,) = curricle.data("find_control", 1, 1, images=tmp_path / "b")
+    assert (tmp_path / row["image"]).read_bytes() == (tmp_path / "b" / f"{problem.image.key}.png").read_bytes()
 
 
 def test_plan_forecasts_shares_disk_and_schedule_without_a_cluster(cli, tiny):

@@ -14,14 +14,15 @@ import pytest
 import typer
 
 import curricle
+from curricle.api.summary import print_summary
 from curricle.cli import app, main
-from curricle.cli.summary import print_summary
 from curricle.execution.progress import Progress
-from curricle.jobs.request import MARK, REQUEST
+from curricle.jobs.replies import Ended, Printed, Started, parse_reply
+from curricle.jobs.request import REQUEST
 from curricle.terminal.messages import echo
 from curricle_trainers.runtime import Heartbeat
 
-from tests.orchestrator.jobs.test_submitting import Dashboard
+from tests.orchestrator.jobs.dashboard import serve
 from tests.support.study import Study
 from tests.support.synthetic import BASE, build
 from tests.support.terminal import ROWS, call, spawn, terminal
@@ -60,7 +61,12 @@ def here(tmp_path, monkeypatch):
     """Short relative paths, since a long path is left to run off the edge so that it can be copied."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    monkeypatch.setattr(Dashboard, "log_message", lambda *_: None)  # the mock would write on the terminal too
+
+
+@pytest.fixture
+def head():
+    with serve() as server:
+        yield server
 
 
 def readable(columns, *arguments, status=0):
@@ -230,7 +236,7 @@ def test_export_shows_every_column(columns, out, table):
 def test_export_says_when_it_shows_no_rows_or_only_some(out, monkeypatch):
     empty = build("empty", {"seed": [0]}, reached=lambda trial: -1).root
     assert readable(80, "export", empty).text == "The table has no rows."
-    monkeypatch.setattr("curricle.cli.condensing.MOST_ROWS", 3)
+    monkeypatch.setattr("curricle.cli.condensing.MAX_ROWS", 3)
     screen = readable(80, "export", out, "--table", "samples")
     assert screen.text.count(f"completion: first line\n  second {SPELLED}") == 3
     assert f"the first 3 of {len(curricle.export(out, 'samples'))} rows" in screen.prose
@@ -280,21 +286,19 @@ def test_data_and_score(columns, tmp_path):
 
 @covers("submit")
 def test_submit(head):
-    head.replies = [{"err": f"{CODES}\n3 steps to run, in 1 stage\n"}]
+    head.replies = [Printed(f"{CODES}\n"), Started()]
     screen = call(160, "submit", "quickstart", "--address", head.url, "--out", "/sweeps/x")
     screen.assert_readable()
     assert SPELLED in screen.text and "curricle logs /sweeps/x --follow" in screen.text
 
 
 def test_a_command_relayed_from_a_cluster_looks_as_it_would_here(head, out, tmp_path):
-    head.replies = [{"out": CODES, "err": CODES}, {"status": 0}]
-    assert readable(160, "status", out, "--address", head.url).text == SPELLED * 2
-    head.replies = [{"status": 0}]
-    call(80, "status", out, "--address", head.url)
+    head.replies = [Printed(CODES), Ended(74, CODES)]
+    assert readable(160, "status", out, "--address", head.url, status=74).text == f"{SPELLED}\nerror: {SPELLED}"
     (tmp_path / REQUEST).write_text(json.dumps(head.requests[-1]))
     job = [sys.executable, "-m", "curricle.remote"]
     said = subprocess.check_output(job, env=os.environ | {"RAY_JOB_CONFIG_JSON_ENV_VAR": "{}"}, text=True)
-    head.replies = [json.loads(line.removeprefix(MARK)) for line in said.splitlines()]
+    head.replies = [parse_reply(line) for line in said.splitlines()]
     assert readable(80, "status", out, "--address", head.url).text == readable(80, "status", out).text
 
 

@@ -9,8 +9,7 @@ from curricle.scheduling.resources import Cluster, JobResult
 from curricle.scheduling.scheduler import ScheduledJob, Scheduler
 from curricle.scheduling.sizing import GB, Sizer
 
-from tests.orchestrator.planning.test_stages import WARM, cut_stages, recipes_of
-from tests.orchestrator.scheduling.test_scheduler import LARGE, NODE, SMALL
+from tests.orchestrator.scheduling.examples import LARGE, NODE, SMALL, WARM, specs_of, stages_of
 
 ODD = {
     "resources": {"workers": 2, "cpus": 5, "stall_timeout": "1s", "retries": 0},
@@ -25,35 +24,35 @@ SHARING = {
 }
 
 
-def shared_task(settings, end, model=SMALL, cluster=NODE):
-    (stage,) = (s for s in cut_stages(recipes_of(*settings)) if s.end == end and len(s.trials) == len(settings))
+def shared_job(settings, end, model=SMALL, cluster=NODE):
+    (stage,) = (s for s in stages_of(specs_of(*settings)) if s.end == end and len(s.trials) == len(settings))
     stage.after = set()
     sizer = Sizer(cluster, 100)
-    task = ScheduledJob.of(
+    job = ScheduledJob.of(
         stage, ways_of(stage, lambda config: sizer.place(config, model, "vllm", "bfloat16")), sizer.fits
     )
-    return task, Scheduler([task], cluster, lambda task: None)
+    return job, Scheduler([job], cluster, lambda job: None)
 
 
-def fail(scheduler, outcome):
-    return scheduler.finish(*scheduler.release(), outcome)[0]
+def fail(scheduler, result):
+    return scheduler.finish(*scheduler.release(), result)[0]
 
 
 @pytest.mark.parametrize("kind", SHARING)
 def test_shared_work_runs_as_if_the_odd_trial_were_not_there(kind):
     odd, plain, end = SHARING[kind]
-    expected, _ = shared_task([odd, plain], end)
+    expected, _ = shared_job([odd, plain], end)
     for order in permutations([odd | ODD, plain]):
-        task, _ = shared_task(order, end)
-        config = task.stage.spec.config
-        assert task.placement == expected.placement and task.placement.size.workers == 1
+        job, _ = shared_job(order, end)
+        config = job.stage.spec.config
+        assert job.placement == expected.placement and job.placement.size.workers == 1
         assert (config.lora.rank, config.resources.stall_timeout, config.resources.retries) == (0, "30m", 3)
         assert end or config.algorithm.name == "zero_shot"
 
 
 def test_settings_that_all_its_trials_have_are_kept():
-    task, _ = shared_task([ODD, ODD | {"seed": 1, "resources": ODD["resources"] | {"retries": 1}}], 0)
-    assert (task.placement.size.workers, task.placement.size.cpus, task.placement.runtime.micro_batch_tokens) == (
+    job, _ = shared_job([ODD, ODD | {"seed": 1, "resources": ODD["resources"] | {"retries": 1}}], 0)
+    assert (job.placement.size.workers, job.placement.size.cpus, job.placement.runtime.micro_batch_tokens) == (
         2,
         5,
         7,
@@ -62,28 +61,28 @@ def test_settings_that_all_its_trials_have_are_kept():
 
 def test_a_lora_sweep_is_evaluated_on_a_gpu_too_small_for_float32_weights():
     lora = {"lora.rank": 8, "train.micro_batch_tokens": 512}
-    task, _ = shared_task([lora, lora | {"seed": 1}], 0, LARGE, Cluster(16, 500 * GB, 1, 48 * GB))
-    assert task.stage.spec.config.lora.rank == 8 and task.placement.memory < 0.9 * 48 * GB
+    job, _ = shared_job([lora, lora | {"seed": 1}], 0, LARGE, Cluster(16, 500 * GB, 1, 48 * GB))
+    assert job.stage.spec.config.lora.rank == 8 and job.placement.memory < 0.9 * 48 * GB
 
 
 @pytest.mark.parametrize("kind", ["out_of_memory", "crash"])
 def test_a_trial_fails_only_once_the_shared_stage_has_failed_with_its_own_settings(kind):
     settings = [{"capo.switch_step": 2, "resources.workers": 2}, {"capo.switch_step": 4, "resources.workers": 4}]
-    (first, second), (task, scheduler) = recipes_of(*settings), shared_task(settings, 2)
+    (first, second), (job, scheduler) = specs_of(*settings), shared_job(settings, 2)
     tried = []
     while scheduler.waiting:
-        tried.append((task.placement.size.workers, fail(scheduler, JobResult(kind))))
+        tried.append((job.placement.size.workers, fail(scheduler, JobResult(kind))))
     assert tried == [(1, set())] * (4 if kind == "crash" else 1) + [(2, {first.id}), (4, {second.id})]
 
 
 def test_an_error_with_the_common_settings_is_not_tried_again():
-    _, scheduler = shared_task([{"capo.switch_step": 2} | ODD, {"capo.switch_step": 4}], 2)
+    _, scheduler = shared_job([{"capo.switch_step": 2} | ODD, {"capo.switch_step": 4}], 2)
     assert len(fail(scheduler, JobResult("error"))) == 2
 
 
 @pytest.mark.parametrize(("kind", "tries"), [("out_of_memory", 1), ("crash", 4)])
 def test_an_evaluation_that_hangs_or_exhausts_memory_fails_only_the_trials_that_want_it(kind, tries):
     own = {"capo.switch_step": 2, "eval": {"every": 1, "max_tokens": 5}}
-    (spec,), (task, scheduler) = recipes_of(own), shared_task([own, {"capo.switch_step": 4}], 2)
+    (spec,), (job, scheduler) = specs_of(own), shared_job([own, {"capo.switch_step": 4}], 2)
     failed = [fail(scheduler, JobResult(kind, evaluation=spec.evaluations[0].key)) for _ in range(tries)]
-    assert failed[-1] == {spec.id} and scheduler.release() == [task] and not task.crashes
+    assert failed[-1] == {spec.id} and scheduler.release() == [job] and not job.crashes

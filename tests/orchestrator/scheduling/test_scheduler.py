@@ -1,42 +1,41 @@
+import json
+
 import pytest
 
-from curricle.planning.hub import ModelInfo
+from curricle.planning.hub import describe
 from curricle.scheduling.resources import Cluster, JobResources, JobResult, Node
 from curricle.scheduling.scheduler import QUEUE, ScheduledJob, Scheduler
 from curricle.scheduling.sizing import GB, Placement, Sizer
 from curricle_datasets.core.errors import InputError
-from curricle_trainers.models.dimensions import ModelDims
 from curricle_trainers.runtime import Runtime
 
-from tests.orchestrator.planning.test_stages import cut_stages, recipes_of
+from tests.orchestrator.scheduling.examples import LARGE, NODE, QWEN25_7B, SMALL, SMOLLM2_135M, specs_of, stages_of
 from tests.support.lab import config_of
-
-NODE = Cluster(cpus=64, memory=1000 * GB, gpus=8, gpu_memory=80 * GB)
-SMALL = ModelInfo("small", None, ModelDims(30, 576, 1536, 9, 3, 64, 49152, True))
-LARGE = ModelInfo("large", None, ModelDims(28, 3584, 18944, 28, 4, 128, 152064, False))
 
 
 def place(model, settings=None, trials=100, cluster=NODE):
     return Sizer(cluster, trials).place(config_of({"model": model.path}, settings or {}), model, "vllm", "bfloat16")
 
 
-def scheduler_of(stages, *gpus, after_oom=lambda task: None):
-    tasks = [
+def scheduler_of(stages, *gpus, after_oom=lambda job: None):
+    jobs = [
         ScheduledJob(s, Placement(JobResources(1, 0, 1, g), Runtime("m"), 3 * GB))
         for s, g in zip(stages, gpus, strict=True)
     ]
-    return Scheduler(tasks, Cluster(8, GB, 2), after_oom), tasks
+    return Scheduler(jobs, Cluster(8, GB, 2), after_oom), jobs
 
 
 def training(*settings):
-    return [stage for stage in cut_stages(recipes_of(*settings)) if stage.end]
+    return [stage for stage in stages_of(specs_of(*settings)) if stage.end]
 
 
-def test_sizes_read_from_a_config_give_the_published_parameter_counts():
-    assert (SMALL.shape.parameters, LARGE.shape.parameters) == pytest.approx((134.5e6, 7.61e9), rel=0.002)
+@pytest.mark.parametrize(("config", "parameters"), [(SMOLLM2_135M, 134.5e6), (QWEN25_7B, 7.61e9)])
+def test_sizes_read_from_a_config_give_the_published_parameter_counts(config, parameters, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert describe(str(tmp_path), None).shape.parameters == pytest.approx(parameters, rel=0.002)
 
 
-def test_small_models_share_a_card_and_large_ones_are_sharded():
+def test_small_models_share_a_gpu_and_large_ones_are_sharded():
     small, large = place(SMALL), place(LARGE)
     assert small.size.gpus <= 0.25 and small.memory < small.size.gpus * 80 * GB
     assert small.runtime.cache_bytes == small.size.gpus * 20 * GB
@@ -44,7 +43,7 @@ def test_small_models_share_a_card_and_large_ones_are_sharded():
     assert place(LARGE, {"lora.rank": 32}).size.workers == 1
 
 
-def test_a_card_is_not_split_when_no_other_trial_could_use_it():
+def test_a_gpu_is_not_split_when_no_other_trial_could_use_it():
     assert place(SMALL, trials=8).size.gpus == 1
 
 
@@ -81,7 +80,7 @@ def test_a_rank_never_asks_for_more_cores_than_a_node_has():
         place(SMALL, {"resources.cpus": 12}, cluster=two)
 
 
-def test_after_running_out_of_memory_micro_batches_shrink_and_then_the_share_grows():
+def test_after_running_out_of_memory_micro_batches_shrink_and_then_the_fraction_grows():
     config, placement, tried = (
         config_of({"model": "small", "resources.gpus": "1/4"}),
         place(SMALL, {"resources.gpus": 0.25}),
@@ -96,7 +95,7 @@ def test_after_running_out_of_memory_micro_batches_shrink_and_then_the_share_gro
 def test_a_job_too_large_for_every_size_starts_with_a_smaller_cache_and_leaves_the_trainer_more():
     roomy, tight = place(LARGE), place(LARGE, {"algorithm": {"name": "ppo", "kl_coef": 0.1}})
     assert tight.size.gpus == 8 and tight.memory < 72 * GB
-    assert tight.runtime.cache_bytes < 20 * GB and tight.engine_share < roomy.engine_share
+    assert tight.runtime.cache_bytes < 20 * GB and tight.engine_fraction < roomy.engine_fraction
 
 
 def test_small_jobs_do_not_pass_a_large_one_that_waits():
@@ -108,12 +107,12 @@ def test_small_jobs_do_not_pass_a_large_one_that_waits():
     assert scheduler.release() == [small]
 
 
-def test_nor_do_they_while_its_card_is_in_halves():
+def test_nor_do_they_while_its_gpu_is_in_halves():
     stages = training(*({"seed": seed} for seed in range(6)))
     scheduler, (*halves, whole, small) = scheduler_of(stages, 0.5, 0.5, 0.5, 0.5, 1, 0.5)
     assert scheduler.release() == halves
-    for task in halves[:2]:
-        scheduler.finish(task, JobResult("done"))
+    for job in halves[:2]:
+        scheduler.finish(job, JobResult("done"))
     assert scheduler.release() == [whole] and not whole.placed
     scheduler.finish(halves[2], JobResult("done"))
     assert not scheduler.release()
@@ -121,7 +120,7 @@ def test_nor_do_they_while_its_card_is_in_halves():
     assert scheduler.release() == [small]
 
 
-def test_among_different_cards_a_job_takes_any_unless_only_the_larger_holds_it():
+def test_among_different_gpus_a_job_takes_any_unless_only_the_larger_holds_it():
     nodes = [Node("a", 16, 500 * GB, 2, 24 * GB, "L4"), Node("b", 64, 500 * GB, 8, 80 * GB, "H100")]
     small, large = (place(model, cluster=Cluster.of(nodes, attached=True)) for model in (SMALL, LARGE))
     assert small.size.card is None and small.memory < small.size.gpus * 24 * GB
@@ -132,8 +131,8 @@ def test_on_a_cluster_jobs_queue_beyond_its_present_size_up_to_any_cap():
     stages = training(*({"seed": seed} for seed in range(30)))
 
     def attached(cap):
-        tasks = [ScheduledJob(stage, Placement(JobResources(1, 0, 1, 1), Runtime("m"), GB)) for stage in stages]
-        return Scheduler(tasks, Cluster(1, GB, 1, attached=True), lambda task: None, cap)
+        jobs = [ScheduledJob(stage, Placement(JobResources(1, 0, 1, 1), Runtime("m"), GB)) for stage in stages]
+        return Scheduler(jobs, Cluster(1, GB, 1, attached=True), lambda job: None, cap)
 
     scheduler = attached(None)
     queued = scheduler.release()
@@ -154,19 +153,19 @@ def test_a_failed_evaluation_fails_only_the_trials_that_want_it():
     own = {"capo.switch_step": 2, "eval": {"every": 1, "max_tokens": 5}}
     stages = training(own, {"capo.switch_step": 4})
     scheduler, (trunk, *_) = scheduler_of(stages, 1, 1, 1)
-    spec = recipes_of(own)[0]
+    spec = specs_of(own)[0]
     failed, _ = scheduler.finish(*scheduler.release(), JobResult("error", evaluation=spec.evaluations[0].key))
     assert failed == {spec.id} and scheduler.release() == [trunk] and not trunk.stage.evaluations
 
 
 def test_nor_does_it_fail_the_others_when_a_job_that_they_share_has_started_with_it():
     own = {"capo.switch_step": 2, "eval": {"every": 1, "max_tokens": 5}}
-    stages = cut_stages(recipes_of(own, {"capo.switch_step": 4}))
+    stages = stages_of(specs_of(own, {"capo.switch_step": 4}))
     scheduler, _ = scheduler_of(stages, *[0.25] * len(stages))
-    spec, started = recipes_of(own)[0], scheduler.release()
+    spec, started = specs_of(own)[0], scheduler.release()
     error = JobResult("error", evaluation=spec.evaluations[0].key)
-    first, trunk = sorted((task for task in started if error.evaluation in task.asked), key=lambda task: task.stage.end)
-    assert [scheduler.finish(task, error)[0] for task in (first, trunk)] == [{spec.id}, set()]
+    first, trunk = sorted((job for job in started if error.evaluation in job.asked), key=lambda job: job.stage.end)
+    assert [scheduler.finish(job, error)[0] for job in (first, trunk)] == [{spec.id}, set()]
     assert trunk in scheduler.release() and not trunk.asked
 
 
@@ -177,7 +176,7 @@ def test_memory_that_nothing_cures_fails_with_the_sizes():
 
 
 def test_a_job_whose_trials_have_failed_elsewhere_is_not_tried_again():
-    scheduler, _ = scheduler_of(cut_stages(recipes_of({})), 1, 1)
+    scheduler, _ = scheduler_of(stages_of(specs_of({})), 1, 1)
     evaluation, training = scheduler.release()
     assert scheduler.finish(evaluation, JobResult("error"))[0]
     assert not scheduler.finish(training, JobResult("error"))[0] and not scheduler.waiting

@@ -16,13 +16,14 @@ from curricle_datasets.published.catalog import TEST_SETS
 from curricle_trainers.storage.store import Store
 
 MAX_TRIALS_SHOWN = 40
-"""Trials. More would scroll the run's errors out of sight."""
+"""The most trials in the table. More would scroll the run's errors out of sight."""
 MEANS = ("in_dist", "ood", "gap", "format")
 
 Scores = dict[str, str]
 
 
 def print_summary(folder: Path, trial_ids: Sequence[str]) -> None:
+    """Prints the accuracy of these trials at their latest evaluation, with that of their starting model."""
     opened, wanted = Folder(folder), set(trial_ids)
     latest = [(t, step) for t in opened.trials() if t.id in wanted and (step := _latest(opened.store, t)) is not None]
     if not latest:
