@@ -6,11 +6,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from curricle.planning.planner import Sweep
 from curricle_trainers.storage.files import ABSENT, copy_file, files_in, read_json, relative, sha256, write_json
+from curricle_trainers.storage.layout import HASH_PATTERN, INPUTS
 
 
 def bundle(file: Path, attachments: Sequence[str]) -> dict[str, Path]:
-    """The file and then its attachments, under names that keep each one's place relative to the others."""
+    """Returns a file and then its attachments, under names that keep each one's place relative to the others."""
     paths = [Path(os.path.normpath(file.parent / name)) for name in (file.name, *attachments)]
     top = os.path.commonpath([path.parent for path in paths])
     sources = [file, *(file.parent / name for name in attachments)]
@@ -18,14 +20,15 @@ def bundle(file: Path, attachments: Sequence[str]) -> dict[str, Path]:
 
 
 def keep(root: Path, file: Path, attachments: Sequence[str]) -> str:
-    """Copies a file into the sweep folder at `root`, and gives the copy's path within it."""
+    """Copies a file and its attachments into the sweep folder at `root`, and returns the copy's path within it."""
     if _home(root, file):
         return relative(file, root)
-    members, content = bundle(file, attachments), hashlib.sha256()
+    members = bundle(file, attachments)
+    content = hashlib.sha256()
     for path in members.values():
         with path.open("rb") as opened:
             hashlib.file_digest(opened, lambda: content)
-    home = root / "inputs" / content.hexdigest()[:16]
+    home = root / INPUTS / content.hexdigest()[:16]
     first, expected = next(iter(members)), sha256(file)
     for name, path in members.items():
         if name == first:
@@ -37,6 +40,12 @@ def keep(root: Path, file: Path, attachments: Sequence[str]) -> str:
     if read_json(home.with_suffix(".json")) != {"sha256": expected}:
         write_json(home.with_suffix(".json"), {"sha256": expected})
     return relative(home / first, root)
+
+
+def keep_all(root: Path, sweep: Sweep) -> dict[str, str]:
+    """Copies a sweep's data files and plugins into the folder, and returns each copy's path, by path as written."""
+    files = {written: path for written, path in sweep.files.items() if path.is_file()}
+    return {written: keep(root, path, sweep.attachments[written]) for written, path in files.items()}
 
 
 def matches_copy(root: Path, copy: Path, file: Path) -> bool:
@@ -53,8 +62,8 @@ def matches_copy(root: Path, copy: Path, file: Path) -> bool:
 
 def _home(root: Path, file: Path) -> Path | None:
     """Returns the folder in inputs/ that holds a file, or None if the file is not one of our copies."""
-    match = re.match(rf"{re.escape(str(root / 'inputs'))}/([0-9a-f]{{16}})/", str(file))
-    return root / "inputs" / match[1] if match else None
+    match = re.match(rf"{re.escape(str(root / INPUTS))}/({HASH_PATTERN})/", str(file))
+    return root / INPUTS / match[1] if match else None
 
 
 def _hash(file: Path) -> str | None:

@@ -1,8 +1,8 @@
-"""A model's revision, engine and precision: settled by the first run that uses it, and kept by later ones."""
+"""Pins: a model's revision, engine and precision, chosen by the first run that uses it and kept by later ones."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import lru_cache
@@ -17,8 +17,11 @@ from curricle.planning.planner import Sweep
 from curricle.terminal.messages import echo
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.hashing import digest
+from curricle_trainers.engines.base import ENGINES, auto_engine
+from curricle_trainers.runtime import auto_precision
 from curricle_trainers.settings import ModelConfig, TrialConfig
-from curricle_trainers.storage.files import names_in, sha256
+from curricle_trainers.storage import layout
+from curricle_trainers.storage.files import names_in, relative, sha256
 from curricle_trainers.trial.spec import base_state
 
 MODEL_FILES = re.compile(
@@ -29,12 +32,14 @@ MODEL_FILES = re.compile(
 """The files of a local model that decide what it computes: weights, configs, the tokenizer and templates."""
 FIRST_SUFFIXES = (".json", ".safetensors", ".bin", ".model", ".jinja", ".txt")
 """The first release hashed every file with one of these, notes and results too."""
-GUESSES = 20_000
+MAX_GUESSES = 20_000
 """How many sets of such files are tried against one of its pins."""
 
 
 @dataclass(frozen=True)
 class Pin:
+    """How a folder's results for one model are made, with nothing left at `auto`."""
+
     model: str
     revision: str
     """A commit on the hub, or a hash of a local folder's files."""
@@ -42,24 +47,25 @@ class Pin:
     precision: str
 
 
-def _name(model: ModelConfig) -> str:
-    return f"pins/{digest(model.non_default())}.json"
+def _name(folder: Folder, model: ModelConfig) -> str:
+    return relative(layout.pin_path(folder.root, digest(model.non_default())), folder.root)
 
 
 def read_pin(folder: Folder, model: ModelConfig) -> Pin | None:
     """Returns a model's pin, or None if the folder has none that can be read."""
-    record = read_with_spare(folder.root, _name(model), PinSchema)
+    record = read_with_spare(folder.root, _name(folder, model), PinSchema)
     return Pin(record["model"], record["revision"], record["engine"], record["precision"]) if record else None
 
 
 def write_pin(folder: Folder, model: ModelConfig, pin: Pin) -> None:
     """Stores a model's pin."""
-    write_with_spare(folder.root, _name(model), asdict(pin))
+    write_with_spare(folder.root, _name(folder, model), asdict(pin))
 
 
 def has_results(folder: Folder, model: ModelConfig) -> bool:
     """Returns whether the folder holds a step or an evaluation of a model."""
-    stored = {name.partition("-")[0] for part in ("steps", "evals") for name in names_in(folder.root / part)}
+    names = (name for part in (layout.STEPS, layout.EVALS) for name in names_in(folder.root / part))
+    stored = {name.partition("-")[0] for name in names}
     trials = (trial for trial in folder.all_trials().values() if trial.config["model"] == model.model_dump())
     histories = (trial.warm_history or trial.history for trial in trials)
     return base_state(model).partition("-")[0] in stored or any(
@@ -68,46 +74,54 @@ def has_results(folder: Folder, model: ModelConfig) -> bool:
 
 
 def binding_pin(folder: Folder, model: ModelConfig) -> Pin | None:
-    """A pin binds only once the folder has a result of that model, so an engine that never started can be changed."""
+    """Returns the pin that a run must keep to, or None.
+
+    A pin binds only once the folder has a result of that model, so an engine that never started can be changed.
+    """
     return read_pin(folder, model) if has_results(folder, model) else None
 
 
 def locate_model(model: ModelConfig, path: str, pin: Pin | None) -> tuple[ModelInfo, str]:
-    """The model at its pinned revision, if it has one, and that revision."""
+    """Returns a model's description and revision: the pinned one, if there is a pin, and else today's."""
     local = Path(path).is_dir()
     if pin and not local and pin.revision.startswith("sha256:"):
         raise ModelError(f"model {model.name}: the folder is no longer beside the sweep file")
-    info = describe(path, None if local else pin.revision if pin else model.revision)
+    wanted = pin.revision if pin else model.revision
+    info = describe(path, None if local else wanted)
     if pin and not (has_revision(Path(path), pin.revision) if local else info.revision == pin.revision):
         raise InputError(
             f"model {model.name}: its files have changed since this folder first used it. "
             "Restore them, or give the new model another name"
         )
-    return info, pin.revision if pin else info.revision or fingerprint(Path(path))
+    if pin:
+        return info, pin.revision
+    return info, info.revision or fingerprint(Path(path))
 
 
 def resolve_pin(
-    folder: Folder, configs: Sequence[TrialConfig], path: str, gpus: bool, vllm: bool
+    folder: Folder, configs: Sequence[TrialConfig], path: str, gpus: bool, installed: Collection[str]
 ) -> tuple[Pin, ModelInfo]:
-    """The pin for trials of one model."""
+    """Returns the pin for trials of one model, and the model's description. A new pin is stored.
+
+    `auto` is decided by `gpus`, whether the jobs get any, and `installed`, the engines that their nodes can start.
+    """
     model = configs[0].model
     old = binding_pin(folder, model)
     info, revision = locate_model(model, path, old)
-    engine = _one("rollout.engine", {c.rollout.engine for c in configs}, old.engine if old else None, model)
-    precision = _one("train.precision", {c.train.precision for c in configs}, old.precision if old else None, model)
-    pin = Pin(
-        model.name,
-        revision,
-        engine or ("vllm" if gpus and vllm else "torch"),
-        precision or ("bfloat16" if gpus else "float32"),
+    engine = _one_value("rollout.engine", {c.rollout.engine for c in configs}, old.engine if old else None, model)
+    precision = _one_value(
+        "train.precision", {c.train.precision for c in configs}, old.precision if old else None, model
     )
-    if pin.engine == "vllm" and not vllm:
+    pin = Pin(model.name, revision, engine or auto_engine(gpus, installed), precision or auto_precision(gpus))
+    package = ENGINES[pin.engine].package
+    if package and pin.engine not in installed:
         raise InputError(
-            "rollout.engine: vllm is not installed where the jobs run; install Curricle with its `vllm` extra"
+            f"rollout.engine: {pin.engine} is not installed where the jobs run; "
+            f"install Curricle with its `{package}` extra"
         )
     if old is None and has_results(folder, model):
         echo(
-            f"warning: {folder.root / _name(model)} is missing or damaged, so it is not known how the earlier results "
+            f"warning: {folder.root / _name(folder, model)} is missing or damaged, so it is not known how the earlier results "
             f"of {model.name} were made. New ones use revision {revision}, {pin.engine} and {pin.precision}"
         )
     if pin != old:
@@ -122,14 +136,15 @@ def check_pins(folder: Folder, sweep: Sweep) -> None:
         configs[spec.config.model].append(spec.config)
     for model, own in configs.items():
         if pin := binding_pin(folder, model):
-            _one("rollout.engine", {config.rollout.engine for config in own}, pin.engine, model)
-            _one("train.precision", {config.train.precision for config in own}, pin.precision, model)
+            _one_value("rollout.engine", {config.rollout.engine for config in own}, pin.engine, model)
+            _one_value("train.precision", {config.train.precision for config in own}, pin.precision, model)
             if Path(path := sweep.source.model_path(model.name)).is_dir():
                 with suppress(ModelError):  # its trials fail with that, if they have work left
                     locate_model(model, path, pin)
 
 
-def _one(key: str, values: set[str], pinned: str | None, model: ModelConfig) -> str | None:
+def _one_value(key: str, values: set[str], pinned: str | None, model: ModelConfig) -> str | None:
+    """Returns the value of `key` that the trials and the pin agree on, or None if all leave it at `auto`."""
     asked = values - {"auto"}
     if len(asked) > 1:
         raise InputError(f"{key}: the trials of {model.name} share their work, so they need one value of it")
@@ -156,7 +171,7 @@ def has_revision(folder: Path, revision: str) -> bool:
         return True
     others = [p for p in folder.iterdir() if p.suffix in FIRST_SUFFIXES and p.name not in own and p.is_file()]
     hashes = _hashes(sorted(others, key=lambda path: path.stat().st_mtime_ns))
-    guesses = islice(_subsets(list(hashes)), GUESSES)
+    guesses = islice(_subsets(list(hashes)), MAX_GUESSES)
     return any(_revision(own | {name: hashes[name] for name in names}) == revision for names in guesses)
 
 
@@ -183,4 +198,5 @@ def _revision(hashes: dict[str, str]) -> str:
 
 @lru_cache(maxsize=1024)
 def _hash(path: Path, changed: int) -> str:
+    """Returns a file's hash. `changed` is there so that the cache misses once the file is edited."""
     return sha256(path)

@@ -6,13 +6,10 @@ from pathlib import Path
 
 from curricle.planning.stages import resume_points
 from curricle.planning.trial import Trial
-from curricle_trainers.storage.files import files_in, is_remote, names_like, remove_files
-from curricle_trainers.storage.store import TRAINING, WEIGHTS, Store, by_segment
+from curricle_trainers.storage.files import files_in, is_link, names_like, remove_files
+from curricle_trainers.storage.layout import CHECKPOINTS, PROBE_FILE_PATTERN, PROBE_PATTERN, TRAINING, WEIGHTS
+from curricle_trainers.storage.store import Store, by_segment
 from curricle_trainers.trial.history import History
-
-PROBE = r"probe-[0-9a-f]{8}"
-PROBE_FILES = r"(witness|[0-9a-f]{32})\.json"
-"""What `health.witness` and the nodes write to find out whether they share the folder."""
 
 
 def prune(
@@ -23,7 +20,7 @@ def prune(
     Every final checkpoint stays, and the newest few on the way to each whose weights are still missing. A fork that
     has not started has its parent's checkpoint as its newest, so that one stays too. The trials in `fewest` keep only
     one. A checkpoint that is on no trial's history stays, and so does everything where the trials are unknown.
-    With `along`, jobs may be running: only finished checkpoints on that history are judged.
+    With `along`, jobs may be running: only finished checkpoints on that history are considered.
     """
     if trials is None:
         return
@@ -33,9 +30,10 @@ def prune(
         owners = [(trial, history) for trial, history in owners if history.segments[0][0] in segments]
     checkpointed = store.checkpointed({name for _, history in owners for name, _ in history.segments})
     stored = checkpointed if along else by_segment(store.checkpoint_states())
-    judged = {name: steps for name, steps in stored.items() if not along or name in segments}
-    passed = {history.state(step) for _, history in owners for step in history.stored_steps(judged)}
-    finals, frugal = {history.final for _, history in owners}, {trial.id for trial in fewest}
+    considered = {name: steps for name, steps in stored.items() if not along or name in segments}
+    passed = {history.state(step) for _, history in owners for step in history.stored_steps(considered)}
+    finals = {history.final for _, history in owners}
+    frugal = {trial.id for trial in fewest}
     with suppress(OSError):  # a full disk is when pruning matters most
         for state in finals & passed:
             store.flag_final(state)
@@ -76,9 +74,9 @@ def remove_orphans(store: Store) -> None:
 
     An attempt that got as far as its weights stays, unless a sound one of the same state makes it needless.
     """
-    for name in names_like(store.root, PROBE):
-        if is_remote(store.root) or not (store.root / name).is_symlink():
-            remove_files(store.root / name, PROBE_FILES)
+    for name in names_like(store.root, PROBE_PATTERN):
+        if not is_link(store.root / name):
+            remove_files(store.root / name, PROBE_FILE_PATTERN)
     for state in store.checkpoint_states():
         marker = store.checkpoint(state)
         for attempt in store.attempts(state):
@@ -98,4 +96,5 @@ def drop_training_state(store: Store, finished: Iterable[Trial], unfinished: Ite
 
 
 def size(root: Path) -> int:
-    return sum(path.stat().st_size for path in files_in(root / "checkpoints"))
+    """Returns the bytes that a folder's checkpoints take."""
+    return sum(path.stat().st_size for path in files_in(root / CHECKPOINTS))

@@ -4,9 +4,10 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-HASH_NAME = r"([0-9a-f]{16})\.json"
+from curricle_trainers.storage import layout
+
+HASH_NAME = rf"({layout.HASH_PATTERN})\.json"
 """The name of a record in sweeps/ or pins/."""
-NUMBER = r"[1-9][0-9]*"
 
 
 class FormatSchema(BaseModel):
@@ -25,7 +26,7 @@ class RunSchema(BaseModel):
     """The record of one run."""
 
     time: float
-    sweep: str = Field(pattern=r"^[0-9a-f]{16}$")
+    sweep: str = Field(pattern=rf"^{layout.HASH_PATTERN}$")
     selected: list[str] | None
     directory: str
     relative_directory: str | None
@@ -50,7 +51,7 @@ class StartSchema(BaseModel):
     trials: list[str]
 
 
-class OutcomeSchema(BaseModel):
+class EndSchema(BaseModel):
     """The event of a job's end."""
 
     outcome: str
@@ -72,13 +73,6 @@ class PinSchema(BaseModel):
     precision: str
 
 
-class DecisionSchema(BaseModel):
-    """A decision of successive halving."""
-
-    scores: dict[str, float]
-    stopped: list[str]
-
-
 class LeaseSchema(BaseModel):
     """The process that holds a lease."""
 
@@ -91,9 +85,9 @@ class LeaseSchema(BaseModel):
 
 
 EVENTS: dict[str, tuple[str, type[BaseModel]]] = {
-    "started": (NUMBER, StartSchema),
-    "ended": (NUMBER, OutcomeSchema),
-    "failed": ("[0-9a-f]+", FailureSchema),
-    "halted": ("[0-9a-f]+", FailureSchema),
+    layout.STARTED: (layout.NUMBER_PATTERN, StartSchema),
+    layout.ENDED: (layout.NUMBER_PATTERN, EndSchema),
+    layout.FAILED: ("[0-9a-f]+", FailureSchema),
+    layout.HALTED: ("[0-9a-f]+", FailureSchema),
 }
-"""Each kind of a run's events, with the pattern of their names."""
+"""Each kind of a run's events, with the pattern of their names and their schema."""

@@ -7,6 +7,7 @@ from typing import Literal
 from curricle.folder.lease import holder
 from curricle.folder.records import Folder
 from curricle.planning.trial import Trial
+from curricle_trainers.storage import layout
 from curricle_trainers.storage.files import Record
 from curricle_trainers.storage.store import Store
 
@@ -15,6 +16,18 @@ State = Literal["pending", "running", "done", "failed", "stopped"]
 
 @dataclass(frozen=True)
 class TrialStatus:
+    """Where one trial stands.
+
+    Attributes:
+        id: The trial's id.
+        name: Its name, which shows its place in the grid.
+        state: `pending`, `running`, `done`, `failed`, or `stopped`: interrupted, or halted by successive halving.
+        step: The last step that it has trained.
+        steps: The steps that it trains in all.
+        error: Why it failed or was halted, or None.
+        log: The path of the log of the process that failed, or None.
+    """
+
     id: str
     name: str
     state: State
@@ -25,6 +38,7 @@ class TrialStatus:
 
 
 def is_done(store: Store, trial: Trial) -> bool:
+    """Returns whether a trial has its final checkpoint, and its evaluations before and after training."""
     history = trial.history
     trained = not trial.steps or store.checkpoint(history.final) is not None
     states = (history.final, history.origin)
@@ -34,6 +48,7 @@ def is_done(store: Store, trial: Trial) -> bool:
 
 
 def statuses(folder: Folder, trials: Sequence[Trial]) -> list[TrialStatus]:
+    """Returns the status of each of `trials`, in their order."""
     live = holder(folder.root)
     begun = folder.begun()
     running: set[str] = set()
@@ -43,14 +58,16 @@ def statuses(folder: Folder, trials: Sequence[Trial]) -> list[TrialStatus]:
         selected = {trial.id for trial in trials} if run.record["selected"] is None else set(run.record["selected"])
         failures = (
             {id: failure for id, failure in failures.items() if id not in selected}
-            | run.read("failed")
-            | run.read("halted")
+            | run.read(layout.FAILED)
+            | run.read(layout.HALTED)
         )
         if live and live["run"] == run.number and not run.ended:
-            queued, started, ended = selected, run.read("started"), run.read("ended")
+            queued = selected
+            started, ended = run.read(layout.STARTED), run.read(layout.ENDED)
             running = {id for name, event in started.items() if name not in ended for id in event["trials"]}
 
-    stepped, found = folder.store.steps_with_metrics(), []
+    stepped = folder.store.steps_with_metrics()
+    found = []
     for trial in trials:
         state: State = "stopped" if trial.id in begun and trial.id not in queued else "pending"
         failure = None

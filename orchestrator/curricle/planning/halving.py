@@ -5,30 +5,45 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from curricle.folder.schemas import DecisionSchema
+from pydantic import BaseModel
+
 from curricle.planning.planner import Sweep
 from curricle.planning.stages import Target
 from curricle.planning.trial import Trial
 from curricle.sweep.keys import lookup
 from curricle.sweep.search import Halving
 from curricle_datasets.core.hashing import digest
-from curricle_trainers.storage.files import Record, read_json
+from curricle_trainers.storage.files import Record, read_json, write_json
+from curricle_trainers.storage.layout import decision_path
 from curricle_trainers.storage.store import Store
 
 
+class DecisionSchema(BaseModel):
+    """What a stored decision must hold to count as whole."""
+
+    scores: dict[str, float]
+    stopped: list[str]
+
+
 class SuccessiveHalving:
-    """Iterate, and do each round's work before asking for the next."""
+    """A sweep's work as rounds of targets: one up to each rung, and a last one to the end.
+
+    At each rung, the trials with the worse validation scores are halted (Jamieson and Talwalkar,
+    https://arxiv.org/abs/1502.07943). Iterate, and do each round's work before asking for the next. A sweep without
+    `halving` has one round.
+    """
 
     def __init__(self, sweep: Sweep, selected: Sequence[Trial], store: Store, halving: bool = True) -> None:
-        self._sweep, self._store = sweep, store
+        self._sweep = sweep
+        self._store = store
         self._settings = sweep.halving if halving else None
         self._selected = {trial.id for trial in selected}
         self.failed: set[str] = set()
-        """For the caller to add to. These leave the contest."""
+        """The ids of failed trials, which the caller adds. They leave the contest."""
         self.halted: dict[str, Record] = {}
         """The trials that go no further, each with the reason."""
         self.decisions: dict[str, Record] = {}
-        """New ones by name, for the caller to store."""
+        """The decisions that are not stored yet, by name."""
 
     def __iter__(self) -> Iterator[list[Target]]:
         sweep = self._sweep
@@ -38,6 +53,12 @@ class SuccessiveHalving:
             yield [Target.partway(sweep.specs[id], rung, sweep.validations[id]) for id in missing]
             self._decide([trial for trial in entrants if trial.id not in self.failed], rung)
         yield [Target.whole(sweep.specs[trial.id]) for trial in self._alive() if trial.id in self._selected]
+
+    def store_decisions(self) -> None:
+        """Writes the decisions made since the last call, so that later runs keep to them. A mere plan does not."""
+        for name, decision in self.decisions.items():
+            write_json(decision_path(self._store.root, name), decision)
+        self.decisions.clear()
 
     def _alive(self) -> list[Trial]:
         return [trial for trial in self._sweep.trials if trial.id not in self.failed and trial.id not in self.halted]
@@ -68,10 +89,13 @@ class SuccessiveHalving:
     def _decision(
         self, trials: list[Trial], scores: dict[str, float], rung: int, settings: Halving
     ) -> tuple[str, Record]:
-        """A setting's seeds stand or fall together, by their mean. Ties go to the lower id."""
+        """Returns the name and record of a contest's decision: the stored one, or else a new one.
+
+        A setting's seeds stand or fall together, by their mean. Ties go to the lower id.
+        """
         keys = sorted((trial.id, self._sweep.validations[trial.id].key) for trial in trials)
         name = digest(rung, settings.keep, settings.metric, keys)
-        stored = read_json(self._store.root / "decisions" / f"{name}.json", DecisionSchema)
+        stored = read_json(decision_path(self._store.root, name), DecisionSchema)
         if stored and set(stored["stopped"]) <= stored["scores"].keys() == scores.keys():
             return name, stored
         seeds = defaultdict(list)

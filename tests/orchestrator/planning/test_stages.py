@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from curricle.planning import stages as planner
 from curricle_trainers.storage.files import write_json
-from curricle_trainers.storage.store import INDEX, MARKER, TRAINING, WEIGHTS, Store
+from curricle_trainers.storage.layout import MARKER, PART_INDEX, TRAINING, WEIGHTS
+from curricle_trainers.storage.store import Store
 from curricle_trainers.trial.spec import SpecBuilder
 
 from tests.support.lab import config_of
@@ -28,7 +29,7 @@ def cut_stages(specs, store=None):
 def pretend_saved(store, state):
     write_json(store.checkpoint_path(state) / MARKER, {"attempt": ATTEMPT, "files": {}, "scalars": {}})
     for part in (WEIGHTS, TRAINING):
-        write_json(store.checkpoint_path(state) / ATTEMPT / part / INDEX, {})
+        write_json(store.checkpoint_path(state) / ATTEMPT / part / PART_INDEX, {})
 
 
 def test_switch_points_fork_from_one_positive_only_trunk():

@@ -1,6 +1,5 @@
 """Saves and loads sharded tensors. A checkpoint loads on any number of ranks."""
 
-import uuid
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -14,7 +13,8 @@ from torch.distributed.checkpoint.filesystem import FileSystemReader, FileSystem
 
 from curricle_trainers import distributed
 from curricle_trainers.storage.files import Record, files_in, is_remote, relative
-from curricle_trainers.storage.store import MARKER, WEIGHTS, Store, checksum
+from curricle_trainers.storage.layout import MARKER, WEIGHTS, new_attempt
+from curricle_trainers.storage.store import Store, checksum
 
 warnings.filterwarnings("ignore", "torch.distributed is .*assuming the intent is to (load|save) in a single")
 
@@ -43,24 +43,28 @@ def _reader(folder: Path) -> FileSystemReader:
 
 
 def save(store: Store, state: str, parts: Mapping[str, Mapping[str, Tensor]], scalars: Record) -> None:
+    """Writes a state's checkpoint, unless it has one. Every rank must call it.
+
+    `parts` holds the tensors of each part by name, and `scalars` is stored in the marker, which is written last.
+    """
     if distributed.any_rank(store.part_path(state, WEIGHTS) is not None):
         return
     # Two jobs may replay the same step, so each attempt has its own folder and the marker names one.
-    attempt = distributed.all_gather(uuid.uuid4().hex[:8])[0]
+    attempt = distributed.all_gather(new_attempt())[0]
     folder = store.checkpoint_path(state) / attempt
     for name, tensors in parts.items():
         _call(state_dict_saver.save, dict(tensors), storage_writer=_writer(folder / name))
     paths = files_in(folder) if distributed.rank() == 0 else []
     mine = distributed.all_gather(paths)[0][distributed.rank() :: distributed.world_size()]
-    shares = distributed.all_gather({relative(path, folder): checksum(path) for path in mine})
+    by_rank = distributed.all_gather({relative(path, folder): checksum(path) for path in mine})
     if distributed.rank() == 0:
-        files = {name: crc for share in shares for name, crc in share.items()}
+        files = {name: crc for checksums in by_rank for name, crc in checksums.items()}
         store.finish_checkpoint(state, {"attempt": attempt, "files": files, "scalars": scalars})
     distributed.all_gather(None)
 
 
 def load(store: Store, state: str, part: str, tensors: Mapping[str, Tensor]) -> Record:
-    """Fills `tensors` in place, and gives the scalars."""
+    """Fills `tensors` in place from a part of a state's checkpoint, and returns the checkpoint's scalars."""
     marker = store.checkpoint(state)
     if marker is None:
         raise FileNotFoundError(store.checkpoint_path(state) / MARKER)

@@ -10,10 +10,11 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 from pathlib import Path
 
+from curricle_trainers.storage import layout
 from curricle_trainers.storage.files import (
     ABSENT,
     Record,
-    is_remote,
+    is_link,
     names_in,
     names_like,
     read_end,
@@ -24,24 +25,12 @@ from curricle_trainers.storage.files import (
     write_bytes,
     write_json,
 )
+from curricle_trainers.storage.layout import FINAL, MARKER, STATE_PATTERN, TRAINING, WEIGHTS
 from curricle_trainers.storage.schemas import MarkerSchema, StepSchema, SummarySchema
-
-MARKER = "checkpoint.json"
-WEIGHTS = "weights"
-"""The part of a checkpoint with the policy's trained weights."""
-TRAINING = "training"
-"""The part that only further training needs: optimisers and the critic."""
-FINAL = "final"
-"""An empty file beside the marker of a trial's last checkpoint, which protects it when the trial's record is lost."""
-
-STATE = r"[0-9a-f]{16}-(?:0|[1-9][0-9]*)"
-ATTEMPT = r"[0-9a-f]{8}"
-INDEX = ".metadata"
-"""The file of a part that torch writes last."""
-PART_FILES = r"\.metadata(\.tmp)?|__[0-9]+_[0-9]+\.distcp"
 
 
 def checksum(path: Path) -> int:
+    """Returns the CRC-32 of a file."""
     total = 0
     with path.open("rb") as file:
         while block := file.read(1 << 22):
@@ -51,7 +40,7 @@ def checksum(path: Path) -> int:
 
 def files_of(marker: Record, part: str) -> list[str]:
     """Returns the files of a checkpoint's part, as paths within the attempt's folder."""
-    return [name for name in marker["files"] if re.fullmatch(f"{part}/({PART_FILES})", name)]
+    return [name for name in marker["files"] if re.fullmatch(f"{part}/({layout.PART_FILE_PATTERN})", name)]
 
 
 def by_segment(states: Iterable[str]) -> dict[str, list[int]]:
@@ -64,21 +53,32 @@ def by_segment(states: Iterable[str]) -> dict[str, list[int]]:
 
 
 class Store:
+    """The results in a sweep folder, found by state.
+
+    A state, `<segment>-<step>`, names a model's weights by the history that made them. Trials with a common history
+    therefore find the same results.
+    """
+
     def __init__(self, root: Path) -> None:
         self.root = root
 
     def step_path(self, state: str) -> Path:
-        return self.root / "steps" / f"{state}.json"
+        """Returns the file of the metrics of the step that led to `state`."""
+        return layout.step_path(self.root, state)
 
     def evaluation_path(self, state: str, key: str, suffix: str = "json") -> Path:
-        """The JSON summary is written after the Parquet of completions, so it marks both as whole."""
-        return self.root / "evals" / f"{state}.{key}.{suffix}"
+        """Returns the file of an evaluation's summary, or with the suffix `parquet` that of its completions.
+
+        The summary is written second, so it marks both as whole.
+        """
+        return layout.evaluation_path(self.root, state, key, suffix)
 
     def checkpoint_path(self, state: str) -> Path:
-        return self.root / "checkpoints" / state
+        """Returns the directory of a state's checkpoint."""
+        return layout.checkpoint_path(self.root, state)
 
     def step(self, state: str) -> Record | None:
-        """The metrics of the step that led to `state`."""
+        """Returns the metrics of the step that led to `state`, or None if it has none."""
         return read_json(self.step_path(state), StepSchema)
 
     def evaluation(self, state: str, key: str) -> Record | None:
@@ -114,49 +114,51 @@ class Store:
         write_json(self.checkpoint_path(state) / MARKER, marker)
 
     def evaluated(self, state: str) -> list[str]:
-        """The keys of a state's finished evaluations."""
-        matches = (re.fullmatch(r"[^.]+\.(\w+)\.json", name) for name in names_in(self.root / "evals", f"{state}."))
+        """Returns the keys of a state's finished evaluations."""
+        names = names_in(self.root / layout.EVALS, f"{state}.")
+        matches = (re.fullmatch(r"[^.]+\.(\w+)\.json", name) for name in names)
         return [match[1] for match in matches if match and self.evaluation(state, match[1])]
 
     def evaluation_keys(self) -> dict[str, list[str]]:
         """Returns the keys of the evaluations that have a summary, whole or not, by state."""
         found = defaultdict(list)
-        for name in names_like(self.root / "evals", rf"{STATE}\.\w+\.json"):
+        for name in names_like(self.root / layout.EVALS, rf"{STATE_PATTERN}\.\w+\.json"):
             state, key, _ = name.split(".")
             found[state].append(key)
         return dict(found)
 
     def steps_with_metrics(self) -> dict[str, list[int]]:
-        """The steps that have metrics, by segment."""
-        return by_segment(name.removesuffix(".json") for name in names_like(self.root / "steps", rf"{STATE}\.json"))
+        """Returns the steps that have metrics, by segment."""
+        names = names_like(self.root / layout.STEPS, rf"{STATE_PATTERN}\.json")
+        return by_segment(name.removesuffix(".json") for name in names)
 
     def checkpoint_states(self) -> list[str]:
         """Returns the states that have a checkpoint's folder, finished or not."""
-        return names_like(self.root / "checkpoints", STATE)
+        return names_like(self.root / layout.CHECKPOINTS, STATE_PATTERN)
 
     def checkpointed(self, segments: Container[str] | None = None) -> dict[str, list[int]]:
-        """The steps that have a finished checkpoint, by segment. Naming the segments saves reading the others."""
+        """Returns the steps that have a finished checkpoint, by segment. Naming `segments` saves reading the others."""
         states = (s for s in self.checkpoint_states() if segments is None or s.partition("-")[0] in segments)
         return by_segment(filter(self.checkpoint, states))
 
     def attempts(self, state: str) -> list[str]:
         """Returns the names of the attempts to write a state's checkpoint, finished or not."""
-        return names_like(self.checkpoint_path(state), ATTEMPT)
+        return names_like(self.checkpoint_path(state), layout.ATTEMPT_PATTERN)
 
     def has_part(self, state: str, attempt: str, part: str) -> bool:
         """Returns whether an attempt wrote a part to its end, and still has it."""
         # Not `is_file`, which on S3 takes any error for a no.
-        return INDEX in names_in(self.checkpoint_path(state) / attempt / part)
+        return layout.PART_INDEX in names_in(self.checkpoint_path(state) / attempt / part)
 
     def part_path(self, state: str, part: str) -> Path | None:
-        """Where a part of a finished checkpoint is, if it is still kept."""
+        """Returns the directory of a part of a finished checkpoint, or None if it is not kept."""
         marker = self.checkpoint(state)
         if marker and self.has_part(state, marker["attempt"], part):
             return self.checkpoint_path(state) / marker["attempt"] / part
         return None
 
     def verify(self, state: str, part: str) -> bool:
-        """Whether the files of a checkpoint's part are all there and unchanged."""
+        """Returns whether the files of a checkpoint's part are all there and unchanged."""
         marker = self.checkpoint(state)
         if marker is None or not self.has_part(state, marker["attempt"], part):
             return False
@@ -178,7 +180,7 @@ class Store:
     def delete_part(self, state: str, attempt: str, part: str) -> None:
         """Deletes torch's files of one part of an attempt."""
         if not self._is_linked(state, attempt, part):
-            remove_files(self.checkpoint_path(state) / attempt / part, PART_FILES)
+            remove_files(self.checkpoint_path(state) / attempt / part, layout.PART_FILE_PATTERN)
 
     def delete_attempt(self, state: str, attempt: str) -> None:
         """Deletes one attempt's files. A marker that names it goes first, so none vouches for half a checkpoint."""
@@ -202,9 +204,9 @@ class Store:
 
     def _is_linked(self, *names: str) -> bool:
         """Returns whether a path in checkpoints/ passes a symbolic link. We make none, so its target is a user's."""
-        path = self.root / "checkpoints"
+        path = self.root / layout.CHECKPOINTS
         for name in names:
             path /= name
-            if not is_remote(path) and path.is_symlink():
+            if is_link(path):
                 return True
         return False
