@@ -108,10 +108,10 @@ def resolve_pin(
     model = configs[0].model
     old = binding_pin(folder, model)
     info, revision = locate_model(model, path, old)
-    engine = _one_value("rollout.engine", {c.rollout.engine for c in configs}, old.engine if old else None, model)
-    precision = _one_value(
-        "train.precision", {c.train.precision for c in configs}, old.precision if old else None, model
-    )
+    engines = {config.rollout.engine for config in configs}
+    precisions = {config.train.precision for config in configs}
+    engine = _one_value("rollout.engine", engines, old.engine if old else None, model)
+    precision = _one_value("train.precision", precisions, old.precision if old else None, model)
     pin = Pin(model.name, revision, engine or auto_engine(gpus, installed), precision or auto_precision(gpus))
     package = ENGINES[pin.engine].package
     if package and pin.engine not in installed:
@@ -121,8 +121,9 @@ def resolve_pin(
         )
     if old is None and has_results(folder, model):
         echo(
-            f"warning: {folder.root / _name(folder, model)} is missing or damaged, so it is not known how the earlier results "
-            f"of {model.name} were made. New ones use revision {revision}, {pin.engine} and {pin.precision}"
+            f"warning: {folder.root / _name(folder, model)} is missing or damaged, so it is not known how the "
+            f"earlier results of {model.name} were made. "
+            f"New ones use revision {revision}, {pin.engine} and {pin.precision}"
         )
     if pin != old:
         write_pin(folder, model, pin)

@@ -210,7 +210,7 @@ class Folder:
         return {id for event in starts for id in event["trials"]}
 
     def source(self) -> SweepFile:
-        """Returns the sweep file of the latest run, set to read its data files and plugins from this folder's copies."""
+        """Returns the latest run's sweep file, set to read its data files and plugins from this folder's copies."""
         run = self.latest()
         if self._began_after(run) and (damage := self.damage()):  # going on with an earlier sweep is no remedy
             raise InputError(damage)

@@ -15,6 +15,8 @@ class ModelError(InputError):
 
 @dataclass(frozen=True)
 class ModelInfo:
+    """A model's location, revision and dimensions."""
+
     path: str
     revision: str | None
     """None for a local folder."""
@@ -22,6 +24,7 @@ class ModelInfo:
 
 
 def describe(path: str, revision: str | None) -> ModelInfo:
+    """Returns what config.json says of a local or hub model. Raises ModelError if it cannot be had."""
     local = Path(path).is_dir()
     config = Path(path) / "config.json" if local else _download(path, revision)
     if not config.is_file():
@@ -37,7 +40,7 @@ def describe(path: str, revision: str | None) -> ModelInfo:
 
 
 def find_weights(name: str, commit: str) -> str:
-    """Says where a hub model's weights would come from. A cached config.json shows nothing about them."""
+    """Returns where a hub model's weights would come from. A cached config.json shows nothing about them."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
     snapshot = _download(name, commit).parent

@@ -8,6 +8,7 @@ from curricle_datasets.graders.base import GRADERS
 
 
 def show_prompt(sweep: Sweep, trial: Trial) -> str:
+    """Returns the text that `--show-prompt` prints for a trial."""
     spec = sweep.specs[trial.id]
     model = describe(sweep.source.model_path(spec.config.model.name), spec.config.model.revision)
     from curricle_trainers.data.prompts import PromptRenderer

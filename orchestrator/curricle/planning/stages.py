@@ -14,18 +14,18 @@ from curricle_trainers.trial.spec import TrialSpec
 
 @dataclass(eq=False)
 class Stage:
-    """Steps `start` to `end` of a recipe, and evaluations on the way. With no steps, it only evaluates."""
+    """Steps `start` to `end` of a trial's spec, and evaluations on the way. With no steps, it only evaluates."""
 
     spec: TrialSpec
     start: int
     end: int
     trials: set[str] = field(default_factory=set)
-    """Those that wait for it."""
+    """The ids of the trials that wait for it."""
     evaluations: dict[tuple[int, str], tuple[EvalSpec, set[str]]] = field(default_factory=dict)
     """By step and key, each with the trials that want it."""
     after: set["Stage"] = field(default_factory=set)
     specs: dict[str, TrialSpec] = field(default_factory=dict)
-    """By trial, the recipe with which it would run the stage alone."""
+    """By trial, the spec with which it would run the stage alone."""
 
     def serve(self, trial: str, spec: TrialSpec) -> None:
         """Adds a trial to those that wait for it."""
@@ -35,7 +35,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Target:
-    """A recipe's states up to some step, and the evaluations that are due on the way, by step."""
+    """A trial's states up to some step, and the evaluations that are due on the way, by step."""
 
     spec: TrialSpec
     history: History
@@ -43,26 +43,28 @@ class Target:
 
     @classmethod
     def whole(cls, spec: TrialSpec) -> Self:
+        """Returns the target of a trial's last step, with all its evaluations."""
         return cls(spec, spec.history, dict.fromkeys(spec.eval_steps, spec.evaluations))
 
     @classmethod
     def partway(cls, spec: TrialSpec, end: int, last: EvalSpec) -> Self:
+        """Returns the target of step `end`, where the evaluation `last` is due as well."""
         due = {step: spec.evaluations for step in spec.eval_steps if step <= end}
         return cls(spec, spec.history.until(end), due | {end: (*due.get(end, ()), last)})
 
 
 @dataclass
 class _Track:
-    """The steps that one trial still needs for one goal: its own, or its warm start."""
+    """The steps that one trial still needs for one target: its own, or its warm start."""
 
     trial: str
-    goal: Target
+    target: Target
     start: int
     stages: list[Stage] = field(default_factory=list)
 
 
 def resume_points(store: Store, history: History, checkpointed: dict[str, list[int]]) -> list[int]:
-    """The steps, ascending, from which training can go on or has no need to."""
+    """Returns the steps, ascending, from which training can go on or has no need to."""
     return [
         step
         for step in history.stored_steps(checkpointed)
@@ -70,24 +72,27 @@ def resume_points(store: Store, history: History, checkpointed: dict[str, list[i
     ]
 
 
-def build_stage_tree(goals: Sequence[Target], store: Store | None = None) -> list[Stage]:
-    """In the order in which to start those that are ready. With no `store`, nothing has run yet."""
+def build_stage_tree(targets: Sequence[Target], store: Store | None = None) -> list[Stage]:
+    """Returns the stages that reach `targets`, in the order in which to start those that are ready.
+
+    Work that `store` has is left out. With no `store`, nothing has run yet.
+    """
     checkpointed = store.checkpointed() if store else {}
 
-    def lacks(goal: Target, step: int) -> bool:
-        return not all(store and store.is_evaluated(goal.history.state(step), e.key) for e in goal.due[step])
+    def lacks(target: Target, step: int) -> bool:
+        return not all(store and store.is_evaluated(target.history.state(step), e.key) for e in target.due[step])
 
-    def track(trial: str, goal: Target, needs_weights: bool) -> _Track:
-        points = resume_points(store, goal.history, checkpointed) if store else []
+    def track(trial: str, target: Target, needs_weights: bool) -> _Track:
+        points = resume_points(store, target.history, checkpointed) if store else []
         if store and needs_weights:  # a packed folder has markers without them
-            points = [step for step in points if store.part_path(goal.history.state(step), WEIGHTS)]
-        return _Track(trial, goal, max(points, default=0))
+            points = [step for step in points if store.part_path(target.history.state(step), WEIGHTS)]
+        return _Track(trial, target, max(points, default=0))
 
-    own = [track(goal.spec.id, goal, lacks(goal, goal.history.steps)) for goal in goals]
+    own = [track(target.spec.id, target, lacks(target, target.history.steps)) for target in targets]
     warm = {
-        found.trial: track(found.trial, Target.whole(goal.spec.warm), True)
-        for goal, found in zip(goals, own, strict=True)
-        if goal.spec.warm and (found.start < goal.history.steps or lacks(goal, 0) or lacks(goal, found.start))
+        found.trial: track(found.trial, Target.whole(target.spec.warm), True)
+        for target, found in zip(targets, own, strict=True)
+        if target.spec.warm and (found.start < target.history.steps or lacks(target, 0) or lacks(target, found.start))
     }
     stages = _cut([*warm.values(), *own])
     origins = {trial: set(found.stages[-1:]) for trial, found in warm.items()}
@@ -98,16 +103,16 @@ def build_stage_tree(goals: Sequence[Target], store: Store | None = None) -> lis
 
 
 def _cut(tracks: list[_Track]) -> list[Stage]:
-    """A stage ends wherever a trial ends or leaves the others."""
+    """Returns the stages that train. One ends wherever a trial ends or leaves the others."""
     ends: dict[str, set[int]] = defaultdict(set)
     for track in tracks:
-        for segment, end in track.goal.history.segments:
+        for segment, end in track.target.history.segments:
             ends[segment].add(end)
     ordered = {segment: sorted(steps) for segment, steps in ends.items()}
     paths = [
         [
-            (step, track.goal.history.state(step))
-            for step in track.goal.history.stored_steps(ordered)
+            (step, track.target.history.state(step))
+            for step in track.target.history.stored_steps(ordered)
             if step > track.start
         ]
         for track in tracks
@@ -119,15 +124,15 @@ def _cut(tracks: list[_Track]) -> list[Stage]:
         for (step, state), (_, following) in zip(path, [*path[1:], (0, "")], strict=False):
             if trials_through[following] < trials_through[state]:
                 if state not in stages:
-                    stages[state] = Stage(track.goal.spec, start, step, after=set(track.stages[-1:]))
-                stages[state].serve(track.trial, track.goal.spec)
+                    stages[state] = Stage(track.target.spec, start, step, after=set(track.stages[-1:]))
+                stages[state].serve(track.trial, track.target.spec)
                 track.stages.append(stages[state])
                 start = step
     return list(stages.values())
 
 
 class _Evaluations:
-    """Gives each missing evaluation to one stage. Steps are never replayed for an evaluation's sake."""
+    """Assigns each missing evaluation to one stage. Steps are never replayed for an evaluation's sake."""
 
     def __init__(self, store: Store | None, origins: dict[str, set[Stage]]) -> None:
         self._store, self._origins = store, origins
@@ -135,27 +140,27 @@ class _Evaluations:
         self._alone: dict[tuple[str, str], Stage] = {}
 
     def place(self, tracks: list[_Track]) -> list[Stage]:
-        """Adds evaluations to the tracks' stages, and gives the stages that only evaluate."""
+        """Adds evaluations to the tracks' stages, and returns the stages that only evaluate."""
         for track in tracks:
-            due = track.goal.due
+            due = track.target.due
             for stage in track.stages:
                 for step in (step for step in due if stage.start < step <= stage.end):
                     self._add(track, step, due[step], stage)
         for track in tracks:
-            spec = track.goal.spec
+            spec = track.target.spec
             for step in {0} if track.stages else {0, track.start}:
-                self._add(track, step, track.goal.due[step])
+                self._add(track, step, track.target.due[step])
             if spec.probe and track.stages:
                 self._add(track, 0, [spec.probe])
                 if probe := self._alone.get((spec.history.origin, spec.probe.key)):
                     track.stages[0].after.add(probe)
         for track in tracks:
-            if track.stages and track.start in track.goal.due:  # cut short between save and evaluation
-                self._add(track, track.start, track.goal.due[track.start], track.stages[0])
+            if track.stages and track.start in track.target.due:  # cut short between save and evaluation
+                self._add(track, track.start, track.target.due[track.start], track.stages[0])
         return list(self._alone.values())
 
     def _add(self, track: _Track, step: int, evaluations: Iterable[EvalSpec], stage: Stage | None = None) -> None:
-        state = track.goal.history.state(step)
+        state = track.target.history.state(step)
         for evaluation in evaluations:
             name = state, evaluation.key
             if name not in self._wanted_by:
@@ -163,7 +168,7 @@ class _Evaluations:
                     continue
                 if stage is None:
                     self._alone[name] = Stage(
-                        track.goal.spec, step, step, after=set(self._origins.get(track.trial, ()))
+                        track.target.spec, step, step, after=set(self._origins.get(track.trial, ()))
                     )
                 self._wanted_by[name] = set()
                 (stage or self._alone[name]).evaluations[step, evaluation.key] = (
@@ -172,11 +177,11 @@ class _Evaluations:
                 )
             self._wanted_by[name].add(track.trial)
             if name in self._alone:
-                self._alone[name].serve(track.trial, track.goal.spec)
+                self._alone[name].serve(track.trial, track.target.spec)
 
 
 def _in_order(stages: list[Stage]) -> list[Stage]:
-    """Evaluations first, since they are short and find faults early; then the longest chains."""
+    """Returns the stages sorted: evaluations, which are short and find faults early, and then the longest chains."""
     children = defaultdict(list)
     for stage in stages:
         for parent in stage.after:

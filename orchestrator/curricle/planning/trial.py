@@ -14,6 +14,8 @@ from curricle_trainers.trial.history import History
 
 @dataclass(frozen=True)
 class EvalSet:
+    """One of a trial's evaluations as recorded. `key` names its files, and `asking` is the key of its prompts."""
+
     key: str
     name: str
     kind: str
@@ -22,6 +24,8 @@ class EvalSet:
 
 @dataclass(frozen=True)
 class Trial:
+    """One point of the grid as a folder records it. Its fields are part of the stored format."""
+
     id: str
     name: str
     config: dict[str, Any]
@@ -47,21 +51,25 @@ class Trial:
 
     @property
     def switch(self) -> float:
-        """CAPO's switch point as a share of the steps, however it was given."""
+        """CAPO's switch point as a fraction of the steps, however it was given."""
         by_step = self.config["capo"]["switch_step"] and self.steps and self.switch_step / self.steps
         return float(by_step or self.config["capo"]["switch"])
 
     def value(self, key: str) -> Any:
+        """Returns the trial's value of a dotted setting, as tables and `--where` see it."""
         if self.axes.get(key) is not None:
             return self.axes[key]
         return self.switch if key == "capo.switch" else lookup(self.config, key)
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the trial's record."""
         own = {"eval_sets": [asdict(s) for s in self.eval_sets], "history": vars(self.history)}
         return vars(self) | own | {"warm_history": self.warm_history and vars(self.warm_history)}
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
+        """Returns the trial of a record, which an earlier release may have written."""
+
         def history(fields: dict[str, Any]) -> History:
             return History(fields["origin"], tuple(map(tuple, fields["segments"])))
 
@@ -77,14 +85,16 @@ class Trial:
 
 
 def format_value(key: str, value: Any) -> str:
-    """A setting's value as a person would write it."""
+    """Returns a setting's value as a person would write it."""
     if key.endswith("_levels") and value:
         return spell_levels(value)
-    return value if isinstance(value, str) else f"{value:g}" if isinstance(value, float) else json.dumps(value)
+    if isinstance(value, float):
+        return f"{value:g}"
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def select(trials: Iterable[Trial], where: Sequence[str]) -> list[Trial]:
-    """The trials that match every `key=value`. Values separated by commas mean any of them."""
+    """Returns the trials that match every `key=value`. Values separated by commas mean any of them."""
     chosen = list(trials)
     for clause in where:
         name, equals, text = (part.strip() for part in clause.partition("="))

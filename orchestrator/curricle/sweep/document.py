@@ -35,13 +35,14 @@ TOP_LEVEL = (
 
 
 def ready_sweeps() -> dict[str, Path]:
-    """A wheel has them inside the package, and a checkout at its top."""
+    """Returns the sweeps that come with Curricle, by name. A wheel has them in the package, a checkout at its top."""
     package = Path(__file__).parent.parent
     folder = package / "sweeps" if (package / "sweeps").is_dir() else package.parent.parent / "sweeps"
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
 def find_sweep(name: str | Path) -> Path:
+    """Returns the file at a path, or else the ready sweep of that name."""
     path, ready = Path(name), ready_sweeps()
     if not path.is_file() and str(name) not in ready:
         raise InputError(f"{name}: no such sweep file. The ready sweeps are {', '.join(ready)}")
@@ -49,6 +50,7 @@ def find_sweep(name: str | Path) -> Path:
 
 
 def read_document(path: Path) -> Document:
+    """Returns a sweep file's YAML, with dotted keys at its top nested."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"the file is over the limit of {MAX_BYTES // 2**20} MiB")
     document = parse_yaml(path.read_bytes())
@@ -64,7 +66,7 @@ def read_document(path: Path) -> Document:
 
 
 def parse_yaml(text: bytes | str) -> Any:
-    """Plain values, with interpolations still unresolved."""
+    """Returns YAML as plain values, with interpolations still unresolved."""
     try:
         depth = 0
         for count, event in enumerate(yaml.parse(text, yaml.CSafeLoader)):
@@ -93,7 +95,7 @@ def _integer(loader: Any, node: yaml.ScalarNode) -> int | str:
 
 
 def apply_overrides(document: Document, overrides: Sequence[str]) -> list[str]:
-    """Changes `document`, and gives the keys that were set."""
+    """Applies `key=value` overrides to `document` in place, and returns the keys that were set."""
     changed: list[str] = []
     for override in overrides:
         key, equals, text = (part.strip() for part in override.partition("="))
@@ -159,6 +161,7 @@ def _assign(node: Any, path: list[str], value: Any, key: str) -> Any:
 
 
 def resolve(document: Document) -> Document:
+    """Returns a document with its interpolations resolved, and without `vars` and the `x-` keys."""
     for key in document:
         if key not in TOP_LEVEL and not str(key).startswith("x-"):
             raise InputError(f"unknown key {key!r} at the top. {suggest(str(key), TOP_LEVEL)} Settings go under `base`")
@@ -171,7 +174,7 @@ def resolve(document: Document) -> Document:
 
 
 def literal(value: Any) -> Any:
-    """A resolved value, escaped so that resolving it again changes nothing."""
+    """Returns a resolved value, escaped so that resolving it again changes nothing."""
     if isinstance(value, dict):
         return {key: literal(item) for key, item in value.items()}
     if isinstance(value, list):

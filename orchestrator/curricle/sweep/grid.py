@@ -20,12 +20,15 @@ Axis = list[Flat]
 
 @dataclass
 class Condition:
+    """The `when` of a rule, or an entry of `exclude`: the values that it accepts for each key."""
+
     place: str
     accepted: dict[str, list[Any]]
     matched: list[Flat] = field(default_factory=list)
     """The combinations of accepted values that points have had."""
 
     def matches(self, point: Flat) -> bool:
+        """Returns whether a point meets the condition, and notes its values if so."""
         own = {key: point.get(key, default(key)) for key in self.accepted}
         found = all(own[key] in values for key, values in self.accepted.items())
         if found and own not in self.matched:
@@ -33,13 +36,15 @@ class Condition:
         return found
 
     def idle(self) -> list[tuple[str, Any]]:
-        """The accepted values that have matched no point."""
+        """Returns the accepted values that have matched no point."""
         pairs = ((key, value) for key, values in self.accepted.items() for value in values)
         return [(key, value) for key, value in pairs if all(own[key] != value for own in self.matched)]
 
 
 @dataclass(frozen=True)
 class Grid:
+    """A sweep's points, each with its settings by dotted key."""
+
     points: list[Flat]
     axes: list[str]
     """The keys that tell points apart."""
@@ -47,6 +52,7 @@ class Grid:
 
 
 def expand(document: Document, overridden: Sequence[str]) -> Grid:
+    """Returns the grid of a resolved document. `overridden` are the keys that overrides have set."""
     base = read(document.get("base") or {}, "base")
     grids = [_axes(grid, place) for place, grid in _items(document, "grid")] or [[]]
     count = sum(math.prod(map(len, axes)) for axes in grids)
@@ -142,7 +148,7 @@ def _rule(rule: Mapping[str, Any], place: str) -> tuple[Condition, Flat]:
 
 def _distinguishing_keys(grids: list[list[Axis]]) -> list[str]:
     """Of the keys that an axis sets together, only those needed to tell its values apart."""
-    telling = []
+    distinguishing = []
     for axis in (axis for axes in grids for axis in axes):
         keys = sorted(
             dict.fromkeys(key for settings in axis for key in settings), key=lambda k: not k.endswith(".name")
@@ -151,8 +157,8 @@ def _distinguishing_keys(grids: list[list[Axis]]) -> list[str]:
         for key in keys:
             if len(axis) == 1 or _distinct(axis, [*kept, key]) > _distinct(axis, kept):
                 kept.append(key)
-        telling += kept
-    return list(dict.fromkeys(telling))
+        distinguishing += kept
+    return list(dict.fromkeys(distinguishing))
 
 
 def _distinct(axis: Axis, keys: list[str]) -> int:

@@ -1,6 +1,5 @@
 """Settings as dotted keys, each checked and put in its one spelling where it is written."""
 
-import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Annotated, Any, TypeVar
@@ -30,15 +29,10 @@ LEAVES = {key: field for key, field in _walk(TrialConfig) if field}
 SECTIONS = [key for key, field in _walk(TrialConfig) if not field]
 FREE_FORM = ("prompt.chat_template_kwargs", "dataset.options")
 """Mappings whose keys are the user's."""
-OUTSIDE_ID = re.compile(
-    r"(eval|checkpoint|resources)\.|label|dataset\.(eval_|path|filter\.eval)|rollout\.(engine|cache_gb)"
-    r"|train\.(micro_batch_tokens|gradient_checkpointing|precision)"
-)
-"""Matches the keys that may change while a trial stays the same."""
 
 
 def flatten(settings: Mapping[Any, Any], place: str, prefix: str = "") -> Flat:
-    """Nested or dotted settings by dotted key. `place` says where they are written, for errors."""
+    """Returns nested or dotted settings by dotted key. `place` says where they are written, for errors."""
     flat: Flat = {}
     for name, value in settings.items():
         key = f"{prefix}{name}"
@@ -67,7 +61,7 @@ def _nearest(key: str) -> str:
 
 
 def read(settings: object, place: str) -> Flat:
-    """`flatten`, with every value checked."""
+    """Returns settings by dotted key, with every value checked and in its one spelling."""
     if not isinstance(settings, Mapping):
         raise InputError(f"{place}: expected keys and values, not {settings!r}")
     return {key: canonical(key, value, place) for key, value in flatten(settings, place).items()}
@@ -81,7 +75,7 @@ def _adapter(key: str) -> TypeAdapter[Any]:
 
 
 def canonical(key: str, value: object, place: str) -> Any:
-    """The value as it is in a trial's JSON."""
+    """Returns a setting's value as it is in a trial's JSON. Raises InputError if it is not allowed."""
     if key not in LEAVES:
         return value
     try:
@@ -96,7 +90,7 @@ def canonical(key: str, value: object, place: str) -> Any:
 
 
 def read_section(kind: type[S], settings: object, place: str) -> S:
-    """A part of the sweep file that is not a trial's settings."""
+    """Returns a checked part of the sweep file that is not a trial's settings."""
     try:
         return kind.model_validate(settings)
     except ValidationError as error:
@@ -105,6 +99,7 @@ def read_section(kind: type[S], settings: object, place: str) -> S:
 
 
 def explain(error: ValidationError, section: type[Section] = BenchmarkSettings) -> str:
+    """Returns pydantic's reasons as one phrase for the user."""
     reasons = []
     for problem in error.errors():
         reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
@@ -116,6 +111,7 @@ def explain(error: ValidationError, section: type[Section] = BenchmarkSettings) 
 
 
 def nest(flat: Flat) -> dict[str, Any]:
+    """Returns dotted settings as nested ones."""
     nested: dict[str, Any] = {}
     for key, value in flat.items():
         *sections, name = key.split(".")
@@ -127,7 +123,7 @@ def nest(flat: Flat) -> dict[str, Any]:
 
 
 def lookup(config: Mapping[str, Any], key: str) -> Any:
-    """A dotted key's value in nested settings, or its default if they are older than the key."""
+    """Returns a dotted key's value in nested settings, or its default if they are older than the key."""
     value: Any = config
     for name in key.split("."):
         if name not in value:
@@ -138,6 +134,7 @@ def lookup(config: Mapping[str, Any], key: str) -> Any:
 
 @cache
 def default(key: str) -> Any:
+    """Returns a setting's default as JSON, or None if it has none."""
     if key not in LEAVES or LEAVES[key].is_required():
         return None
     return _adapter(key).dump_python(LEAVES[key].get_default(call_default_factory=True), mode="json")

@@ -25,12 +25,16 @@ AS_LIST = BeforeValidator(lambda value: value if isinstance(value, list | tuple)
 
 
 class Search(Section):
+    """The `search` section: how many points to draw, and from which ranges."""
+
     trials: Count
     seed: Whole = 0
     space: Annotated[dict[str, Any], Field(min_length=1)]
 
 
 class Halving(Section):
+    """The `halving` section: at each step in `rungs`, the fraction `keep` of the trials goes on."""
+
     rungs: Annotated[tuple[Count, ...], AS_LIST, Field(min_length=1), AfterValidator(lambda v: tuple(sorted(set(v))))]
     keep: Annotated[Share, Field(gt=0, lt=1)] = 0.5
     metric: Annotated[Literal["accuracy", "reward"], AnyCase] = "accuracy"
@@ -40,12 +44,15 @@ class Halving(Section):
     max_tokens: Count = 2000
 
     def evaluation(self, spec: TrialSpec, sources: Sources) -> EvalSpec:
-        """It takes nothing from `eval`, so that changing how results are measured reopens no decision."""
+        """Returns a trial's validation. It ignores `eval`, so changing how results are measured reopens no decision."""
         return validation(spec.config, spec.prompt, sources, self.size, self.path, self.max_tokens)
 
 
 def read_search(section: object, most: int) -> list[Flat]:
-    """Draw i of a key depends only on the seed, the key and i, so a wider search keeps its trials."""
+    """Returns the points that a search draws.
+
+    Draw i of a key depends only on the seed, the key and i, so a wider search keeps its trials.
+    """
     search = read_section(Search, section, "search")
     if search.trials > most:
         raise InputError(f"search.trials: with this grid, more than {most:,} is over the limit on trials")

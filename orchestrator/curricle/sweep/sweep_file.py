@@ -16,6 +16,8 @@ from curricle_datasets.core.errors import InputError
 
 @dataclass(frozen=True)
 class SweepFile:
+    """A sweep file with its overrides applied and its interpolations resolved."""
+
     file: str
     """What messages call it."""
     directory: Path
@@ -28,10 +30,11 @@ class SweepFile:
     interpolated: tuple[str, ...] = ()
     """The settings that the file reads through ${base...}."""
     commit: str | None = None
-    """That of the directory, if it is on another machine."""
+    """The git commit of the directory, if that is on another machine."""
 
     @classmethod
     def read(cls, sweep: str | Path, overrides: Sequence[str] = ()) -> Self:
+        """Returns the sweep at a path, or the ready sweep of that name, with `key=value` overrides applied."""
         path = find_sweep(sweep)
         try:
             document = {"name": path.stem} | read_document(path)
@@ -40,6 +43,7 @@ class SweepFile:
         return cls(str(sweep), path.resolve().parent, {})._with(document, overrides)
 
     def overriding(self, overrides: Sequence[str]) -> Self:
+        """Returns the same sweep with further overrides."""
         return self._with(literal(self.document), overrides)
 
     def _with(self, document: Document, overrides: Sequence[str]) -> Self:
@@ -67,23 +71,22 @@ class SweepFile:
         return self.document["plugins"]
 
     def locate(self, written: str) -> Path:
+        """Returns where a file that the sweep names is: the folder's copy, or else beside the sweep file."""
         return self.copies.get(written) or self.directory / Path(written).expanduser()
 
     def model_path(self, name: str) -> str:
-        """A folder where there is one, or else the hub id."""
+        """Returns a model's local folder where there is one, and else its hub id."""
         return str(self.locate(name)) if self.locate(name).is_dir() else name
 
     def model_folders(self, names: Iterable[str]) -> list[str]:
-        """Those of the models that are folders on this machine."""
+        """Returns the paths of those models that are folders on this machine."""
         return sorted({str(path) for path in map(self.locate, set(names)) if path.is_dir()})
 
 
 def _checked(document: Document) -> Document:
-    name, plugins, tracking = (
-        str(document["name"]),
-        document.get("plugins") or [],
-        document.get("tracking") or {},
-    )
+    name = str(document["name"])
+    plugins = document.get("plugins") or []
+    tracking = document.get("tracking") or {}
     if not 0 < len(name) <= 200:
         raise InputError("name: expected 1 to 200 characters")
     plugins = [plugins] if isinstance(plugins, str) else plugins
