@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from curricle.folder.inputs import bundle
-from curricle.folder.records import git_commit
+from curricle.folder.versions import git_commit
 from curricle.planning.planner import Sweep
 from curricle.sweep.sweep_file import SweepFile
 from curricle_datasets.core.errors import InputError

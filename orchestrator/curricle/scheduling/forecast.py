@@ -35,11 +35,9 @@ def forecast(sweep: Sweep, stages: Sequence[Stage], gpus: str) -> dict[str, Any]
     sizer = Sizer(cluster, len(sweep.trials))
 
     def place(config: TrialConfig) -> Placement:
-        engine, precision = config.rollout.engine, config.train.precision
-        if engine == "auto":  # the cluster is taken to have every engine
-            engine = auto_engine(gpus=True, installed=ENGINES.versions)
-        if precision == "auto":
-            precision = auto_precision(gpus=True)
+        # The cluster is taken to have every engine.
+        engine = auto_engine(True, ENGINES.versions) if config.rollout.engine == "auto" else config.rollout.engine
+        precision = auto_precision(True) if config.train.precision == "auto" else config.train.precision
         return sizer.place(config, models[config.model], engine, precision)
 
     jobs = [ScheduledJob.of(stage, ways_of(stage, place), sizer.fits) for stage in stages]
