@@ -22,7 +22,7 @@ from curricle_trainers.runtime import auto_precision
 from curricle_trainers.settings import ModelConfig, TrialConfig
 from curricle_trainers.storage import layout
 from curricle_trainers.storage.files import names_in, relative, sha256
-from curricle_trainers.trial.spec import base_state
+from curricle_trainers.trial.identity import base_state
 
 MODEL_FILES = re.compile(
     r"[^.].*\.(safetensors|model|jinja|index\.json)|(pytorch|adapter)_model.*\.bin"
@@ -108,8 +108,8 @@ def resolve_pin(
     model = configs[0].model
     old = binding_pin(folder, model)
     info, revision = locate_model(model, path, old)
-    engines = {config.rollout.engine for config in configs}
-    precisions = {config.train.precision for config in configs}
+    engines: set[str] = {config.rollout.engine for config in configs}
+    precisions: set[str] = {config.train.precision for config in configs}
     engine = _one_value("rollout.engine", engines, old.engine if old else None, model)
     precision = _one_value("train.precision", precisions, old.precision if old else None, model)
     pin = Pin(model.name, revision, engine or auto_engine(gpus, installed), precision or auto_precision(gpus))

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from typing import Self
 
-from curricle_trainers.storage.store import TRAINING, WEIGHTS, Store
+from curricle_trainers.storage.layout import TRAINING, WEIGHTS
+from curricle_trainers.storage.store import Store
 from curricle_trainers.trial.evaluations import EvalSpec
 from curricle_trainers.trial.history import History
 from curricle_trainers.trial.spec import TrialSpec

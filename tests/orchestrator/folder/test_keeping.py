@@ -13,7 +13,7 @@ from curricle_datasets.core.hashing import digest
 from curricle_trainers.settings import ModelConfig
 from curricle_trainers.storage.evaluations import find_completions
 from curricle_trainers.storage.files import sha256
-from curricle_trainers.storage.store import MARKER, WEIGHTS
+from curricle_trainers.storage.layout import MARKER, WEIGHTS
 
 from tests.conftest import ROOT
 from tests.support.inline import inline
