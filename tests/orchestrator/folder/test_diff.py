@@ -10,7 +10,8 @@ def test_adding_an_eval_file_is_named_as_the_cause_of_a_new_id(tmp_path):
     for name, numbers in (("train", range(60)), ("eval", range(60, 70))):
         rows = (json.dumps({"problem": f"What is {n} + 1?", "answer": str(n + 1)}) for n in numbers)
         (tmp_path / f"{name}.jsonl").write_text("\n".join(rows))
-    base = {"model": "a/b", "algorithm": "grpo", "dataset": {"path": "train.jsonl"}, "train": {"max_steps": 2}}
+    dataset = {"name": "file", "path": "train.jsonl"}
+    base = {"model": "a/b", "algorithm": "grpo", "dataset": dataset, "train": {"max_steps": 2}}
     (tmp_path / "sweep.yaml").write_text(json.dumps({"base": base}))
     before = SweepFile.read(tmp_path / "sweep.yaml")
     folder = Folder.create(tmp_path / "out")
