@@ -2,7 +2,10 @@ PYTHON ?= python3
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/curricle
 KILLS ?= 50
 TRIALS ?= 1000
+WORKERS ?= 2
 BIN := .venv/bin
+# A file stays with one worker, for its shared fixtures. tests/conftest.py puts the longest first.
+PARALLEL := -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 # Without cached bytecode, every worker would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -37,10 +40,10 @@ lint: install
 	$(BIN)/lint-imports
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest $(PARALLEL)
 
 test-quick: install
-	$(BIN)/pytest -m 'not (slow or reference or chaos or cluster or papers or vllm or install)'
+	$(BIN)/pytest $(PARALLEL) -m 'not (slow or reference or chaos or cluster or papers or vllm or install)'
 
 test-papers: install
 	$(BIN)/pytest -m papers tests/e2e/test_ready_sweeps.py

@@ -1,14 +1,20 @@
 """What a release may not change: its public names, its defaults, its ids, and its ability to open older folders."""
 
 import json
+import os
 import re
+import runpy
 import shutil
 import subprocess
+import sys
+import tomllib
+from importlib import import_module
 
 import pytest
 
 import curricle
 from curricle.folder.records import Folder
+from curricle.jobs.request import REQUEST
 from curricle.sweep.keys import LEAVES, default
 from curricle_trainers.runtime import Heartbeat, Runtime
 from curricle_trainers.trial.job import Job
@@ -33,6 +39,38 @@ def test_the_public_names_remain():
         "task reward curriculum estimator Problem Grade Trajectories Plan PlannedTrial Result TrialStatus InputError"
     )
     assert {name for name in curricle.__all__ if hasattr(curricle, name)} >= {*verbs.split(), *others.split()}
+
+
+def test_what_plugins_import_and_what_decides_a_split_stay_where_they_were():
+    picture, problem = import_module("curricle_datasets.picture"), import_module("curricle_datasets.problem")
+    assert "Picture" in curricle.__all__ and curricle.Picture is picture.Picture
+    assert curricle.Problem is problem.Problem and curricle.Grade is problem.Grade
+    # A drawn picture's key is a hash of these two names.
+    draw = import_module("curricle_datasets.tasks.find_control").draw
+    assert (draw.__module__, draw.__name__) == ("curricle_datasets.tasks.find_control", "draw")
+
+
+def test_the_command_starts_from_its_script_and_as_a_module():
+    assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"] == {
+        "curricle": "curricle.cli:main"
+    }
+    for program in (["-m", "curricle"], ["-c", "from curricle.cli import main; main()"]):
+        assert "save-model" in subprocess.check_output([sys.executable, *program, "--help"], text=True)
+
+
+def test_the_trainer_starts_as_a_module(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["curricle_trainers", "--help"])
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_module("curricle_trainers", run_name="__main__")
+    assert "--out" in capsys.readouterr().out
+
+
+def test_the_job_that_is_sent_to_a_head_starts_as_a_module_and_replies(study):
+    request = {"verb": "command", "arguments": ["status", str(study / "out")], "file": None}
+    (study / REQUEST).write_text(json.dumps(request))
+    environment = os.environ | {"RAY_JOB_CONFIG_JSON_ENV_VAR": "{}"}
+    said = subprocess.check_output([sys.executable, "-m", "curricle.remote"], cwd=study, env=environment, text=True)
+    assert "zero_shot" in said and '"status": 0' in said
 
 
 def test_every_setting_is_in_the_manual():
@@ -69,6 +107,23 @@ def test_training_goes_on_from_a_checkpoint_of_format_1(study, caplog):
     run_job(Job(spec, halted.steps, {}, folder.root, runtime), start_engine(runtime), Heartbeat())
     assert f"From step {halted.step} to step {halted.steps}" in caplog.text and halted.step
     assert curricle.save_model(folder.root, study / "saved", where=[f"trial={halted.id}"]) == halted.steps
+    # Every reward is equal, so the loss is 0. The entropy depends on the weights, and this is the release's.
+    assert folder.store.step(spec.history.final)["metrics"]["entropy"] == pytest.approx(5.565916538, rel=1e-6)
+
+
+@pytest.mark.slow
+def test_a_trial_of_format_1_extends_with_the_losses_and_gradients_that_the_release_gave(study):
+    from tests.support.inline import inline
+
+    folder = Folder(study / "out")
+    with inline() as jobs:
+        curricle.extend(folder.root, 6, where=["algorithm=sft"])
+    trial = max(folder.trials(), key=lambda trial: trial.steps)
+    assert (trial.id, jobs.steps) == ("5d4068fca551", 3)
+    # Step 4 depends on the stored weights, and the later ones on the optimizer's stored moments too.
+    steps = [folder.store.step(trial.history.state(step))["metrics"] for step in (4, 5, 6)]
+    assert [step["loss"] for step in steps] == pytest.approx([5.565441608, 5.611464977, 5.583196640], rel=1e-6)
+    assert [step["grad_norm"] for step in steps] == pytest.approx([9.232126e-4, 3.904159e-4, 9.255336e-4], rel=1e-3)
 
 
 def test_a_folder_of_a_later_format_is_refused(study):

@@ -35,14 +35,14 @@ GRID = [
 ]
 VICTIMS = {
     "driver": "curricle run",
-    "rank": "ray::Rank",
-    "coordinator": "ray::Coordinator",
+    "rank": "ray::TrainWorker",
+    "trainable": "ray::StageTrainable",
     "tuner": "curricle.cluster",
 }
 
 
 def kill(study, victim):
-    """Gives whether there was such a process."""
+    """Returns whether there was such a process."""
     for process in study.processes():
         with suppress(psutil.Error):
             if VICTIMS[victim] in " ".join(process.cmdline()):
@@ -52,13 +52,13 @@ def kill(study, victim):
 
 
 def kills_of(trial, rng):
-    """One trial's (moment, victim) pairs. The last kills the driver, so that the next trial gets its turn."""
+    """Yields one trial's (moment, victim) pairs. The last kills the driver, so that the next trial gets its turn."""
     count, victim = len(range(trial, KILLS, len(GRID))), "driver"
     fixed = ["switch", "epoch", "checkpoint"] if count > 2 else [["switch", "epoch", "checkpoint", "step"][trial]]
     for i in range(count):
         moments = ["step", "step", "epoch", "checkpoint"] + ["start-up"] * 2 * (victim == "driver")
         moment = fixed[i] if i < len(fixed) else rng.choice(moments)
-        victim = {1: "coordinator", 2: "driver", 6: "tuner"}.get(i, "rank")
+        victim = {1: "trainable", 2: "driver", 6: "tuner"}.get(i, "rank")
         victim = "driver" if moment == "start-up" or i == count - 1 else victim
         yield moment, victim
 
@@ -79,7 +79,7 @@ def reach(study, moment, process, rng):
         "step": new_steps,
         "start-up": lambda: True,
     }
-    wait_for(conditions[moment], process)
+    wait_for(conditions[moment], process, pause=0.01)
     time.sleep({"step": 0.05, "start-up": 4}.get(moment, 0) * rng.random())
 
 

@@ -20,7 +20,7 @@ from curricle.sweep.keys import LEAVES, SECTIONS, flatten
 from curricle.sweep.sweep_file import SweepFile
 
 from tests.conftest import ROOT
-from tests.orchestrator.results.test_gui import SPOTS, STEPS, play, screens
+from tests.support.gui_folders import SPOTS, STEPS, play, screens
 from tests.support.screens import record, write_parquet
 from tests.support.synthetic import BASE, build
 

@@ -37,8 +37,8 @@ def final(study, model):
 
 
 def after_more_steps(study, process, count=3):
-    goal = study.steps() + count
-    wait_for(lambda: study.steps() >= goal, process)
+    target = study.steps() + count
+    wait_for(lambda: study.steps() >= target, process)
 
 
 def test_killed_and_hung_workers_are_retried_and_change_nothing(tmp_path, tiny):
@@ -52,7 +52,7 @@ def test_killed_and_hung_workers_are_retried_and_change_nothing(tmp_path, tiny):
     for name, number in (("rank0", signal.SIGKILL), ("engine0", signal.SIGKILL), ("engine0", signal.SIGSTOP)):
         after_more_steps(study, process, 6)
         os.kill(victim := study.pid(name), number)
-        wait_for(lambda victim=victim: victim not in {p.pid for p in study.processes()}, process)
+        wait_for(lambda victim=victim: victim not in {p.pid for p in study.processes()}, process, pause=0.25)
         assert len(names_in(study.out / "checkpoints")) <= 12 and study.steps() > 5
     study.finish(process)
     crashes = [outcome["message"] for outcome in study.outcomes() if outcome["outcome"] == "crash"]
@@ -75,7 +75,7 @@ def test_ctrl_c_saves_the_last_whole_step_of_two_ranks_and_one_rank_goes_on_afte
     assert study.mlflow()[trial.id][0][0] == "KILLED"
 
     study.out = study.out.rename(tmp_path / "moved")
-    study.cli("resume", study.out, "base.resources={workers: 1, cpus: 1}")
+    study.inline("resume", study.out, "base.resources={workers: 1, cpus: 1}", publish=True)
     assert study.steps_trained(run=2) == 150 - status.step
     expected, spec = unbroken(tmp_path / "whole", tiny, settings)
     assert distance(final(study, tiny), expected) < 1e-4
@@ -83,18 +83,27 @@ def test_ctrl_c_saves_the_last_whole_step_of_two_ranks_and_one_rank_goes_on_afte
     study.assert_mlflow_is_whole()
 
 
-def test_sigterm_and_the_time_limit_stop_cleanly_and_a_hung_rank_cannot_hold_them_up(tmp_path, tiny):
-    study = Study(tmp_path, tiny, ENDLESS)
-    began, process = time.monotonic(), study.start("--cpus", 1)
-    after_more_steps(study, process)
-    limit = 2.5 * (time.monotonic() - began)  # enough to start again, on a machine of any speed
-    os.killpg(process.pid, signal.SIGTERM)
-    study.finish(process, 143)
-    saved = names_in(study.out / "checkpoints")
-    assert saved == [study.folder.trials()[0].history.state(study.steps())]
+def start_training_under_a_time_limit(study):
+    """Returns a run that has trained some steps, and the checkpoints that it began with.
 
-    process = study.spawn("resume", study.out, "--time-limit", f"{limit:.0f}s")
-    after_more_steps(study, process)
+    How long a start takes depends on the machine and its load, so a limit that proves too short is doubled.
+    """
+    for seconds in (48, 96, 192, 384):
+        saved, target = names_in(study.out / "checkpoints"), study.steps() + 3
+        process = study.spawn("resume", study.out, "--cpus", 1, "--time-limit", f"{seconds}s")
+        wait_for(lambda process=process, target=target: study.steps() >= target or process.poll() is not None)
+        if process.poll() is None:
+            return process, saved
+        study.finish(process, 75)
+    pytest.fail("no run began to train within its time limit")
+
+
+def test_the_time_limit_stops_cleanly_and_a_hung_rank_cannot_hold_it_up(tmp_path, tiny):
+    study = Study(tmp_path, tiny, ENDLESS)
+    study.publishes = False
+    study.run_inline(stop_after=3, status=143)
+    process, saved = start_training_under_a_time_limit(study)
+    assert len(saved) == 1
     os.kill(study.pid("rank0"), signal.SIGSTOP)
     assert "The time limit is near" in study.finish(process, 75).err
     assert study.states() == {"grpo": "stopped"} and names_in(study.out / "checkpoints") == saved
@@ -136,14 +145,14 @@ def test_a_trial_that_cannot_work_fails_once_with_its_cause_and_the_rest_go_on(t
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
         threading.Thread(target=hub.serve_forever, daemon=True).start()
         study.environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HUB_OFFLINE": "0"}
-        study.run(status=1)
+        study.run("--cpus", 1, status=1)
         hub.shutdown()
     trials = curricle.status(study.out)
     assert [trial.state for trial in trials] == ["done"] * 2 + ["failed"] * 5
     causes = ["ZeroDivisionError", "the loss is nan", "it is gated", "no such model", "the model's context is 16"]
     assert [cause in trial.error for cause, trial in zip(causes, trials[2:], strict=True)] == [True] * 5
     assert 'extra.py", line 6' in Path(trials[2].log).read_text()
-    assert trials[2].log in study.cli("status", study.out).out
+    assert trials[2].log in study.inline("status", study.out).out
     jobs = [(tuple(job["trials"]), *job["steps"]) for job in study.folder.latest().read("started").values()]
     assert len(jobs) == len(set(jobs))
     assert [study.mlflow()[trial.id][0][0] for trial in trials] == ["FINISHED"] * 2 + ["FAILED"] * 5
@@ -167,6 +176,7 @@ def test_running_out_of_memory_is_retried_with_smaller_micro_batches_of_the_same
     train = {"batch_size": 32, "max_steps": 1, "micro_batch_tokens": 2048}
     settings = {"algorithm": "cramped", "train": train, "dataset.train_size": 32, "rollout.max_tokens": 16}
     study = Study(tmp_path, wide, settings, plugin=SMALL_MEMORY)
+    study.publishes = False
     study.run("--cpus", 1)
     assert [outcome["outcome"] for outcome in study.outcomes()][:2] == ["done", "out_of_memory"]
     assert int(re.search(r"micro_batch_tokens=(\d+)", study.logs()[-1])[1]) < 2048
@@ -198,15 +208,15 @@ def test_a_full_disk_is_a_clear_stop_that_resumes_once_there_is_room(tmp_path, t
         with suppress(OSError):
             filler.write(bytes(2**25))
     assert "The disk is full" in study.finish(process, 74).err and study.states() == {"grpo": "stopped"}
-    study.cli("clean", study.out)
+    study.inline("clean", study.out)
     assert len(names_in(study.out / "checkpoints")) == 1
     (small_disk / "filler").unlink()
-    study.cli("resume", study.out)
+    study.inline("resume", study.out, publish=True)
     assert final(study, tiny).equal(unbroken(tmp_path / "whole", tiny, settings)[0])
     study.assert_mlflow_is_whole()
 
 
-def test_training_goes_on_while_mlflow_is_locked_or_deleted_and_it_catches_up(tmp_path, tiny):
+def test_training_goes_on_while_mlflow_is_locked_or_deleted_and_sigterm_leaves_both_at_the_last_step(tmp_path, tiny):
     study = Study(tmp_path, tiny, ENDLESS)
     process = study.start("--cpus", 1)
     wait_for(lambda: study.steps() and (study.out / "mlflow.db").exists() and study.mlflow(), process)
@@ -216,8 +226,9 @@ def test_training_goes_on_while_mlflow_is_locked_or_deleted_and_it_catches_up(tm
     (study.out / "mlflow.db").unlink()
     after_more_steps(study, process, 40)
     wait_for(lambda: (study.out / "mlflow.db").exists() and study.mlflow(), process)
-    process.terminate()
+    os.killpg(process.pid, signal.SIGTERM)
     study.finish(process, 143)
+    assert names_in(study.out / "checkpoints") == [study.folder.trials()[0].history.state(study.steps())]
     (((status, metrics),),) = study.mlflow().values()
     assert (status, [step for step, _ in metrics["train/loss"]]) == ("KILLED", list(range(1, study.steps() + 1)))
 
@@ -228,7 +239,7 @@ def test_a_run_finishes_without_its_mlflow_server_and_stores_no_credential(tmp_p
         uri = f"http://me:${{oc.env:PASSWORD}}@127.0.0.1:{closed.getsockname()[1]}"
         study = Study(tmp_path, tiny, {"algorithm": "sft"}, tracking={"uri": uri})
         study.environment |= {"PASSWORD": "hunter2", "HF_TOKEN": "hf_hunter2"}
-        said = study.run("--cpus", 1).err
+        said = study.run_inline(publish=True).err
     assert "curricle sync" in said and "hunter2" not in said and study.states() == {"sft": "done"}
     study.cli("sync", study.out, "--uri", f"sqlite:///{study.out}/elsewhere.db")
     study.assert_mlflow_is_whole(study.out / "elsewhere.db")

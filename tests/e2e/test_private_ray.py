@@ -54,24 +54,29 @@ def test_a_run_listens_on_loopback_only_and_sends_nothing_out(tmp_path, tiny, ne
     assert max(float(gap) for gap in re.findall(r"logprob_gap ([^,]+)", study.logs()[-1])) < 1e-4
 
 
-def test_on_pretend_gpus_small_jobs_share_a_card_and_none_exceeds_one(tmp_path, tiny):
+def test_on_pretend_gpus_small_jobs_share_a_gpu_and_none_exceeds_one(tmp_path, tiny):
     rules = [
         {"when": {"seed": 0}, "set": {"resources.gpus": 1}},
         {"when": {"seed": 1}, "set": {"resources": {"rollout_workers": 1, "gpus": 2}}},
     ]
     base = {"resources.gpus": "1/2", "train": {"precision": "fp32", "max_steps": 40}, "rollout.engine": "torch"}
     study = Study(tmp_path, tiny, base, {"seed": [2, 3, 0, 1]}, rules=rules)
+    study.publishes = False
     study.run("--cpus", 8, "--gpus", "2x80GB")
     run, working, placed = study.folder.latest(), [], []
     for number, started in run.read("started").items():
         logs = [path.read_text() for path in (run.path / "logs" / number).iterdir()]
-        cards, share = [re.search(r"GPU '(\d)'", log)[1] for log in logs], min(1, started["size"]["gpus"])
-        assert len(set(cards)) == len(cards) == max(1, started["size"]["gpus"])
+        gpus, fraction = [re.search(r"GPU '(\d)'", log)[1] for log in logs], min(1, started["size"]["gpus"])
+        assert len(set(gpus)) == len(gpus) == max(1, started["size"]["gpus"])
         times = [datetime.fromisoformat(t) for t in re.findall(r"^(\d+-\d+-\d+ [\d:,]+) ", "".join(logs), re.M)]
-        working += [(card, share, min(times), max(times)) for card in cards]
-        placed += [(card, share, started["time"], run.read("ended")[number]["time"]) for card in cards]
+        working += [(gpu, fraction, min(times), max(times)) for gpu in gpus]
+        placed += [(gpu, fraction, started["time"], run.read("ended")[number]["time"]) for gpu in gpus]
 
     def together(jobs):
-        return [[share for c, share, a, b in jobs if c == card and a <= moment <= b] for card, _, moment, _ in jobs]
+        """Returns, for each job, the fractions of its GPU that are in use as it starts."""
+        return [
+            [fraction for other, fraction, start, end in jobs if other == gpu and start <= moment <= end]
+            for gpu, _, moment, _ in jobs
+        ]
 
     assert max(map(sum, together(working))) == 1 and [0.5, 0.5] in together(placed)

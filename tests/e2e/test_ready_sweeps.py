@@ -66,9 +66,10 @@ def test_the_gui_sweep_makes_three_passes_over_gui_r1():
     assert curricle.plan("capo_gui").steps_to_run == 2 * 84
 
 
-def run(tmp_path, sweep, overrides):
+def run(tmp_path, sweep, overrides, on_ray=False):
     study = Study(tmp_path, "unused")
-    study.cli("run", sweep, *overrides, "--out", study.out)
+    command = study.cli if on_ray else study.inline
+    command("run", sweep, *overrides, "--out", study.out)
     assert set(study.states().values()) == {"done"}
     return study
 
@@ -110,7 +111,7 @@ def test_the_gui_sweep_runs_when_made_small_and_gives_table_2(tmp_path, models):
         f"base.eval.benchmarks={json.dumps([{'name': name, 'path': path, 'size': 1} for name in names])}",
         *SMALL,
     ]
-    table = curricle.export(run(tmp_path, "capo_gui", overrides).out, "gui").to_pylist()
+    table = curricle.export(run(tmp_path, "capo_gui", overrides, on_ray=True).out, "gui").to_pylist()
     assert [(row["label"], row["step"]) for row in table] == [("Zero-shot", 0), ("GRPO", 3), ("GRPO + CAPO", 3)]
     assert all(row[f"{name}_{metric}"] == 0 for row in table for name in names[:4] for metric in ("type", "gr", "sr"))
 
@@ -161,7 +162,7 @@ def test_published_files_train_as_they_are(tmp_path, models, reference):
         "algorithm.group_size": 2,
     }
     study = Study(tmp_path, models("qwen3"), base, grid)
-    study.run()
+    study.run_inline()
     rows = curricle.export(study.out, where=["algorithm=sft"]).to_pylist()
     assert [(row["difficulty"], row["split"]) for row in rows[-4:]] == [
         (1, "in_dist"),

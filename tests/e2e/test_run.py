@@ -34,6 +34,7 @@ def finished(tmp_path_factory, tiny):
     root = tmp_path_factory.mktemp("a sweep 100%")
     shutil.copytree(tiny, root / "tiny")
     study = Study(root, "tiny", BASE, GRID, rules=RULES, name="../../outside")
+    study.environment |= {"HF_TOKEN": "hf_hunter2"}
     study.process = study.run()
     return study
 
@@ -54,6 +55,10 @@ def test_every_trial_is_done_with_progress_on_stderr_and_results_on_stdout(finis
     assert names_in(finished.root) == ["out", "sweep.yaml", "tiny", "toy_plugin.py"]
 
 
+def test_the_hubs_token_is_in_no_file_of_the_folder(finished):
+    assert not [path for path in finished.out.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+
+
 def test_common_work_ran_once_in_warm_workers_on_their_own_cores(finished):
     # SFT is also the warm start, and two switch points share their first two steps.
     assert finished.steps_trained() == curricle.plan(finished.file).steps_to_run == 6 + 6 + 2 + 4 + 4
@@ -64,7 +69,7 @@ def test_common_work_ran_once_in_warm_workers_on_their_own_cores(finished):
 
 def test_the_table_mlflow_and_the_stored_completions_agree(finished):
     finished.assert_mlflow_is_whole()
-    rows = list(csv.DictReader(io.StringIO(finished.cli("export", finished.out).out)))
+    rows = list(csv.DictReader(io.StringIO(finished.inline("export", finished.out).out)))
     assert len(rows) == 3 * (1 + 4 * 4)
     runs, trials = finished.mlflow(), {trial.id: trial for trial in finished.folder.trials()}
     for row in rows:
@@ -86,13 +91,13 @@ def test_only_final_checkpoints_remain(finished):
 
 def test_without_sharing_the_results_are_bit_identical(finished, copy):
     shutil.rmtree(copy.out)
-    copy.run("--no-share")
+    copy.run_inline("--no-share")
     assert copy.steps_trained() == curricle.plan(copy.file).steps_total == 6 + 3 * 12
     assert copy.results() == finished.results()
 
 
 def test_a_cold_process_without_ray_gives_the_same_weights_as_a_warm_worker(finished, tmp_path):
-    (tmp_path / "plan.json").write_text(finished.cli("plan", finished.file, "--json").out)
+    (tmp_path / "plan.json").write_text(finished.inline("plan", finished.file, "--json").out)
     trial = finished.trials()["grpo capo.switch=0.67"]
     command = [sys.executable, "-m", "curricle_trainers", tmp_path / "plan.json", trial.id, "--out", tmp_path]
     subprocess.run(command, check=True)
@@ -103,17 +108,10 @@ def test_a_cold_process_without_ray_gives_the_same_weights_as_a_warm_worker(fini
 
 def test_a_moved_folder_runs_nothing_again_and_a_wider_grid_runs_only_what_is_new(finished, copy):
     (copy.root / "toy_plugin.py").unlink()
-    copy.cli("resume", copy.out)
+    copy.inline("resume", copy.out)
     assert not copy.logs(run=2)
-    copy.cli(
-        "resume",
-        copy.out,
-        "grid.algorithm=[zero_shot, sft, grpo, rloo]",
-        "--where",
-        "algorithm=rloo",
-        "--where",
-        "capo.switch=0",
-    )
+    only_new = "--where", "algorithm=rloo", "--where", "capo.switch=0"
+    copy.inline("resume", copy.out, "grid.algorithm=[zero_shot, sft, grpo, rloo]", *only_new, publish=True)
     assert copy.steps_trained(run=3) == 6 and list(copy.states().values()) == ["done"] * 6 + ["pending"] * 2
     assert all(len(runs) == 1 for runs in copy.mlflow().values()) and len(copy.mlflow()) == 6
 
@@ -124,17 +122,12 @@ def test_resume_refuses_to_replace_trials(copy):
 
 
 def test_a_changed_precision_or_model_and_a_job_too_large_are_refused_before_any_work(copy):
-    def refused(*overrides):
-        return copy.run(*overrides, status=2).err
-
-    assert "were made with float32" in refused("base.train.precision=bf16")
-    assert re.search(
-        r"needs 4096 CPUs and 0 GPUs, and the cluster has \d+ CPUs",
-        refused("grid.seed=[0,1]", "base.resources.cpus=4096"),
-    )
+    assert "were made with float32" in copy.run_inline("base.train.precision=bf16", status=2).err
+    refusal = copy.run("grid.seed=[0,1]", "base.resources.cpus=4096", status=2).err
+    assert re.search(r"needs 4096 CPUs and 0 GPUs, and the cluster has \d+ CPUs", refusal)
     with (copy.root / "tiny" / "config.json").open("a") as file:
         file.write("\n")
-    assert "its files have changed" in refused()
+    assert "its files have changed" in copy.run_inline(status=2).err
     assert not copy.logs(run=2) and not copy.processes()
 
 
@@ -152,7 +145,7 @@ def test_sync_rebuilds_a_deleted_mlflow(finished, copy):
 
 
 def completions(study, name, model, tokenizer):
-    """What the trial's last evaluation stored, and what a saved model says to the same problems."""
+    """Returns what the trial's last evaluation stored, and what a saved model says to the same problems."""
     trial = study.trials()[name]
     path = study.folder.store.evaluation_path(trial.history.final, trial.eval_sets[0].key, "parquet")
     rows, said = pq.read_table(path).to_pylist(), []

@@ -167,18 +167,18 @@ class Moves(RuleBasedStateMachine):
             assert self.weights_at(state) == content and folder.store.verify(state, WEIGHTS)
         if self.lost_a_sweep and not folder.runs():
             return
-        known = {standing.trial.id: standing for standing in trial_entries(folder, superseded=True)}
+        known = {entry.trial.id: entry for entry in trial_entries(folder, superseded=True)}
         assert self.lost_a_sweep or self.finished <= known.keys()
         rows = curricle.export(self.out, superseded=True).to_pylist()
-        for id, standing in known.items():
-            trial = standing.trial
+        for id, entry in known.items():
+            trial = entry.trial
             # A regraded trial has other numbers, under another key.
             name = id, trial.eval_sets[0].key
             numbers = [
                 (r["step"], r["difficulty"], r["accuracy"], r["response_length"]) for r in rows if r["trial"] == id
             ]
-            if standing.status.state == "done" or name in self.numbers:
-                assert standing.status.state == "done" and numbers == self.numbers.setdefault(name, numbers) != []
+            if entry.status.state == "done" or name in self.numbers:
+                assert entry.status.state == "done" and numbers == self.numbers.setdefault(name, numbers) != []
                 self.finished.add(id)
                 if content := self.weights_at(trial.history.final):
                     self.weights.setdefault(trial.history.final, content)

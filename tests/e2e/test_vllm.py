@@ -14,9 +14,9 @@ from curricle_trainers.models.policy import Policy
 from curricle_trainers.runtime import Runtime
 
 from tests.conftest import ROOT
+from tests.support.generation import STOPS, generate
 from tests.support.lab import config_of, nudged
 from tests.support.study import Study
-from tests.trainers.rollout.test_torch_engine import STOPS, generate
 
 pytestmark = pytest.mark.vllm
 
@@ -50,7 +50,7 @@ def test_after_an_update_log_probs_agree_with_the_trainers(engine, runtime, rank
 
     def gap():
         found = generate(engine, REQUESTS, sampling)
-        expected = policy(PROMPTS, [c.tokens for c in found], temperature, top_p).as_sampled
+        expected = policy(PROMPTS, [c.tokens for c in found], temperature, top_p).top_p_logprobs
         return (torch.tensor([value for c in found for value in c.logprobs]) - expected).abs().max().item()
 
     engine.load_weights(policy.weights(), "before")
@@ -95,9 +95,9 @@ def test_log_probs_with_images_agree_with_the_trainers_after_an_update(models, f
 # SmolVLM earns nothing from GUI-R1's reward at first, so a group's samples would all have an advantage of 0.
 SHAPED = """
 from dataclasses import replace
-from curricle_datasets.grader import GRADERS
+from curricle_datasets.graders.base import GRADERS
 from curricle_datasets.graders.gui import GUI
-from curricle_datasets.registry import FROM_PLUGIN
+from curricle_datasets.core.registry import FROM_PLUGIN
 
 def grade(completion, answer, truncated):
     own = GUI.grade(completion, answer, truncated)

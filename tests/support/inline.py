@@ -1,4 +1,4 @@
-"""Runs whole sweeps in this process: the real API, runner and jobs, with neither Ray nor MLflow.
+"""Runs whole sweeps in this process: the real API, runner and jobs, without Ray.
 
 with inline() as jobs:
     curricle.run(file, out=out)
@@ -16,12 +16,13 @@ from curricle.cluster.failures import classify
 from curricle.cluster.tune_process import STOP
 from curricle.folder.logs import Log
 from curricle.scheduling.resources import Cluster, JobResult, Node
-from curricle_datasets.graders.base import GRADERS
-from curricle_datasets.graders.sandbox import GraderSandbox
 from curricle_trainers.data.problems import forget_problems
 from curricle_trainers.engines.base import start_engine
 from curricle_trainers.runtime import Heartbeat
 from curricle_trainers.training.loop import run_job
+
+from tests.support.grading import graded_in_process
+from tests.support.untracked import untracked
 
 TRAINER_LOG = logging.getLogger("curricle_trainers")
 
@@ -34,6 +35,7 @@ class Jobs:
     """Once this many steps are trained, the run gets SIGTERM."""
     steps: int = 0
     orders: list = field(default_factory=list)
+    """The `JobRequest` of each job that ran."""
 
 
 class _Watcher(logging.Handler):
@@ -53,11 +55,11 @@ class _Watcher(logging.Handler):
                 signal.raise_signal(signal.SIGTERM)
 
 
-class InlineExecutor:
+class InlineTune:
     """Stands in for Ray as a machine of one core. A job runs when the dispatcher asks for news."""
 
     def __init__(self, jobs):
-        self._jobs, self._orders, self._news, self._stopping = jobs, deque(), deque(), False
+        self._jobs, self._requests, self._news, self._stopping = jobs, deque(), deque(), False
 
     def __enter__(self):
         forget_problems()
@@ -73,49 +75,44 @@ class InlineExecutor:
         if message == STOP:
             self._stopping = True
         else:
-            self._orders.append(message)
+            self._requests.append(message)
 
     def receive(self, timeout):
-        if self._orders and not self._news:
-            order, heartbeat = self._orders.popleft(), Heartbeat()
-            outcome = JobResult("stopped") if self._stopping else self._run(order, heartbeat)
-            self._news += [(order.number, heartbeat), (order.number, outcome)]
+        if self._requests and not self._news:
+            request, heartbeat = self._requests.popleft(), Heartbeat()
+            result = JobResult("stopped") if self._stopping else self._run(request, heartbeat)
+            self._news += [(request.number, heartbeat), (request.number, result)]
         return self._news.popleft() if self._news else None
 
-    def _run(self, order, heartbeat):
-        self._jobs.orders.append(order)
+    def _run(self, request, heartbeat):
+        self._jobs.orders.append(request)
         level = TRAINER_LOG.level
-        with closing(Log(order.log / "rank0.log")) as log:
+        with closing(Log(request.log / "rank0.log")) as log:
             watcher = _Watcher(self._jobs, heartbeat, log)
             TRAINER_LOG.addHandler(watcher)
             TRAINER_LOG.setLevel(logging.INFO)
             try:
-                run_job(order.job, start_engine(order.job.runtime), heartbeat)
+                run_job(request.job, start_engine(request.job.runtime), heartbeat)
             except Exception as error:
                 TRAINER_LOG.exception("The job ended early")
-                return classify(error, order.job.folder, "rank0", heartbeat.evaluating)
+                return classify(error, request.job.folder, "rank0", heartbeat.evaluating)
             finally:
                 TRAINER_LOG.removeHandler(watcher)
                 TRAINER_LOG.setLevel(level)
         return JobResult("done")
 
 
-def _grade_here(judge, grader, *arguments):
-    return GRADERS[grader].grade(*arguments)
-
-
 @contextmanager
-def inline(stop_after=None, isolate=True):
-    """Within it, `run`, `resume`, `extend` and `regrade` start no Ray and publish nothing. Yields their `Jobs`.
+def inline(stop_after=None, isolate=True, publish=False):
+    """Within it, `run`, `resume`, `extend` and `regrade` start no Ray. Yields their `Jobs`.
 
     With `isolate` off, a plugin's reward runs in this process too, with no timeout, which saves each job a start.
+    With `publish`, the real publisher updates MLflow, in its own process.
     """
     jobs = Jobs(stop_after)
     with (
-        patch("curricle.execution.runner.TuneProcess", lambda setup: InlineExecutor(jobs)),
-        patch("curricle.execution.runner.Tracking") as tracking,
-        patch("curricle.api.folders.Tracking", tracking),
-        nullcontext() if isolate else patch.object(GraderSandbox, "_grade_apart", _grade_here),
+        patch("curricle.execution.runner.TuneProcess", lambda setup: InlineTune(jobs)),
+        nullcontext() if publish else untracked(),
+        nullcontext() if isolate else graded_in_process(),
     ):
-        tracking.return_value.__enter__.return_value.finish.return_value = None
         yield jobs

@@ -1,5 +1,6 @@
 """Drives the real command line on a sweep in a temporary folder."""
 
+import io
 import json
 import os
 import re
@@ -9,23 +10,29 @@ import subprocess
 import sys
 import time
 import uuid
-from contextlib import closing, suppress
+from contextlib import chdir, closing, redirect_stderr, redirect_stdout, suppress
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import psutil
+import pytest
 import yaml
 
 import curricle
+from curricle.cli import main
 from curricle.folder.records import Folder
 from curricle.sweep.keys import flatten
 from curricle_trainers.storage.files import names_in
 
+from tests.support import untracked
+from tests.support.inline import inline
 from tests.support.lab import TOY, TOY_PLUGIN
 
 PATIENCE = 1200
 """Seconds after which a command counts as hung. Other work may share its cores."""
 
 
-def wait_for(condition, process=None, pause=0.01):
+def wait_for(condition, process=None, pause=0.05):
     deadline = time.monotonic() + PATIENCE
     while not (found := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
@@ -35,11 +42,15 @@ def wait_for(condition, process=None, pause=0.01):
 
 
 class Study:
+    """A sweep file with its plugins and its folder. Each start of Ray takes half a minute, so prefer `inline`."""
+
     def __init__(self, root, model, base=None, grid=None, plugin=None, **top):
         self.root, self.out, self.file = root, root / "out", root / "sweep.yaml"
         self.mark = uuid.uuid4().hex
         self.environment = os.environ | {"CURRICLE_TEST_MARK": self.mark}
         self.prefix = []
+        self.publishes = True
+        """Whether the commands that it spawns update MLflow."""
         root.mkdir(exist_ok=True)
         shutil.copy(TOY_PLUGIN, root)
         plugins = ["toy_plugin.py"]
@@ -52,7 +63,8 @@ class Study:
         )
 
     def spawn(self, *arguments):
-        command = [*self.prefix, sys.executable, "-m", "curricle", *map(str, arguments)]
+        program = ["-m", "curricle"] if self.publishes else ["-P", untracked.__file__]
+        command = [*self.prefix, sys.executable, *program, *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(command, env=self.environment, cwd=self.root, start_new_session=True, **pipes)
 
@@ -72,6 +84,24 @@ class Study:
 
     def cli(self, *arguments, status=0):
         return self.finish(self.spawn(*arguments), status)
+
+    def inline(self, *arguments, status=0, **options):
+        """Like `cli`, but in this process and without Ray. The options are those of `inline`."""
+        with (
+            inline(**options),
+            chdir(self.root),
+            patch.dict(os.environ, self.environment),
+            patch("curricle.cli.shield_terminal"),
+            redirect_stdout(io.StringIO()) as out,
+            redirect_stderr(io.StringIO()) as err,
+            pytest.raises(SystemExit) as ending,
+        ):
+            main([str(argument) for argument in arguments])
+        assert ending.value.code == status and "Traceback" not in err.getvalue(), err.getvalue()
+        return SimpleNamespace(out=out.getvalue(), err=err.getvalue())
+
+    def run_inline(self, *arguments, **options):
+        return self.inline("run", self.file, "--out", self.out, *arguments, **options)
 
     @property
     def folder(self):
@@ -106,12 +136,12 @@ class Study:
         return [ended[number] for number in sorted(ended, key=int)]
 
     def pid(self, name):
-        """That of a process of the newest job, if it is alive and this study's."""
+        """Returns the id of a process of the newest job, if it is alive and this study's."""
         found = re.search(r"Process (\d+)", "".join(self.logs(name=name)[-1:]))
         return int(found[1]) if found and int(found[1]) in {process.pid for process in self.processes()} else None
 
     def processes(self):
-        """All that descend from this study's commands, wherever they have been adopted."""
+        """Returns all processes that descend from this study's commands, wherever they have been adopted."""
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
@@ -120,7 +150,7 @@ class Study:
         return found
 
     def results(self):
-        """The levels table, every step's loss, and a checksum of each trial's final weights."""
+        """Returns the levels table, every step's loss, and a checksum of each trial's final weights."""
         store, found = self.folder.store, {}
         for name, trial in self.trials().items():
             losses = [store.step(trial.history.state(step + 1))["metrics"]["loss"] for step in range(trial.steps)]
@@ -133,7 +163,7 @@ class Study:
         return curricle.export(self.out).to_pylist(), found
 
     def mlflow(self, database=None):
-        """Each trial's runs, straight from the database, as (status, {metric: [(step, value)]})."""
+        """Returns each trial's runs, straight from the database, as (status, {metric: [(step, value)]})."""
         found = {}
         with closing(sqlite3.connect(database or self.out / "mlflow.db")) as db:
             query = "select value, run_uuid, status from tags join runs using (run_uuid) where key = 'curricle.trial'"

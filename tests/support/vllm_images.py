@@ -8,9 +8,9 @@ from curricle_trainers.engines.base import Request, Sampling, start_engine
 from curricle_trainers.models.policy import Policy
 from curricle_trainers.runtime import Runtime
 
+from tests.support.generation import generate
 from tests.support.lab import config_of, nudged, picture_batch
 from tests.support.tiny import PLACEHOLDER
-from tests.trainers.rollout.test_torch_engine import generate
 
 if __name__ == "__main__":
     runtime = Runtime(sys.argv[1], engine="vllm", cache_bytes=2**27)
