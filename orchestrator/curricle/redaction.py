@@ -47,7 +47,7 @@ def _without_credentials(uri: re.Match[str]) -> str:
     return uri[1] + (f"{user}@" if user else "") + place + (f"?{'&'.join(options)}" if options else "")
 
 
-def _without_password(message: str) -> str:
+def redact_message(message: str) -> str:
     """Returns an error in a sweep's text, which may quote a URI too malformed for `redact`, or a piece of one."""
     if re.match(r"tracking\S*: .*To mean a plain", message):
         return (

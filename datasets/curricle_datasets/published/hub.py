@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.retries import PassingError, http_status, is_passing, retrying
-from curricle_datasets.dataset import HubData as HubData
 from curricle_datasets.files.images import IMAGE_NAMES
 from curricle_datasets.files.rows import Row, read_rows
 

@@ -72,7 +72,7 @@ def regrade(folder: str | Path) -> tuple[int, int]:
         with Tracking(opened.root, source.tracking_uri, echo) as tracking:
             if cause := tracking.finish(timeout=120):
                 echo(f"MLflow is behind ({cause}); `curricle sync` catches it up")
-    return regrader.completions, regrader.non_default
+    return regrader.completions, regrader.changed
 
 
 def pack(folder: str | Path, out: str | Path) -> None:

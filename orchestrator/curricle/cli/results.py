@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 import curricle
-from curricle.api.summary import print_summary
 from curricle.cli.app import app
 from curricle.cli.options import Address, Where
 from curricle.terminal.messages import echo
@@ -15,13 +14,13 @@ from curricle.terminal.streams import tell, width_of
 from curricle.terminal.table import print_table
 from curricle_datasets.core.errors import InputError
 
-__all__ = ["print_summary"]
-
 Folders = Annotated[list[Path], typer.Argument(metavar="DIR...", help="One sweep folder, or several to read as one.")]
 TableFile = Annotated[
     Path | None, typer.Option("--out", "-o", help="A .csv, .parquet, .jsonl, .md, .tex or .xlsx file.")
 ]
-Measure = Annotated[str, typer.Option(help="accuracy, response_length, format_rate or truncated_rate.")]
+Measure = Annotated[
+    str, typer.Option(help="accuracy, response_length, format_rate, truncated_rate, or a grader's own metric.")
+]
 OneStep = Annotated[str, typer.Option(help="A step, or each trial's final one.")]
 By = Annotated[list[str] | None, typer.Option(metavar="AXIS", help="Keep these axes apart, and average the others.")]
 Baseline = Annotated[list[str] | None, typer.Option(metavar="AXIS=VALUE", help="Such as curriculum=standard.")]
@@ -127,7 +126,7 @@ def figure(
         typer.Argument(
             metavar="KIND",
             help="accuracy, length, format, truncated, bars, benchmarks, switch, difficulty, reward, entropy, loss "
-            "or problem_length.",
+            "or problem_length; or levels, which draws any --measure by difficulty.",
         ),
     ],
     out: Annotated[Path, typer.Option("--out", "-o", help="A .pdf, .svg or .png file.")],

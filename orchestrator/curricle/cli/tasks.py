@@ -45,6 +45,8 @@ def score(task: Task, file: Annotated[Path, typer.Argument(metavar="FILE")], plu
     A pipe gets JSON Lines.
     """
     grades = [vars(grade) for grade in curricle.score(task, file, plugins=plugins or ())]
+    if not any(grade["metrics"] for grade in grades):
+        grades = [{name: value for name, value in grade.items() if name != "metrics"} for grade in grades]
     if grades and sys.stdout.isatty():
         rows = ((number, *grade.values()) for number, grade in enumerate(grades, 1))
         print_table(columns_of(("row", *grades[0]), rows, keys=["row"]))

@@ -2,7 +2,6 @@
 
 import errno
 import re
-import shutil
 from pathlib import Path
 
 from curricle.redaction import redact
@@ -10,7 +9,7 @@ from curricle.scheduling.resources import JobResult
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.retries import is_passing
 from curricle_trainers.runtime import Interrupted, TrainingError
-from curricle_trainers.storage.files import is_remote
+from curricle_trainers.storage.files import free_bytes
 
 OUT_OF_MEMORY = re.compile(
     r"OutOfMemoryError|MemoryError|can't allocate memory|out of memory|bad_alloc"
@@ -38,7 +37,7 @@ def classify(error: BaseException, folder: Path, process: str, evaluation: str |
     if isinstance(error, Interrupted):
         return JobResult("stopped")
     # torch reports a failed write as a RuntimeError that does not say why.
-    if is_disk_full(error) or (not ours and not is_remote(folder) and shutil.disk_usage(folder).free < 2**16):
+    if is_disk_full(error) or (not ours and (free := free_bytes(folder)) is not None and free < 2**16):
         return JobResult("disk_full", message, process)
     if not ours and OUT_OF_MEMORY.search(signature):
         return JobResult("out_of_memory", message, process, evaluation)

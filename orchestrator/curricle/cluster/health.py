@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -25,7 +24,7 @@ from curricle_datasets.core.errors import InputError
 from curricle_datasets.published.hub import HubFile, HubSplit
 from curricle_trainers.engines.base import ENGINES, installed_engines
 from curricle_trainers.storage import layout
-from curricle_trainers.storage.files import is_remote, locate, read_json, remove_tree, write_json
+from curricle_trainers.storage.files import free_bytes, locate, read_json, remove_tree, write_json
 
 CHECK_TIMEOUT_SECONDS = 10.0
 SAME_VERSIONS = "Install the same Curricle on every node, with constraints.txt."
@@ -162,7 +161,8 @@ def _storage(probe: str) -> str:
     if read_json(place / layout.PROBE_RECORD) is None:
         raise Unfit(f"it cannot see the folder {place.parent}")
     write_json(layout.new_probe_reply_path(place), {})
-    return "shared" + ("" if is_remote(place) else f", {shutil.disk_usage(place).free / 2**30:,.0f} GB free")
+    free = free_bytes(place)
+    return "shared" if free is None else f"shared, {free / 2**30:,.0f} GB free"
 
 
 def _mlflow_remedy(uri: str) -> str:

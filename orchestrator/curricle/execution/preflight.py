@@ -14,7 +14,8 @@ from curricle.planning.stages import Stage
 from curricle.tracking.uris import check_driver
 from curricle_datasets.catalog import open_benchmark, open_dataset
 from curricle_datasets.core.errors import InputError
-from curricle_datasets.published.hub import HubData, Unreachable
+from curricle_datasets.dataset import HubData
+from curricle_datasets.published.hub import Unreachable
 from curricle_datasets.settings import BenchmarkSettings, DatasetSettings
 from curricle_trainers.settings import LoraSettings, ModelConfig
 

@@ -35,7 +35,6 @@ from curricle.terminal.messages import counted, echo
 from curricle.tracking.process import Tracking
 from curricle_datasets.core.errors import InputError
 from curricle_trainers.storage import layout
-from curricle_trainers.storage.files import write_json
 
 RAY_RESTARTS = 2
 MAX_FAULTS_SHOWN = 5
@@ -116,9 +115,7 @@ class Runner:
         """Runs each round of successive halving, or the only round. Returns the reason if work is left."""
         preflight = Preflight(self._sweep, self._folder, journal.progress.echo)
         for targets in self._rounds:
-            for name, decision in self._rounds.decisions.items():
-                write_json(layout.decision_path(self._folder.root, name), decision)
-            self._rounds.decisions.clear()
+            self._rounds.store_decisions()
             if stages := self._checked_stages(targets, preflight, journal):
                 scheduler = self._schedule(stages, journal)
                 self._dispatch(scheduler, journal, monitor)

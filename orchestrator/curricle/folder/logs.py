@@ -12,7 +12,6 @@ from curricle.planning.trial import Trial
 from curricle_trainers.storage import layout
 from curricle_trainers.storage.files import open_log, read_bytes
 
-PROGRESS = layout.PROGRESS_LOG
 FOLLOW_SECONDS = 1.0
 
 

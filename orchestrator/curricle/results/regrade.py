@@ -36,7 +36,7 @@ class Regrader:
         self._specs = SpecBuilder(lambda path: str(today.source.locate(path)), training, self._versions)
         self._same_prompts: set[tuple[str, str]] = set()
         self._problems: dict[str, tuple[str, list[Problem]]] = {}
-        self.completions = self.non_default = 0
+        self.completions = self.changed = 0
 
     def regrade(self, trial: Trial) -> Trial:
         """Returns the same trial, after writing evaluations of its own states under today's keys."""
@@ -94,7 +94,7 @@ class Regrader:
             graded = [row | grade_columns(grade.result()) for row, grade in zip(rows, grades, strict=True)]
             write_evaluation(self._store, state, new.key, graded, summary | {"generated": 0})
             self.completions += len(rows)
-            self.non_default += sum(a != b for a, b in zip(rows, graded, strict=True))
+            self.changed += sum(a != b for a, b in zip(rows, graded, strict=True))
         return replace(old, key=new.key)
 
     def _load(self, evaluation: EvalSpec) -> tuple[str, list[Problem]]:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from curricle.redaction import (
     TRACKING_URI,
-    _without_password,
+    redact_message,
 )
 from curricle.sweep.document import Document, apply_overrides, find_sweep, literal, read_document, resolve
 from curricle_datasets.core.errors import InputError
@@ -52,7 +52,7 @@ class SweepFile:
             interpolated = tuple(re.findall(r"\$\{base\.([\w.]+)\}", repr(document)))
             return replace(self, document=_checked(resolve(document)), overridden=overridden, interpolated=interpolated)
         except InputError as error:
-            raise InputError(f"{self.file}: {_without_password(str(error))}") from None
+            raise InputError(f"{self.file}: {redact_message(str(error))}") from None
 
     @property
     def name(self) -> str:

@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 
 from curricle import InputError
 from curricle.api.results import compare, export
+from curricle.api.summary import print_summary
 from curricle.cli import app
-from curricle.cli.results import print_summary
 from curricle.folder.records import Folder
 
 from tests.support.synthetic import BASE, build, chance

@@ -11,8 +11,8 @@ from PIL import Image, ImageColor
 from typer.testing import CliRunner
 
 import curricle
+from curricle.api.summary import print_summary
 from curricle.cli import app
-from curricle.cli.results import print_summary
 from curricle_dashboards.report.screenshots import RIGHT, TARGET, WRONG
 from curricle_dashboards.tables.formats import SUFFIXES
 from curricle_datasets.gui.gold import Gold

@@ -13,7 +13,8 @@ from curricle_trainers.models.policy import Policy
 from curricle_trainers.runtime import Runtime
 from curricle_trainers.settings import LoraSettings
 from curricle_trainers.storage import checkpoints
-from curricle_trainers.storage.store import WEIGHTS, Store
+from curricle_trainers.storage.layout import WEIGHTS
+from curricle_trainers.storage.store import Store
 from curricle_trainers.training.weights import merged_model, save_model
 
 from tests.support.lab import config_of, distance, fixed_batch, gradients, nudged

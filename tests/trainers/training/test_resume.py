@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from curricle_trainers.runtime import Heartbeat, Interrupted
-from curricle_trainers.storage.store import TRAINING, WEIGHTS, Store
+from curricle_trainers.storage.layout import TRAINING, WEIGHTS
+from curricle_trainers.storage.store import Store
 
 from tests.support.lab import saved_weights, series, toy_spec, train
 

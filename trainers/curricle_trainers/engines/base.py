@@ -10,8 +10,6 @@ from curricle_datasets.core.registry import Registry
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from curricle_trainers.runtime import Runtime
-
 
 @dataclass(frozen=True)
 class Request:
@@ -66,8 +64,8 @@ class Engine(Protocol):
 class EngineSpec:
     """A rollout engine, and the traits by which jobs are sized and placed without importing it."""
 
-    start: Callable[["Runtime"], Engine]
-    """Loads the model and returns the engine."""
+    start: Callable[..., Engine]
+    """Takes the job's `Runtime`, loads the model and returns the engine."""
     own_process: bool = False
     """It cannot live in a rank's process, so it gets one beside it, with its own copy of the weights."""
     keeps_cache: bool = False
@@ -84,7 +82,14 @@ ENGINES: Registry[EngineSpec] = Registry("rollout engine")
 DEFAULT_ENGINE = "torch"
 
 
-def start_engine(runtime: "Runtime") -> Engine:
+class NamesEngine(Protocol):
+    """A job's `Runtime`, as far as this module reads it."""
+
+    @property
+    def engine(self) -> str: ...
+
+
+def start_engine(runtime: NamesEngine) -> Engine:
     """Returns the engine that `runtime` names, with the published model loaded."""
     return ENGINES[runtime.engine].start(runtime)
 

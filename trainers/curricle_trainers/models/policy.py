@@ -110,11 +110,6 @@ class PolicyOutput(NamedTuple):
     top_p_logprobs: Tensor
     """The token's log-prob within the top-p nucleus, as an engine reports it. It has no gradient."""
 
-    @property
-    def as_sampled(self) -> Tensor:
-        """The former name of `top_p_logprobs`."""
-        return self.top_p_logprobs
-
 
 class Policy(Network):
     """The language model that is trained (verl's actor), or a frozen copy of it as the reference."""

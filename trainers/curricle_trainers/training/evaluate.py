@@ -12,15 +12,19 @@ from curricle_trainers.data.problems import load_problems
 from curricle_trainers.rollout.manager import RolloutManager
 from curricle_trainers.runtime import Runtime
 from curricle_trainers.storage import layout
-from curricle_trainers.storage.evaluations import find_completions, grade_columns, read_completions, write_evaluation
+from curricle_trainers.storage.evaluations import (
+    IMAGES_PER_LEVEL,
+    find_completions,
+    grade_columns,
+    read_completions,
+    write_evaluation,
+)
 from curricle_trainers.storage.files import Record, read_bytes, write_bytes
 from curricle_trainers.storage.store import Store
 from curricle_trainers.trial.evaluations import EvalSpec
 
 log = logging.getLogger(__name__)
 
-SHOWN = 4
-"""The report can show the images of this many problems a level."""
 IMAGE_SIDE = 1024
 """The most pixels along a side of the report's copy of an image."""
 
@@ -69,7 +73,7 @@ def _save_images(store: Store, problems: list[Problem]) -> None:
     counts: Counter[int] = Counter()
     for problem in problems:
         counts[problem.difficulty] += 1
-        if problem.image and counts[problem.difficulty] <= SHOWN:
+        if problem.image and counts[problem.difficulty] <= IMAGES_PER_LEVEL:
             path = layout.image_path(store.root, problem.image.key)
             # A job that was killed may have left one without JPEG's closing marker.
             if not (path.is_file() and read_bytes(path).endswith(b"\xff\xd9")):

@@ -15,11 +15,13 @@ from curricle_trainers.settings import seconds
 from curricle_trainers.storage import checkpoints
 from curricle_trainers.storage.evaluations import find_completions
 from curricle_trainers.storage.files import write_json
-from curricle_trainers.storage.store import TRAINING, WEIGHTS, Store
+from curricle_trainers.storage.layout import TRAINING, WEIGHTS
+from curricle_trainers.storage.store import Store
 from curricle_trainers.training.evaluate import evaluate
 from curricle_trainers.training.trainer import Trainer
 from curricle_trainers.training.weights import merged_model
 from curricle_trainers.trial.job import Job
+from curricle_trainers.trial.normalize import trains
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +50,8 @@ class TrainingLoop:
         heartbeat.activity = "loading"
         self.step = self.saved_step = heartbeat.step = self._resume_point()
         self.saved_time = time.monotonic()
-        model = self._load_initial_model(job.runtime.storage(config.lora))
+        dtype = job.runtime.storage(config.lora) if trains(config) else job.runtime.precision
+        model = self._load_initial_model(dtype)
         self.policy = Policy(model, job.runtime, config.lora, config.seed, job.spec.trains_vision).shard()
         if self.step:
             checkpoints.load(self.store, self.state, WEIGHTS, self.policy.trainable())

@@ -149,7 +149,7 @@ class PolicyGradient:
         settings, on_policy = self._settings, "old_logprobs" not in batch
         new = self._score(self._actor.network, batch, top_p=on_policy, entropy=bool(settings.entropy_coef))
         old_logprobs = new.logprobs.detach() if on_policy else batch["old_logprobs"]
-        top_p_logprobs = new.as_sampled if on_policy else batch["top_p_logprobs"]
+        top_p_logprobs = new.top_p_logprobs if on_policy else batch["top_p_logprobs"]
         inputs = LossInputs(new.logprobs, old_logprobs, batch["advantages"], batch.lengths)
         loss, clipped = self._loss.compute(inputs, settings)
         sums = {"clip_share": clipped.sum(), "logprob_gap": (top_p_logprobs - batch["rollout_logprobs"]).abs().sum()}
@@ -177,7 +177,7 @@ class PolicyGradient:
     def _compute_old_logprobs(self, samples: list[Sample]) -> None:
         def columns(batch: MicroBatch) -> dict[str, Tensor]:
             scores = self._score(self._actor.network, batch, top_p=True)
-            return {"old_logprobs": scores.logprobs, "top_p_logprobs": scores.as_sampled}
+            return {"old_logprobs": scores.logprobs, "top_p_logprobs": scores.top_p_logprobs}
 
         forward_only(self._actor.network, samples, columns, self._heartbeat)
 

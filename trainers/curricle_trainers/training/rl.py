@@ -12,8 +12,8 @@ from curricle_trainers.models.policy import Critic, Policy
 from curricle_trainers.rollout.manager import Rollout
 from curricle_trainers.runtime import TrainingError
 from curricle_trainers.settings import LoraSettings
-from curricle_trainers.storage.evaluations import measures
 from curricle_trainers.storage.files import Record
+from curricle_trainers.storage.measures import measures
 from curricle_trainers.training.learner import Learner, Sample
 from curricle_trainers.training.objective import Objective, StepResult, TrainingContext
 from curricle_trainers.training.policy_gradient import PolicyGradient

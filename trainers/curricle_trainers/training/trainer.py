@@ -17,7 +17,8 @@ from curricle_trainers.models.policy import Policy
 from curricle_trainers.rollout.manager import RolloutManager
 from curricle_trainers.runtime import Heartbeat, Interrupted
 from curricle_trainers.storage import checkpoints
-from curricle_trainers.storage.store import TRAINING, WEIGHTS, Store
+from curricle_trainers.storage.layout import TRAINING, WEIGHTS
+from curricle_trainers.storage.store import Store
 from curricle_trainers.training.evaluate import pass_rates
 from curricle_trainers.training.learner import Learner
 from curricle_trainers.training.objective import Objective, TrainingContext

@@ -12,7 +12,8 @@ from curricle_trainers.models.policy import Policy
 from curricle_trainers.runtime import Runtime
 from curricle_trainers.settings import LoraSettings
 from curricle_trainers.storage import checkpoints
-from curricle_trainers.storage.store import WEIGHTS, Store
+from curricle_trainers.storage.layout import WEIGHTS
+from curricle_trainers.storage.store import Store
 from curricle_trainers.training.export import Decoding, generation_config, write_merged, write_processors
 
 Trained = tuple[str, LoraSettings]
