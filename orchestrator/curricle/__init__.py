@@ -4,7 +4,10 @@ from curricle.api.clusters import Check, doctor, fetch, logs, resubmit, stop, su
 from curricle.api.folders import clean, pack, regrade, status
 from curricle.api.forwarding import on_cluster
 from curricle.api.models import save_model
-from curricle.api.plugins import curriculum, estimator, reward, task
+from curricle.api.plugins.algorithms import estimator, loss
+from curricle.api.plugins.curricula import curriculum
+from curricle.api.plugins.rewards import reward
+from curricle.api.plugins.tasks import task
 from curricle.api.results import compare, export, figure, report
 from curricle.api.sweeps import Plan, PlannedTrial, Result, extend, plan, resume, run, show_prompt
 from curricle.api.tasks import data, score
@@ -13,12 +16,15 @@ from curricle.folder.status import TrialStatus
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.picture import Picture
 from curricle_datasets.problem import Grade, Problem
-from curricle_trainers.algorithms.base import Trajectories
+from curricle_trainers.algorithms.base import LossInputs, Trajectories
+from curricle_trainers.curricula.base import Feedback
 
 __all__ = [
     "Check",
+    "Feedback",
     "Grade",
     "InputError",
+    "LossInputs",
     "Picture",
     "Plan",
     "PlannedTrial",
@@ -37,6 +43,7 @@ __all__ = [
     "fetch",
     "figure",
     "logs",
+    "loss",
     "on_cluster",
     "pack",
     "plan",

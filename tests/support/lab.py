@@ -24,10 +24,12 @@ from curricle_trainers.training.loop import run_job
 from curricle_trainers.training.policy_gradient import PolicyGradient
 from curricle_trainers.training.sft import sft_update
 from curricle_trainers.trial.job import Job
+from curricle_trainers.trial.normalize import is_rl, normalize
 from curricle_trainers.trial.spec import SpecBuilder
 
 TOY_PLUGIN = str(Path(__file__).with_name("toy_plugin.py"))
 PICTURE_PLUGIN = str(Path(__file__).with_name("picture_plugin.py"))
+METHOD_PLUGIN = str(Path(__file__).with_name("method_plugin.py"))
 TOY = {
     "dataset": {"name": "toy", "train_size": 8, "eval_size": 2},
     "train": {"lr": 0.01, "batch_size": 4},
@@ -130,6 +132,7 @@ def nudged(kind, config, runtime):
 
 def gradients(config, samples, scores, negative_weight=1.0, update=0):
     """The gradient of one of a step's updates on a fixed batch: the actor's, then any critic's."""
+    config = normalize(config) if is_rl(config) else config
     runtime = Runtime.of(config, config.model.name, "cpu")
     actor = Recorder(nudged(Policy, config, runtime), config.train, config.train.lr)
     if config.algorithm.name == "sft":
@@ -140,7 +143,9 @@ def gradients(config, samples, scores, negative_weight=1.0, update=0):
         critic = Recorder(nudged(Critic, config, runtime), config.train, 1e-5)
     if not config.lora.rank:
         reference = Policy(load_model(runtime, "float32"), runtime, LoraSettings(), 0).requires_grad_(False).shard()
-    PolicyGradient(config, actor, critic, reference, lambda: None).update(samples, scores, negative_weight, 1.0)
+    PolicyGradient(config, actor, critic, reference, lambda: None).update(
+        samples, scores, [score >= 1 for score in scores], negative_weight, 1.0
+    )
     return torch.cat([learner.gradients[update] for learner in (actor, critic) if learner])
 
 

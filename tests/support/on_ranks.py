@@ -17,6 +17,11 @@ CASES = {
     "lora": {"algorithm": {"group_size": 4, "kl_coef": 0.1}, "lora.rank": 4, "train.gradient_checkpointing": True},
     "ppo": {"algorithm": {"name": "ppo", "group_size": 4, "kl_coef": 0.1, "kl_in": "reward"}},
 }
+OFF_POLICY_CASES = {
+    name: {"algorithm": {"name": name, "group_size": 4, "passes": 2, "clip": 0.01, "clip_high": 0.02}, "train.lr": 1e-4}
+    for name in ("gspo", "cispo", "nsr")
+}
+"""The gradient of their second update is compared, where the ratio is no longer 1."""
 HALF_CASES = {f"half_{case}": CASES[case] | {"train.precision": "bfloat16"} for case in ("grpo", "lora")}
 VISION_CASES = CASES | {f"frozen_{case}": CASES[case] | {"train.freeze_vision": True} for case in ("sft", "lora")}
 
@@ -26,10 +31,10 @@ if __name__ == "__main__":
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     dist.init_process_group("gloo", f"file://{out}/meeting", world_size=int(ranks), rank=int(rank))
     sees = load_vision(model, None)
-    for case, settings in (VISION_CASES if sees else CASES | HALF_CASES).items():
+    for case, settings in (VISION_CASES if sees else CASES | HALF_CASES | OFF_POLICY_CASES).items():
         # This budget gives the ranks unequal numbers of micro-batches.
         config = config_of({"model": model, "train.micro_batch_tokens": 70 if sees else 36}, settings)
-        found = gradients(config, *(picture_batch(model) if sees else fixed_batch()))
+        found = gradients(config, *(picture_batch(model) if sees else fixed_batch()), update=-1)
         if rank == "0":
             torch.save(found, f"{out}/{case}")
     dist.destroy_process_group()

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from curricle_trainers.algorithms import ALGORITHMS
-from curricle_trainers.algorithms.base import LossInputs, Trajectories
+from curricle_trainers.algorithms.base import POLICY_LOSSES, LossInputs, Trajectories
 from curricle_trainers.algorithms.ppo import ppo_clip_loss
 from curricle_trainers.algorithms.settings import AlgorithmConfig
 from curricle_trainers.training import losses
@@ -78,3 +78,26 @@ def test_kl_estimates_match(cases, name):
     for case in cases:
         found = losses.kl(flat(case["input"]["logp"]), flat(case["input"]["logp_ref"]), name)
         assert found.tolist() == pytest.approx(flat(case["expected"]["kl"][name]).tolist(), abs=1e-5)
+
+
+@pytest.mark.parametrize("micro_batch", [1, 3, 99])
+@pytest.mark.parametrize("name", ["gspo", "cispo"])
+def test_gspos_and_cispos_losses_and_gradients_match_on_any_micro_batches(name, micro_batch):
+    lines = (ROOT / "tests" / "stored" / "verl_losses.jsonl").read_text().splitlines()
+    assert len(lines) == 12
+    for case in map(json.loads, lines):
+        given, expected = case["input"], case["expected"][name]
+        settings = AlgorithmConfig(clip=given["clip_low"], clip_high=given["clip_high"])
+        lengths = [len(row) for row in given["logp"]]
+        weights = losses.token_weights(lengths, given["aggregation"], max(lengths))
+        total, gradient = 0.0, []
+        for start in range(0, len(lengths), micro_batch):
+            part = slice(start, start + micro_batch)
+            logprobs = flat(given["logp"][part]).requires_grad_()
+            inputs = LossInputs(logprobs, flat(given["logp_old"][part]), flat(given["advantage"][part]), lengths[part])
+            loss, _ = POLICY_LOSSES[name].compute(inputs, settings)
+            loss = (loss * flat([[w] * n for w, n in zip(weights[part], lengths[part], strict=True)])).sum()
+            loss.backward()
+            total, gradient = total + loss.item(), gradient + logprobs.grad.tolist()
+        assert total == pytest.approx(expected["loss"], abs=1e-5)
+        assert gradient == pytest.approx(flat(expected["gradient"]).tolist(), abs=1e-5)

@@ -79,7 +79,7 @@ def test_adarft_takes_the_problems_nearest_a_target_that_follows_the_reward():
     )
 
     def observe(reward):
-        sampler.observe(Feedback(0, [0], np.array([[reward]]), np.array([[bool(reward)]])))
+        sampler.observe(Feedback(0, [0], [], np.array([[reward]]), np.array([[bool(reward)]])))
 
     assert sampler.batch(0) == [0, 1, 2]
     observe(1.0)

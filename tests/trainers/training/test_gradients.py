@@ -16,7 +16,7 @@ from curricle_trainers.settings import LoraSettings
 
 from tests.conftest import ROOT
 from tests.support.lab import config_of, distance, fixed_batch, gradients, nudged, plain_logprobs
-from tests.support.on_ranks import CASES
+from tests.support.on_ranks import CASES, OFF_POLICY_CASES
 from tests.support.peak import Peak
 from tests.support.tiny import FAMILIES, build_model
 
@@ -115,10 +115,11 @@ def test_short_answers_to_a_long_prompt_do_not_each_keep_its_keys(tiny, monkeypa
 
 
 @pytest.mark.parametrize("tokens", [1, 30, 70])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", CASES | OFF_POLICY_CASES)
 def test_the_gradient_does_not_depend_on_micro_batches(tiny, case, tokens):
-    whole, split = (config_of({"model": tiny, "train.micro_batch_tokens": n}, CASES[case]) for n in (4096, tokens))
-    assert distance(gradients(split, *fixed_batch()), gradients(whole, *fixed_batch())) < 1e-5
+    settings = (CASES | OFF_POLICY_CASES)[case]
+    whole, split = (config_of({"model": tiny, "train.micro_batch_tokens": n}, settings) for n in (4096, tokens))
+    assert distance(*(gradients(config, *fixed_batch(), update=-1) for config in (split, whole))) < 1e-5
 
 
 @pytest.mark.slow
@@ -126,8 +127,8 @@ def test_the_gradient_does_not_depend_on_the_number_of_ranks(models, tmp_path):
     command = [sys.executable, "-m", "tests.support.on_ranks", models("qwen2"), str(tmp_path), "2"]
     ranks = [subprocess.Popen([*command, str(rank)], cwd=ROOT) for rank in range(2)]
     assert [process.wait(300) for process in ranks] == [0, 0]
-    for case, settings in CASES.items():
-        expected = gradients(config_of({"model": models("qwen2")}, settings), *fixed_batch())
+    for case, settings in (CASES | OFF_POLICY_CASES).items():
+        expected = gradients(config_of({"model": models("qwen2")}, settings), *fixed_batch(), update=-1)
         assert distance(torch.load(tmp_path / case), expected) < 1e-5, case
     for case in ("grpo", "lora"):
         assert 1e-4 < distance(*(torch.load(tmp_path / name) for name in (f"half_{case}", case))) < 0.05, case

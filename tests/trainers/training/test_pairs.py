@@ -85,7 +85,8 @@ def datasets(tmp_path_factory):
 def config(point, datasets, model):
     settings = {"model": model, "dataset": datasets[point["dataset.name"]] | {"train_size": 1}, "train": SMALL}
     settings |= {"warm_start.train": SMALL, "algorithm.group_size": 2, "curriculum.probe_samples": 1}
-    return config_of(settings, {"rollout.max_tokens": 2}, point)
+    settings |= {"algorithm.short_batch": "train", "algorithm.max_sampling_rounds": 1, "rollout.max_tokens": 2}
+    return config_of(settings, point)
 
 
 def test_every_combination_plans_or_is_refused_with_the_reason(datasets):

@@ -7,7 +7,7 @@ from curricle_trainers.runtime import Heartbeat, Interrupted
 from curricle_trainers.storage.layout import TRAINING, WEIGHTS
 from curricle_trainers.storage.store import Store
 
-from tests.support.lab import saved_weights, series, toy_spec, train
+from tests.support.lab import METHOD_PLUGIN, saved_weights, series, toy_spec, train
 
 pytestmark = pytest.mark.slow
 
@@ -16,6 +16,9 @@ CASES = {
     "capo": {"capo.switch": 0.5, "algorithm.kl_coef": 0.1, "warm_start.train": {"max_steps": 2, "batch_size": 2}},
     "ppo": {"algorithm": {"name": "ppo", "mini_batches": 2, "kl_coef": 0.1, "kl_in": "reward", "kl_target": 0.01}},
     "adarft": {"curriculum": {"name": "adarft", "probe_samples": 4, "target_reward": 0.05}},
+    "dapo": {"algorithm": {"name": "dapo", "short_batch": "train", "max_sampling_rounds": 2}, "curriculum": "bandit"},
+    "pass_rate": {"curriculum": "pass_rate"},
+    "plugin": {"curriculum": "forgetful"},
 }
 
 
@@ -35,7 +38,7 @@ def final(folder, spec):
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_run_stopped_anywhere_ends_bit_identical(tmp_path, tiny, case):
-    spec, whole = toy_spec(tiny, CASES[case] | {"eval.every": 2}), Heartbeat()
+    spec, whole = toy_spec(tiny, CASES[case] | {"eval.every": 2}, [METHOD_PLUGIN]), Heartbeat()
     train(tmp_path / "whole", spec, heartbeat=whole, evaluate=True)
     stops = 0
     for share in (0.02, 0.3, 0.1, 0.17, 0.13):

@@ -3,13 +3,14 @@
 In shapes, B is responses, T is tokens of the longest response, and N is the tokens of a micro-batch.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from curricle_datasets.core.options import Options
 from curricle_datasets.core.registry import Registry, lazy
 from curricle_trainers.algorithms.settings import AlgorithmConfig
 
@@ -31,6 +32,8 @@ class Trajectories:
     """How many responses in a row answer one prompt."""
     values: Array | None = None
     """[B, T]: the critic's values, if the algorithm has a critic."""
+    correct: NDArray[np.bool_] | None = None
+    """[B]: the grader's verdict on each response."""
 
     def centred(self) -> Array:
         """Returns [prompts, group_size]: each response's total reward less the mean of its group."""
@@ -52,6 +55,8 @@ class Advantages:
     """[B, T]: the advantage of each token."""
     returns: Array | None = None
     """[B, T]: the critic's targets, if there is a critic."""
+    kept: NDArray[np.bool_] | None = None
+    """[B]: the responses to train on, if not all. Unlike with CAPO, the others leave the loss's denominator too."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,15 @@ class LossInputs:
         """Returns [N]: each token's new probability over its old one."""
         return (self.logprobs - self.old_logprobs).clamp(-20, 20).exp()
 
+    def response_mean(self, values: "Tensor") -> "Tensor":
+        """Returns [N]: on each token, the mean of `values` [N] over its response."""
+        means = values.new_zeros(len(values))
+        start = 0
+        for length in self.lengths:
+            means[start : start + length] = values[start : start + length].mean()
+            start += length
+        return means
+
 
 @dataclass(frozen=True)
 class PolicyLoss:
@@ -78,6 +92,14 @@ class PolicyLoss:
 
     compute: Callable[[LossInputs, AlgorithmConfig], tuple["Tensor", "Tensor"]]
     """Returns each token's loss, [N], and whether a clip was in force there, [N]."""
+    options: Options = field(default_factory=Options)
+    """What it takes in `algorithm.loss_options`."""
+    scales_with_advantage: bool = True
+    """A response with no advantage has no loss, so the trainer may skip it."""
+    uses_clip: bool = True
+    """Whether `algorithm.clip` and `clip_high` have an effect."""
+    uses_dual_clip: bool = False
+    """Whether `algorithm.dual_clip` has an effect."""
 
 
 @dataclass(frozen=True)
@@ -104,8 +126,14 @@ class AlgorithmSpec:
     """The fewest responses to a prompt that the estimator can work with."""
     critic: bool = False
     """Whether it trains a value model."""
-    loss: str = "ppo"
-    """Its entry in POLICY_LOSSES."""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Its own values for settings of `algorithm`, which apply unless the sweep sets them."""
+    options: Options = field(default_factory=Options)
+    """What it takes in `algorithm.options`."""
+    uses_rewards: bool = True
+    """False if the estimator reads only the verdicts, so that shaping the reward has no effect."""
+    advantage_sign: int = 0
+    """1 or -1 if all its advantages have that sign."""
     objective: str | None = "policy_gradient"
     """Its entry in OBJECTIVES, or None if it does not train."""
 

@@ -17,4 +17,5 @@ def grpo(batch: Trajectories, settings: AlgorithmConfig) -> Advantages:
     return Advantages(batch.spread(advantages))
 
 
-ALGORITHMS.add("grpo", AlgorithmSpec(grpo, used_settings=("normalize_std",), min_group_size=2))
+GRPO = AlgorithmSpec(grpo, used_settings=("normalize_std",), min_group_size=2)
+ALGORITHMS.add("grpo", GRPO)

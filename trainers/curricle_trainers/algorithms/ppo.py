@@ -50,5 +50,5 @@ def ppo_clip_loss(inputs: LossInputs, settings: AlgorithmConfig) -> tuple["Tenso
     return loss, clipped > plain
 
 
-POLICY_LOSSES.add("ppo", PolicyLoss(ppo_clip_loss))
+POLICY_LOSSES.add("ppo", PolicyLoss(ppo_clip_loss, uses_dual_clip=True))
 ALGORITHMS.add("ppo", AlgorithmSpec(gae, used_settings=("gamma", "lam", "value_clip", "critic_lr"), critic=True))

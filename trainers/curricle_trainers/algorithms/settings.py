@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, JsonValue
 
 from curricle_datasets.core.registry import name_of
 from curricle_datasets.core.section import AUTO_IS_UNSET, AnyCase, Count, NonNegative, Positive, Section, Share
@@ -15,7 +15,7 @@ KLEstimator = Literal["k1", "k2", "k3", "abs", "k1+", "k3+", "abs+"]
 
 
 class AlgorithmConfig(Section):
-    """How the model learns. All but `name` are for RL, and follow verl's conventions."""
+    """How the model learns. All but `name` are for RL. An algorithm such as `dapo` has its own values for some."""
 
     name: Annotated[str, name_of("algorithm")] = "grpo"
     """The algorithm, such as `grpo`, `ppo`, `sft`, or `zero_shot`, which only evaluates."""
@@ -59,3 +59,21 @@ class AlgorithmConfig(Section):
     """How far an update may move the critic's values."""
     critic_lr: Positive = 1e-5
     """The critic's learning rate."""
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    """The options of a plugin's estimator."""
+    loss: Annotated[str, name_of("policy loss")] = "ppo"
+    """The policy loss: `ppo`, `gspo`, `cispo` or a plugin's."""
+    loss_options: dict[str, JsonValue] = Field(default_factory=dict)
+    """The options of a plugin's loss."""
+    dynamic_sampling: bool = False
+    """Whether to drop groups that are all right or all wrong, and sample new prompts until the batch is full."""
+    max_sampling_rounds: Count = 30
+    """The most batches of prompts that dynamic sampling draws in a step."""
+    short_batch: Annotated[Literal["fail", "train"], AnyCase] = "fail"
+    """What happens when those rounds do not fill the batch: the trial fails, or trains on the groups that it has."""
+    overlong_buffer: Share = 0.0
+    """The last fraction of `rollout.max_tokens`, over which a response's length is penalised. 0 is off."""
+    overlong_penalty: Positive = 1.0
+    """What a response loses of its reward at the end of that buffer."""
+    fail_truncated: bool = False
+    """Whether a truncated response counts as wrong and gets the grader's lowest reward, whatever it says."""

@@ -28,10 +28,10 @@ class AdaRFT(Sampler):
         else:
             self._ratings = 100 * (1 - np.array(inputs.pass_rates))
 
-    def batch(self, step: int) -> list[int]:
+    def batch(self, step: int, round: int = 0) -> list[int]:
         nearest = ranked(np.abs(self._ratings - self.target), self.inputs.seed, step)
         _, positions = self.inputs.schedule.positions(step)
-        return [nearest[i % len(nearest)] for i in range(len(positions))]
+        return [nearest[(round * len(positions) + i) % len(nearest)] for i in range(len(positions))]
 
     def observe(self, feedback: Feedback) -> dict[str, float]:
         settings, aimed_at = self.inputs.settings, self.target

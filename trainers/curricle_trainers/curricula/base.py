@@ -2,20 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from curricle_datasets.core.options import Options
 from curricle_datasets.core.registry import Registry
 from curricle_datasets.problem import Problem
 from curricle_trainers.curricula.settings import CurriculumConfig
 
-LevelRule = Callable[[Sequence[int], int], Sequence[int]]
-"""Takes the d training levels, sorted, and a phase from 1 to d. Returns the levels that the phase allows."""
+Choice = Sequence[int] | Mapping[int, float]
+"""Some levels to draw from evenly, or a weight for each level."""
+LevelRule = Callable[..., Choice]
+"""Takes the d training levels, sorted, a phase from 1 to d, and any options. Returns the phase's levels."""
 
 
 class Timeline(Protocol):
@@ -24,6 +27,16 @@ class Timeline(Protocol):
     @property
     def epoch_size(self) -> int:
         """The prompts in an epoch."""
+
+    @property
+    def ends(self) -> tuple[int, ...]:
+        """The number of steps as first planned, and after each extension."""
+
+    def phase(self, step: int) -> int:
+        """Returns the step's phase, from 1 to the number of levels."""
+
+    def weights(self, step: int) -> Mapping[int, float] | None:
+        """Returns the probability that the curriculum's rule gives each level at the step, unless all are equal."""
 
     def positions(self, step: int) -> tuple[int, range]:
         """Returns the step's epoch, and which of that epoch's prompts it takes. Their number is its batch size."""
@@ -63,7 +76,9 @@ class Feedback:
 
     step: int
     indices: Sequence[int]
-    """[P]: the problem of each prompt."""
+    """[P]: the place of each prompt's problem among the training problems."""
+    problems: Sequence[Problem]
+    """[P]: those problems. A problem's level is its `difficulty`."""
     rewards: NDArray[np.float64]
     """[P, G]: the grader's rewards, before any penalty."""
     correct: NDArray[np.bool_]
@@ -71,24 +86,24 @@ class Feedback:
 
 
 class Sampler(ABC):
-    """Picks each step's problems. Every rank has its own, and all must pick alike.
+    """Picks each step's problems. Its constructor's further parameters are its `curriculum.options`.
 
-    Resuming is exact only if `batch` changes nothing, and follows from the inputs, the step and `state_dict` alone.
+    Resuming is exact only if what it picks follows from its inputs, the step and its `state_dict` alone.
     """
 
     def __init__(self, inputs: SamplerInputs) -> None:
         self.inputs = inputs
 
     @abstractmethod
-    def batch(self, step: int) -> list[int]:
-        """Returns the indices of the step's problems."""
+    def batch(self, step: int, round: int = 0) -> list[int]:
+        """Returns the indices of the step's problems. Dynamic sampling asks for further rounds, of other problems."""
 
     def observe(self, feedback: Feedback) -> dict[str, float]:
         """Learns from a finished step of RL, and returns any metrics to log with it."""
         return {}
 
     def state_dict(self) -> dict[str, Any]:
-        """Returns what it has learnt, as JSON, for the checkpoint."""
+        """Returns a copy of its state, for the checkpoint. Each value is a little JSON, or any amount of bytes."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -100,7 +115,8 @@ class Sampler(ABC):
 class CurriculumSpec:
     """What `curriculum.name` picks."""
 
-    sampler: Callable[[SamplerInputs], Sampler]
+    sampler: Callable[..., Sampler]
+    """Takes `SamplerInputs`, and the options unless there is a `rule` to take them."""
     rule: LevelRule | None = None
     """The levels that each phase allows. None allows every level throughout."""
     order: str | None = None
@@ -114,6 +130,14 @@ class CurriculumSpec:
     """Its sampler learns from `observe`, so it needs an RL algorithm."""
     pass_rates: Literal["never", "if_unrated", "always"] = "never"
     """When the starting model's pass rates are measured for it. `if_unrated` is when the data has no ratings."""
+    options: Options = field(default_factory=Options)
+    """What it takes in `curriculum.options`."""
+    follows_length: bool = False
+    """Its sampler reads the number of steps, so runs of different lengths share none."""
+    follows_phase: bool = False
+    """Its sampler reads the phase."""
+    min_group_size: int = 1
+    """The fewest responses to a prompt from which its sampler can learn."""
 
 
 SAMPLER_SETTINGS = ("initial_difficulty", "target_reward", "step_size", "sensitivity")

@@ -25,3 +25,10 @@ def nth(rows: Sequence[int], n: int, *seed: object) -> int:
 def ranked(keys: NDArray[np.float64], *seed: object) -> list[int]:
     """Returns the indices of `keys` from the lowest key to the highest. `seed` breaks ties."""
     return np.lexsort((permutation(len(keys), "ties", *seed), keys)).tolist()
+
+
+def choices(weights: Sequence[float] | NDArray[np.float64], count: int, *seed: object) -> list[int]:
+    """Returns `count` independent draws of an index into `weights`, each in proportion to its weight."""
+    cumulative = np.cumsum(weights)
+    uniform = np.random.RandomState(derive_seed("choices", *seed) % 2**32).random_sample(count)
+    return np.searchsorted(cumulative, uniform * cumulative[-1], side="right").tolist()

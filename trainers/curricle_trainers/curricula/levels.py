@@ -9,15 +9,24 @@ With the d training levels sorted, epoch i (from 0) is in phase p = min(1 + i //
     down_to_diff      levels d + 1 - p to d
 """
 
-from curricle_trainers.curricula.base import CURRICULA, CurriculumSpec, Sampler
+from collections.abc import Mapping
+
+from curricle_trainers.curricula.base import CURRICULA, CurriculumSpec
 from curricle_trainers.curricula.draws import nth
+from curricle_trainers.curricula.weighted import WeightedSampler
 
 
-class LevelSampler(Sampler):
-    """Draws evenly from the levels that the step's phase allows."""
+class LevelSampler(WeightedSampler):
+    """Draws evenly from the levels that the step's phase allows, or by weight if a plugin's rule gives unequal ones."""
 
-    def batch(self, step: int) -> list[int]:
-        seed, rows, schedule = self.inputs.seed, self.inputs.rows, self.inputs.schedule
+    def weights(self, step: int) -> Mapping[int, float]:
+        return self.inputs.schedule.weights(step) or {}
+
+    def batch(self, step: int, round: int = 0) -> list[int]:
+        if self.weights(step):
+            return super().batch(step, round)
+        rows, schedule = self.inputs.rows, self.inputs.schedule
+        seed = (self.inputs.seed, round) if round else self.inputs.seed
         levels = schedule.levels(step)
         epoch, positions = schedule.positions(step)
         if self.inputs.whole_passes:

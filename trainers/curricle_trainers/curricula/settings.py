@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from curricle_datasets.core.registry import name_of
 from curricle_datasets.core.section import Count, NonNegative, Positive, Section, Share, Whole
@@ -27,3 +27,5 @@ class CurriculumConfig(Section):
     """The most by which AdaRFT's target rating moves in a step (its eta)."""
     sensitivity: Positive = 2.0
     """How sharply AdaRFT reacts to a reward that is off target (its alpha)."""
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    """The curriculum's own options, such as `sigma` for `gaussian`."""

@@ -12,11 +12,12 @@ from curricle_trainers.curricula.draws import ranked
 class EasiestFirst(Sampler):
     """Goes through the problems in order of difficulty, and then starts again."""
 
-    def batch(self, step: int) -> list[int]:
+    def batch(self, step: int, round: int = 0) -> list[int]:
         inputs = self.inputs
         order = ranked(100 * (1 - np.array(inputs.pass_rates)), inputs.seed)
         epoch, positions = inputs.schedule.positions(step)
         before = 0 if inputs.whole_passes else epoch * inputs.schedule.epoch_size
+        before += round * len(positions)
         return [order[(before + i) % len(order)] for i in positions]
 
 

@@ -27,6 +27,8 @@ class Sample:
     response: Tokens
     columns: dict[str, Tensor] = field(default_factory=dict)
     """Named values, one for each response token."""
+    counts: bool = True
+    """False once an estimator has taken it out of the batch."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ def _micro_batches(
     A batch without indices is one token that only keeps the ranks in step.
     """
     runtime = network.runtime
+    if not samples:
+        return
     contexts, lengths = [s.prompt[:-1] for s in samples], [len(s.response) for s in samples]
     for indices in split_across_ranks(contexts, lengths, runtime.micro_batch_tokens, distributed.world_size())[
         distributed.rank()

@@ -39,6 +39,8 @@ def token_weights(lengths: Sequence[int], mode: Aggregation, max_tokens: int) ->
 
     The loss is then a plain weighted sum, which no split into micro-batches or ranks can change.
     """
+    if not lengths:
+        return []
     if mode == "seq-mean-token-mean":
         return [1 / (len(lengths) * length) for length in lengths]
     divisor = {

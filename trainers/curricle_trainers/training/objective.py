@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from curricle_trainers import distributed
 from curricle_trainers.curricula.base import Sampler
 from curricle_trainers.data.problems import ProblemSet
 from curricle_trainers.models.loading import CausalLM
 from curricle_trainers.models.policy import Policy
-from curricle_trainers.rollout.manager import RolloutManager
+from curricle_trainers.rollout.manager import Rollout, RolloutManager
 from curricle_trainers.storage.files import Record
 from curricle_trainers.training.learner import Learner, Sample
 from curricle_trainers.trial.spec import TrialSpec
@@ -32,6 +33,10 @@ class TrainingContext:
     heartbeat: Callable[[], None]
     """To be called between micro-batches. It shows progress, and raises Interrupted while that is still safe."""
 
+    def batch(self, step: int, round: int = 0) -> list[int]:
+        """Returns the sampler's problems. The first rank's stand for all, in case a plugin's choice is not seeded."""
+        return distributed.all_gather(self.sampler.batch(step, round))[0]
+
 
 @dataclass(frozen=True)
 class StepResult:
@@ -41,6 +46,8 @@ class StepResult:
     """The step's problems."""
     samples: Sequence[Sample]
     metrics: dict[str, float]
+    rollouts: Sequence[Rollout] = ()
+    """Every response that it sampled, in groups, with those that dynamic sampling dropped."""
 
 
 class Objective(ABC):
@@ -51,7 +58,7 @@ class Objective(ABC):
 
     @abstractmethod
     def step(self, step: int) -> StepResult:
-        """Trains for one step, counted from 0. It must change no state before its first update of the actor."""
+        """Trains for one step, counted from 0. Only the sampler may change before the actor's first update."""
 
     def tensors(self) -> dict[str, dict[str, Tensor]]:
         """Returns its own tensors by owner and name, for a checkpoint to save or to load into."""

@@ -44,18 +44,23 @@ class PolicyGradient:
         self._actor, self._critic, self._reference, self._heartbeat = actor, critic, reference, heartbeat
         self._kl_in = self._settings.kl_in if self._settings.kl_coef else None
         self._kl_estimator = self._settings.kl_estimator or KL_ESTIMATORS[self._settings.kl_in]
-        self._loss = POLICY_LOSSES[ALGORITHMS[self._settings.name].loss]
+        self._loss = POLICY_LOSSES[self._settings.loss]
         self.kl_coef = self._settings.kl_coef
 
     def update(
-        self, samples: list[Sample], scores: Sequence[float], negative_weight: float, lr_factor: float
+        self,
+        samples: list[Sample],
+        scores: Sequence[float],
+        correct: Sequence[bool],
+        negative_weight: float,
+        lr_factor: float,
     ) -> dict[str, float]:
-        """Makes all the step's updates, and returns their metrics. `scores` holds each sample's reward."""
+        """Makes all the step's updates, and returns their metrics. Each sample has a reward and a verdict."""
         settings = self._settings
         if self._kl_in == "reward":
             self._compute_ref_logprobs(samples)
             self._compute_old_logprobs(samples)
-        metrics = self._compute_advantages(samples, scores, negative_weight)
+        metrics = self._compute_advantages(samples, scores, correct, negative_weight)
         useful = [sample for sample in samples if self._has_gradient(sample)]
         if self._kl_in == "loss":
             self._compute_ref_logprobs(useful)
@@ -86,7 +91,7 @@ class PolicyGradient:
         return torch.cat([sample.columns.pop("entropy") for sample in samples]).mean().item()
 
     def _compute_advantages(
-        self, samples: list[Sample], scores: Sequence[float], negative_weight: float
+        self, samples: list[Sample], scores: Sequence[float], correct: Sequence[bool], negative_weight: float
     ) -> dict[str, float]:
         """Adds the columns `advantages` and `loss_mask`, and for a critic `values` and `returns`."""
         metrics = {}
@@ -107,7 +112,9 @@ class PolicyGradient:
             values = _padded(samples, "values").numpy()
         estimator = ALGORITHMS[self._settings.name].estimator
         assert estimator
-        estimate = estimator(Trajectories(rewards, mask, self._settings.group_size, values), self._settings)
+        estimate = estimator(
+            Trajectories(rewards, mask, self._settings.group_size, values, np.array(correct)), self._settings
+        )
         keep = capo_mask(estimate.advantages, mask, negative_weight, self._config.capo.mask == "token")
         for name, column in (
             ("advantages", estimate.advantages),
@@ -116,18 +123,24 @@ class PolicyGradient:
         ):
             if column is not None:
                 _unpad(samples, name, column)
+        if estimate.kept is not None:
+            for sample, kept in zip(samples, estimate.kept, strict=True):
+                sample.counts = bool(kept)
         return metrics | {"capo_kept_share": float((keep.sum(axis=1) / lengths).mean())}
 
     def _has_gradient(self, sample: Sample) -> bool:
         """Returns whether a sample can move the policy. The others skip it, but stay in the loss's denominator."""
-        keep, regularised = sample.columns["loss_mask"], self._kl_in == "loss" or self._settings.entropy_coef
-        return bool((keep if regularised else keep * sample.columns["advantages"]).any())
+        factors = sample.columns["loss_mask"]
+        if self._loss.scales_with_advantage and self._kl_in != "loss" and not self._settings.entropy_coef:
+            factors = factors * sample.columns["advantages"]
+        return sample.counts and bool(factors.any())
 
     def _mini_batches(self, samples: list[Sample]) -> list[list[Sample]]:
         """Returns the samples cut into mini-batches of whole groups, in order."""
         size = self._settings.group_size
         parts = np.array_split(np.arange(len(samples) // size), self._settings.mini_batches)
-        return [samples[part[0] * size : (part[-1] + 1) * size] for part in parts if len(part)]
+        batches = [samples[part[0] * size : (part[-1] + 1) * size] for part in parts if len(part)]
+        return [[sample for sample in batch if sample.counts] for batch in batches]
 
     def _update_mini_batch(self, samples: list[Sample], lr_factor: float) -> dict[str, float]:
         lengths = [len(sample.response) for sample in samples]

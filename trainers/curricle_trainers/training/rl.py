@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from curricle_datasets.graders.base import GRADERS
 from curricle_trainers.algorithms import ALGORITHMS
 from curricle_trainers.curricula.base import Feedback
 from curricle_trainers.models.policy import Critic, Policy
@@ -17,6 +18,10 @@ from curricle_trainers.storage.measures import measures
 from curricle_trainers.training.learner import Learner, Sample
 from curricle_trainers.training.objective import Objective, StepResult, TrainingContext
 from curricle_trainers.training.policy_gradient import PolicyGradient
+from curricle_trainers.training.shaping import is_correct, shaped_reward
+
+Group = list[Rollout]
+"""The responses to one prompt."""
 
 
 class ReinforcementLearning(Objective):
@@ -37,21 +42,30 @@ class ReinforcementLearning(Objective):
         self._gradient = PolicyGradient(config, context.actor, self._critic, reference, context.heartbeat)
 
     def step(self, step: int) -> StepResult:
-        context, schedule = self.context, self.context.spec.schedule
-        indices = context.sampler.batch(step)
-        rollouts = self._roll_out(step, indices)
-        samples = [self._sample(rollout) for rollout in rollouts]
-        rewards = [float(rollout.grade.reward) for rollout in rollouts]
-        entropy = self._entropy(samples, rollouts)
+        context, settings, schedule = self.context, self.context.spec.config.algorithm, self.context.spec.schedule
+        groups, kept = self._collect(step)
+        drawn = [rollout for group in groups for rollout in group]
+        chosen = [rollout for group in kept for rollout in group]
+        samples = [self._sample(rollout) for rollout in chosen]
+        metrics = measures([rollout.row() for rollout in drawn]) | {"entropy": self._entropy(drawn)}
+        metrics["reward"] = fmean(float(rollout.grade.reward) for rollout in drawn)
 
+        lowest, max_tokens = GRADERS[context.data.grader].reward_range[0], context.spec.config.rollout.max_tokens
+        rewards = [shaped_reward(rollout, settings, lowest, max_tokens) for rollout in chosen]
+        correct = [is_correct(rollout, settings) for rollout in chosen]
         negative_weight = schedule.negative_weight(step)
-        metrics = self._gradient.update(samples, rewards, negative_weight, schedule.lr_factor(step))
+        if samples:
+            metrics |= self._gradient.update(samples, rewards, correct, negative_weight, schedule.lr_factor(step))
+        else:
+            metrics |= {"loss": 0.0, "grad_norm": 0.0, "trained_share": 0.0}
 
-        metrics |= measures([rollout.row() for rollout in rollouts])
-        metrics |= {"reward": fmean(rewards), "capo_phase": 2 if negative_weight else 1, "entropy": entropy}
-        correct = np.array([bool(rollout.grade.correct) for rollout in rollouts]).reshape(len(indices), -1)
-        metrics |= context.sampler.observe(Feedback(step, indices, np.reshape(rewards, correct.shape), correct))
-        return StepResult(indices, samples, metrics)
+        metrics["capo_phase"] = 2 if negative_weight else 1
+        if settings.dynamic_sampling:
+            metrics |= {"sampled_prompts": len(groups), "kept_prompts": len(kept)}
+        if rewards and (settings.overlong_buffer or settings.fail_truncated):
+            metrics["shaped_reward"] = fmean(rewards)
+        metrics |= context.sampler.observe(self._feedback(step, groups))
+        return StepResult([group[0].problem for group in kept or groups], samples, metrics, drawn)
 
     def tensors(self) -> dict[str, dict[str, Tensor]]:
         if not self._critic:
@@ -64,26 +78,64 @@ class ReinforcementLearning(Objective):
     def load_state_dict(self, state: Record) -> None:
         self._gradient.kl_coef = state["kl_coef"]
 
-    def _roll_out(self, step: int, indices: list[int]) -> list[Rollout]:
-        """Returns a group of graded responses to each problem, in order."""
-        spec, data = self.context.spec, self.context.data
+    def _collect(self, step: int) -> tuple[list[Group], list[Group]]:
+        """Returns all the groups sampled in a step, and those to train on. Only dynamic sampling makes them differ."""
+        settings = self.context.spec.config.algorithm
+        groups = self._roll_out(step, 0)
+        if not settings.dynamic_sampling:
+            return groups, groups
+        size, kept = len(groups), list(filter(self._is_mixed, groups))
+        for round in range(1, settings.max_sampling_rounds):
+            if len(kept) >= size:
+                break
+            more = self._roll_out(step, round)
+            groups += more
+            kept += filter(self._is_mixed, more)
+        if len(kept) < size and settings.short_batch == "fail":
+            accuracy = fmean(rollout.grade.correct for group in groups for rollout in group)
+            raise TrainingError(
+                f"dynamic sampling found only {len(kept)} of {size} prompts with both right and wrong responses at "
+                f"step {step + 1}, among {len(groups)} with an accuracy of {accuracy:.1%}. Raise "
+                "algorithm.max_sampling_rounds or algorithm.group_size, or set algorithm.short_batch to train"
+            )
+        return groups, kept[:size]
+
+    def _is_mixed(self, group: Group) -> bool:
+        """Returns whether a group has both right and wrong responses. As in DAPO's code, a group of one stays."""
+        settings = self.context.spec.config.algorithm
+        return len(group) == 1 or len({is_correct(rollout, settings) for rollout in group}) > 1
+
+    def _roll_out(self, step: int, round: int) -> list[Group]:
+        """Returns a group of graded responses to each problem of a batch."""
+        spec, data, indices = self.context.spec, self.context.data, self.context.batch(step, round)
+        size = spec.config.algorithm.group_size
         requests = [
             (index, ("train", spec.config.seed, step, place, sample))
-            for place, index in enumerate(indices)
-            for sample in range(spec.config.algorithm.group_size)
+            for place, index in enumerate(indices, start=round * len(indices))
+            for sample in range(size)
         ]
         rollouts = self.context.rollouts.sample(spec.history.state(step), data, requests, spec.config.rollout)
         if not torch.tensor([float(rollout.grade.reward) for rollout in rollouts]).isfinite().all():
             raise TrainingError(f"grader {data.grader} gave a reward that is NaN or infinite")
-        return rollouts
+        return [rollouts[start : start + size] for start in range(0, len(rollouts), size)]
+
+    def _feedback(self, step: int, groups: list[Group]) -> Feedback:
+        indices = [group[0].problem for group in groups]
+        return Feedback(
+            step,
+            indices,
+            [self.context.data.problems[index] for index in indices],
+            np.array([[float(rollout.grade.reward) for rollout in group] for group in groups]),
+            np.array([[bool(rollout.grade.correct) for rollout in group] for group in groups]),
+        )
 
     def _sample(self, rollout: Rollout) -> Sample:
         columns = {"rollout_logprobs": torch.tensor(rollout.completion.logprobs)}
         return Sample(self.context.data.prompts[rollout.problem], rollout.completion.tokens, columns)
 
-    def _entropy(self, samples: list[Sample], rollouts: list[Rollout]) -> float:
+    def _entropy(self, rollouts: list[Rollout]) -> float:
         """Returns the mean entropy of the whole distribution after temperature, over every response token."""
         if self.context.spec.config.rollout.top_p == 1:  # tokens come from that distribution, so this is unbiased
-            return -torch.cat([sample.columns["rollout_logprobs"] for sample in samples]).mean().item()
+            return -torch.tensor([value for rollout in rollouts for value in rollout.completion.logprobs]).mean().item()
         reported = [entropy for rollout in rollouts for entropy in rollout.completion.entropies]
-        return fmean(reported) if reported else self._gradient.entropy(samples)
+        return fmean(reported) if reported else self._gradient.entropy(list(map(self._sample, rollouts)))

@@ -14,7 +14,7 @@ class SupervisedFineTuning(Objective):
 
     def step(self, step: int) -> StepResult:
         context, data = self.context, self.context.data
-        indices = context.sampler.batch(step)
+        indices = context.batch(step)
         samples = [Sample(data.prompts[i], data.targets[i]) for i in indices]
         metrics = sft_update(context.actor, samples, context.spec.schedule.lr_factor(step), context.heartbeat)
         return StepResult(indices, samples, metrics)

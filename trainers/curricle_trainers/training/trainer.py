@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from statistics import fmean
 
+import torch
 from torch import Tensor
 
 from curricle_datasets.core.errors import InputError
@@ -43,6 +44,8 @@ class Trainer:
         self._spec, self._store, self._heartbeat = spec, Store(job.folder), heartbeat
         self._data = load_problems(spec.dataset, "train", spec.prompt, job.runtime)
         self._sampler = _make_sampler(spec, self._data, self._store)
+        self._sampler_state = self._sampler.state_dict()
+        """As of the last whole step. A step that is interrupted may already have drawn its batch."""
         self._actor = Learner(policy, config.train, config.train.lr)
         self._updates_before_step = 0
         objective = objective_of(config)
@@ -55,7 +58,7 @@ class Trainer:
         """Trains for one step, and returns its metrics. Raises Interrupted only before the state has changed."""
         self._updates_before_step = self._actor.updates
         schedule, result = self._spec.schedule, self._objective.step(step)
-        metrics = result.metrics
+        metrics, self._sampler_state = result.metrics, self._sampler.state_dict()
         if step == 0:
             metrics |= {f"filtered/d{level:02}": count for level, count in self._data.dropped.items()}
         return metrics | {
@@ -66,20 +69,27 @@ class Trainer:
 
     def save(self, state: str) -> None:
         """Writes a checkpoint under the name of the present state."""
-        scalars = self._objective.state_dict() | self._sampler.state_dict()
+        # The marker is read often, so a sampler's bytes go with the tensors, and only their sizes in it.
+        blobs = {name: value for name, value in self._sampler_state.items() if isinstance(value, bytes)}
+        tensors = {name: torch.frombuffer(bytearray(blob), dtype=torch.uint8) for name, blob in blobs.items()}
+        scalars = self._objective.state_dict() | {k: v for k, v in self._sampler_state.items() if k not in blobs}
+        scalars["sampler_bytes"] = {name: len(blob) for name, blob in blobs.items()}
         # Saving the weights as a model needs no more of the trial than these and its settings, and so no plugin.
         scalars |= {"trains_vision": self._spec.trains_vision, "wording": asdict(wording_of(self._data))}
         weights: dict[str, Tensor] = dict(self._actor.network.trainable())
-        checkpoints.save(self._store, state, {WEIGHTS: weights, TRAINING: self._training_tensors()}, scalars)
+        checkpoints.save(self._store, state, {WEIGHTS: weights, TRAINING: self._training_tensors(tensors)}, scalars)
 
     def restore(self, state: str) -> None:
         """Loads all of a checkpoint but the policy's weights, which the loop loads since evaluation needs them too."""
-        scalars = checkpoints.load(self._store, state, TRAINING, self._training_tensors())
+        sizes = (self._store.checkpoint(state) or {}).get("scalars", {}).get("sampler_bytes", {})
+        tensors = {name: torch.zeros(size, dtype=torch.uint8) for name, size in sizes.items()}
+        scalars = checkpoints.load(self._store, state, TRAINING, self._training_tensors(tensors))
         self._objective.load_state_dict(scalars)
-        self._sampler.load_state_dict(scalars)
+        self._sampler.load_state_dict(scalars | {name: tensor.numpy().tobytes() for name, tensor in tensors.items()})
+        self._sampler_state = self._sampler.state_dict()
 
-    def _training_tensors(self) -> dict[str, Tensor]:
-        owners = {"actor_optimizer": self._actor.optimizer_state()} | self._objective.tensors()
+    def _training_tensors(self, sampler: dict[str, Tensor]) -> dict[str, Tensor]:
+        owners = {"actor_optimizer": self._actor.optimizer_state(), "sampler": sampler} | self._objective.tensors()
         return {f"{owner}.{name}": tensor for owner, tensors in owners.items() for name, tensor in tensors.items()}
 
     def _beat(self) -> None:
@@ -104,4 +114,6 @@ def _make_sampler(spec: TrialSpec, data: ProblemSet, store: Store) -> Sampler:
         raise InputError(
             f"dataset.filter or dataset.max_prompt_tokens leaves no training problem at level {min(empty)}"
         )
-    return CURRICULA[config.curriculum.name].sampler(inputs)
+    curriculum = CURRICULA[config.curriculum.name]
+    options = {} if curriculum.rule else curriculum.options.checked(config.curriculum.options)
+    return curriculum.sampler(inputs, **options)

@@ -11,7 +11,8 @@ from typing import Any
 from curricle_datasets.core.hashing import digest
 from curricle_datasets.graders.base import GRADERS
 from curricle_trainers.algorithms import ALGORITHMS
-from curricle_trainers.algorithms.settings import KL_ESTIMATORS
+from curricle_trainers.algorithms.base import POLICY_LOSSES
+from curricle_trainers.algorithms.settings import KL_ESTIMATORS, AlgorithmConfig
 from curricle_trainers.curricula.base import CURRICULA, SAMPLER_SETTINGS
 from curricle_trainers.settings import ModelConfig, TrialConfig
 from curricle_trainers.trial.history import state_name
@@ -38,7 +39,10 @@ def outside_id(key: str) -> bool:
 
 def trial_id(config: TrialConfig, invariants: str, warm_start_id: str | None) -> str:
     """Returns a trial's id, given its `invariants_hash`."""
-    scheduled = [config.train.non_default(*SCHEDULED), config.non_default("capo", "curriculum", "extend")]
+    sections = config.non_default("capo", "curriculum", "extend")
+    if config.curriculum.options:
+        sections["curriculum"] = _unless(sections["curriculum"] | _curriculum_options(config), {"options": {}})
+    scheduled = [config.train.non_default(*SCHEDULED), sections]
     version = CURRICULA.versions[config.curriculum.name]
     return digest(config.model.non_default(), invariants, scheduled, version, warm_start_id)[:12]
 
@@ -65,27 +69,55 @@ def reward_key(config: TrialConfig, grader: str) -> object:
 
 def invariants_hash(config: TrialConfig, data_key: object, schedule: Schedule) -> str:
     """Returns a hash of all that every step of a trial depends on, beyond its state and the schedule's rules."""
-    algorithm, curriculum = config.algorithm, config.curriculum
-    implied = {"clip_high": algorithm.clip, "kl_estimator": KL_ESTIMATORS[algorithm.kl_in]}
-    sampler: object = False
-    if order := CURRICULA[curriculum.name].order:
-        sampler = [order, CURRICULA.versions[curriculum.name], curriculum.non_default(*SAMPLER_SETTINGS)]
     return digest(
         data_key,
-        [algorithm.name, ALGORITHMS.versions[algorithm.name], _unless(algorithm.non_default(), implied)],
+        _algorithm_key(config.algorithm),
         config.train.non_default("freeze_vision", *(key for key in OPTIMIZATION if key not in SCHEDULED)),
         _unless(config.lora.non_default(), {"alpha": config.lora.rank}),
         is_rl(config) and config.rollout.non_default(*SAMPLING),
         config.capo.non_default("mask"),
         [schedule.epoch_size, bool(config.train.epochs), config.seed],
-        sampler,
+        _sampler_key(config, schedule),
     )
 
 
 def content_hash(config: TrialConfig, train_rows: str, reward: object, warm_start_content: str | None) -> str:
     """Returns a hash of what decides a trial's weights and no setting shows: its rows, and behaviour versions."""
     versions = ALGORITHMS.versions[config.algorithm.name], CURRICULA.versions[config.curriculum.name]
-    return digest(train_rows, reward, versions, warm_start_content)
+    return digest(train_rows, reward, [*versions, *_loss_version(config.algorithm)], warm_start_content)
+
+
+def _algorithm_key(settings: AlgorithmConfig) -> list[object]:
+    values = settings.non_default() | {
+        "options": ALGORITHMS[settings.name].options.identity(settings.options),
+        "loss_options": POLICY_LOSSES[settings.loss].options.identity(settings.loss_options),
+    }
+    implied = {"clip_high": settings.clip, "kl_estimator": KL_ESTIMATORS[settings.kl_in]}
+    values = _unless(values, implied | {"options": {}, "loss_options": {}})
+    return [settings.name, ALGORITHMS.versions[settings.name], values, *_loss_version(settings)]
+
+
+def _loss_version(settings: AlgorithmConfig) -> list[object]:
+    """Returns the policy loss's version as a list of one, or of none while that is 1, as released ids have it."""
+    version = POLICY_LOSSES.versions[settings.loss]
+    return [] if version == 1 else [version]
+
+
+def _sampler_key(config: TrialConfig, schedule: Schedule) -> object:
+    """Returns what names a curriculum's own sampler. The levels that a rule allows are in the schedule's rules."""
+    curriculum, spec = config.curriculum, CURRICULA[config.curriculum.name]
+    if not spec.order:
+        return False
+    settings = curriculum.non_default(*SAMPLER_SETTINGS) | _unless(_curriculum_options(config), {"options": {}})
+    if spec.follows_length:
+        settings["steps"] = schedule.ends[0]
+    if spec.follows_phase:
+        settings["phases"] = schedule.phase_starts
+    return [spec.order, CURRICULA.versions[curriculum.name], settings]
+
+
+def _curriculum_options(config: TrialConfig) -> dict[str, Any]:
+    return {"options": CURRICULA[config.curriculum.name].options.identity(config.curriculum.options)}
 
 
 def _unless(settings: dict[str, Any], implied: Mapping[str, object]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from curricle_datasets.core.section import Section
 from curricle_datasets.graders.base import GRADERS
 from curricle_datasets.settings import LengthFilter
 from curricle_trainers.algorithms import ALGORITHMS
-from curricle_trainers.algorithms.base import ESTIMATOR_SETTINGS, OBJECTIVES, ObjectiveSpec
+from curricle_trainers.algorithms.base import ESTIMATOR_SETTINGS, OBJECTIVES, POLICY_LOSSES, ObjectiveSpec
 from curricle_trainers.algorithms.settings import AlgorithmConfig
 from curricle_trainers.curricula.base import CURRICULA, SAMPLER_SETTINGS
 from curricle_trainers.curricula.settings import CurriculumConfig
@@ -133,7 +133,7 @@ def _eval(config: TrialConfig) -> EvalConfig:
 
 def _reset(section: S, *keys: str) -> S:
     fields = type(section).model_fields
-    return section.model_copy(update={key: fields[key].default for key in keys})
+    return section.model_copy(update={key: fields[key].get_default(call_default_factory=True) for key in keys})
 
 
 def _curriculum(config: TrialConfig) -> CurriculumConfig:
@@ -141,10 +141,19 @@ def _curriculum(config: TrialConfig) -> CurriculumConfig:
     if spec.needs_rewards and not is_rl(config):
         raise InputError(f"curriculum {curriculum.name} follows rewards, so it needs an RL algorithm")
     unused = [key for key in SAMPLER_SETTINGS if key not in spec.used_settings]
+    if config.algorithm.group_size < spec.min_group_size:
+        raise InputError(
+            f"algorithm.group_size: curriculum {curriculum.name} compares samples, "
+            f"so it needs at least {spec.min_group_size}"
+        )
+    if spec.options:
+        spec.options.checked(curriculum.options, "curriculum.options", f"the curriculum {curriculum.name}")
+    else:
+        unused.append("options")
     if spec.pass_rates == "never":
         unused.append("probe_samples")
     if config.train.max_steps or config.train.epochs:
-        unused += ["epochs_per_phase"] if spec.rule else ["epochs_per_phase", "repeats"]
+        unused += ["epochs_per_phase"] if spec.rule or spec.follows_phase else ["epochs_per_phase", "repeats"]
     return _reset(curriculum, *unused)
 
 
@@ -158,7 +167,28 @@ def _capo(capo: CapoConfig) -> CapoConfig:
 
 
 def _algorithm(settings: AlgorithmConfig) -> AlgorithmConfig:
-    unused = [key for key in ESTIMATOR_SETTINGS if key not in ALGORITHMS[settings.name].used_settings]
+    spec = ALGORITHMS[settings.name]
+    unset = {key: value for key, value in spec.defaults.items() if key not in settings.model_fields_set}
+    settings = settings.model_copy(update=unset)
+    loss = POLICY_LOSSES[settings.loss]
+    unused = [key for key in ESTIMATOR_SETTINGS if key not in spec.used_settings]
+    for key, options, owner in ("options", spec.options, settings.name), ("loss_options", loss.options, settings.loss):
+        if options:
+            options.checked(getattr(settings, key), f"algorithm.{key}", owner)
+        else:
+            unused.append(key)
+    if not loss.uses_clip:
+        unused += ["clip", "clip_high"]
+    if not loss.uses_dual_clip:
+        unused.append("dual_clip")
+    if settings.group_size == 1:  # dynamic sampling keeps every group of one
+        unused.append("dynamic_sampling")
+    if not settings.dynamic_sampling or settings.group_size == 1:
+        unused += ["max_sampling_rounds", "short_batch"]
+    if not spec.uses_rewards:
+        unused.append("overlong_buffer")
+    if not (settings.overlong_buffer and spec.uses_rewards):
+        unused.append("overlong_penalty")
     if not settings.kl_coef:
         unused += ["kl_in", "kl_estimator", "kl_target"]
     if not (settings.kl_coef and settings.kl_target):
@@ -176,5 +206,7 @@ def _check_rl(config: TrialConfig) -> None:
         raise InputError("rollout.temperature: RL has to sample, so it must be above 0")
     if settings.mini_batches > config.train.batch_size:
         raise InputError("algorithm.mini_batches: there cannot be more than train.batch_size")
+    if settings.kl_coef and settings.kl_in == "reward" and not ALGORITHMS[settings.name].uses_rewards:
+        raise InputError(f"algorithm.kl_in: {settings.name} reads only verdicts and no reward, so set it to loss")
     if settings.kl_coef and settings.kl_target and settings.kl_in != "reward":
         raise InputError("algorithm.kl_target adapts a penalty in the reward: set algorithm.kl_in to reward")

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
@@ -10,6 +10,7 @@ from typing import Self
 from curricle_datasets.core.errors import InputError
 from curricle_trainers.algorithms.capo import negative_weight
 from curricle_trainers.curricula.base import CURRICULA
+from curricle_trainers.curricula.weighted import probabilities
 from curricle_trainers.settings import OptimizerConfig, TrialConfig
 from curricle_trainers.trial.normalize import trains
 
@@ -28,8 +29,8 @@ class Schedule:
     """Prompts in an epoch. Its last batch may be short."""
     phase_starts: tuple[int, ...]
     """The first step of each phase of the curriculum."""
-    phase_levels: tuple[tuple[int, ...], ...]
-    """The levels that each phase allows."""
+    phase_levels: tuple[dict[int, float], ...]
+    """The levels that each phase allows, with their probabilities."""
     switch_step: int
     """The first step of CAPO's second phase."""
     ramp_steps: int
@@ -58,7 +59,7 @@ class Schedule:
             extension_lrs=tuple(extension.lr for extension in config.extend),
             epoch_size=epoch_size,
             phase_starts=tuple(math.ceil(phase * steps / phases) for phase in range(len(levels))),
-            phase_levels=tuple(_allowed(config, levels, phase + 1) for phase in range(len(levels))),
+            phase_levels=tuple(_chosen(config, levels, phase + 1) for phase in range(len(levels))),
             switch_step=round(capo.switch * steps) if capo.switch_step is None else capo.switch_step,
             ramp_steps=round(capo.ramp * steps),
             train=train,
@@ -80,7 +81,16 @@ class Schedule:
 
     def levels(self, step: int) -> tuple[int, ...]:
         """Returns the levels that a step may draw from."""
-        return self.phase_levels[bisect_right(self.phase_starts, step) - 1]
+        return tuple(self.phase_levels[self.phase(step) - 1])
+
+    def weights(self, step: int) -> Mapping[int, float] | None:
+        """Returns the probability of each of those levels, or None if they are drawn evenly."""
+        weights = self.phase_levels[self.phase(step) - 1]
+        return weights if len(set(weights.values())) > 1 else None
+
+    def phase(self, step: int) -> int:
+        """Returns a step's phase of the curriculum, from 1 to the number of levels."""
+        return bisect_right(self.phase_starts, step)
 
     def lr_factor(self, step: int) -> float:
         """Returns a step's learning rate as a multiple of `train.lr`."""
@@ -122,6 +132,8 @@ class Schedule:
     def _rule(self, step: int) -> dict[str, object]:
         train = self.train
         rule: dict[str, object] = {"levels": self.levels(step)}
+        if weights := self.weights(step):
+            rule["weights"] = list(weights.values())
         if lr := self._extension_lr(step):
             rule |= {} if lr == train.lr else {"lr": lr}
         elif step < train.warmup_steps:
@@ -135,20 +147,15 @@ class Schedule:
         return rule
 
 
-def _allowed(config: TrialConfig, levels: tuple[int, ...], phase: int) -> tuple[int, ...]:
-    """Returns the levels that the curriculum's rule allows in a phase, checking a plugin's answer."""
-    name = config.curriculum.name
-    rule = CURRICULA[name].rule
+def _chosen(config: TrialConfig, levels: tuple[int, ...], phase: int) -> dict[int, float]:
+    """Returns the probability of each level that the curriculum's rule allows in a phase."""
+    curriculum, who = CURRICULA[config.curriculum.name], f"curriculum {config.curriculum.name} in phase {phase}"
+    if not curriculum.rule:
+        return probabilities(levels, levels, who)
+    options = curriculum.options.checked(config.curriculum.options)
     try:
-        weights = Counter(rule(levels, phase) if rule else levels)  # a mapping keeps its values
-        allowed = tuple(sorted(level for level, weight in weights.items() if weight))
+        choice = curriculum.rule(levels, phase, **options)
+        choice = choice if isinstance(choice, Mapping) else list(choice)
     except Exception as error:
-        raise InputError(f"curriculum {name} failed in phase {phase}: {error!r}") from error
-    if not allowed or not set(allowed) <= set(levels):
-        raise InputError(f"curriculum {name} chose {allowed} in phase {phase}; the training levels are {levels}")
-    if len({weights[level] for level in allowed}) > 1:
-        raise InputError(
-            f"curriculum {name} weighs levels unequally in phase {phase}: {dict(weights)}. "
-            "The levels of a phase are drawn evenly, so return each of them once"
-        )
-    return allowed
+        raise InputError(f"curriculum {config.curriculum.name} failed in phase {phase}: {error!r}") from error
+    return probabilities(choice, levels, who)

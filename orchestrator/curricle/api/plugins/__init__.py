@@ -1,0 +1,1 @@
+"""Decorators with which a file named under `plugins:` adds tasks, rewards, curricula, estimators and losses."""
