@@ -1,13 +1,9 @@
 """Checks of settings against what a task can use."""
 
-import inspect
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
-from curricle_datasets.core.errors import InputError, suggest
+from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.section import spell_levels
 from curricle_datasets.settings import DatasetSettings
 
@@ -27,41 +23,6 @@ def require_levels(key: str, requested: Iterable[int], present: Collection[int],
             f"dataset.{key}: {source} has no level {spell_levels(missing)}. "
             f"It has {spell_levels(sorted(present))}; the nearest is {nearest}."
         )
-
-
-def checked_options(task: str, generate: Callable[..., object], options: dict[str, Any]) -> dict[str, Any]:
-    """Returns the options that differ from the defaults of `generate`, read as the types that it declares.
-
-    Raises InputError for an option that is unknown, missing or of the wrong type.
-    """
-    parameters = list(inspect.signature(generate, eval_str=True).parameters.values())[2:]
-    named = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
-    checked = {}
-    for name, value in options.items():
-        if name in named:
-            typed = _typed(named[name], value)
-            if typed != named[name].default:
-                checked[name] = typed
-        elif takes_any:
-            checked[name] = value
-        else:
-            hint = suggest(name, named) if named else "It takes none."
-            raise InputError(f"dataset.options.{name}: the task {task} has no such option. {hint}")
-    for name, parameter in named.items():
-        if parameter.default is parameter.empty and name not in options:
-            raise InputError(f"dataset.options.{name}: the task {task} needs a value for it")
-    return checked
-
-
-def _typed(parameter: inspect.Parameter, value: Any) -> Any:
-    if parameter.annotation is parameter.empty:
-        return value
-    try:
-        return TypeAdapter(parameter.annotation).validate_python(value)
-    except ValidationError as error:
-        cause = error.errors()[0]["msg"]
-        raise InputError(f"dataset.options.{parameter.name}: {cause}, not {value!r}") from None
 
 
 @contextmanager

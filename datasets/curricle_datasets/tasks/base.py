@@ -9,9 +9,10 @@ from random import Random
 
 from pydantic_core import to_jsonable_python
 
-from curricle_datasets.checks import checked_options, refuse_keys, require_levels
+from curricle_datasets.checks import refuse_keys, require_levels
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.hashing import derive_seed
+from curricle_datasets.core.options import Options
 from curricle_datasets.core.section import MAX_LEVEL
 from curricle_datasets.dataset import TASKS, Dataset
 from curricle_datasets.graders.base import GRADERS
@@ -60,7 +61,9 @@ class GeneratedDataset(Dataset):
         refuse_keys(settings, "path", "eval_path", "columns", "holdout")
         self._task, self._name, self._seed = task, settings.name, settings.seed
         self._version = TASKS.versions[settings.name]
-        self._options = checked_options(settings.name, task.generate, settings.options)
+        self._options = Options.of(task.generate, 2).checked(
+            settings.options, "dataset.options", f"the task {settings.name}"
+        )
         self.grader = GRADERS.canonical(settings.grader or task.grader)
 
         train_levels = sorted(settings.train_levels or task.train_levels)

@@ -21,6 +21,7 @@ from curricle_datasets.core.registry import Versions, versions_in_force
 from curricle_trainers.settings import TrialConfig
 from curricle_trainers.storage.files import local_input
 from curricle_trainers.trial.evaluations import EvalSpec
+from curricle_trainers.trial.idle import idle_settings
 from curricle_trainers.trial.normalize import ignores
 from curricle_trainers.trial.sources import Sources
 from curricle_trainers.trial.spec import SpecBuilder, TrialSpec
@@ -60,6 +61,8 @@ class _Merged:
     points: list[Flat] = field(default_factory=list)
     root: str | None = None
     """The trial that it extends, however indirectly."""
+    written: list[TrialConfig] = field(default_factory=list)
+    """The settings of its points, before they were normalized."""
 
 
 def make_sweep(source: SweepFile, share: bool = True, begun: Mapping[str, Trial] | None = None) -> Sweep:
@@ -96,6 +99,7 @@ def _make(sweep_file: SweepFile, share: bool, begun: Mapping[str, Trial]) -> Swe
         trials.append(_with_rungs(trial, halving, validations[id]) if halving and id in validations else trial)
     attachments = {written: builder.sources.attachments(str(path)) for written, path in files.items()}
     warnings = [*grid_warnings(grid, sweep_file.overridden), *data_warnings(specs.values(), builder.sources)]
+    warnings += idle_settings((raw, entry.spec.config) for entry in merged.values() for raw in entry.written)
     return Sweep(sweep_file, name_trials(trials), specs, files, warnings, halving, validations, extended, attachments)
 
 
@@ -112,10 +116,12 @@ def _merge(grid: Grid, builder: SpecBuilder) -> dict[str, _Merged]:
     """Returns the grid's points by trial id. Points that train the same weights are one trial."""
     merged: dict[str, _Merged] = {}
     for point in grid.points:
-        spec = builder.make(_config(point))
+        written = _config(point)
+        spec = builder.make(written)
         config = spec.config.model_dump(mode="json")
         first = merged.setdefault(spec.id, _Merged(spec, config))
         first.points.append(point)
+        first.written.append(written)
         if config != first.config:
             check_merged_points(first.config, config, grid.axes)
             if config["label"] != first.config["label"]:  # then it names a setting that has no effect here

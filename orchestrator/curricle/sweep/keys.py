@@ -27,7 +27,7 @@ def _walk(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Field
 
 LEAVES = {key: field for key, field in _walk(TrialConfig) if field}
 SECTIONS = [key for key, field in _walk(TrialConfig) if not field]
-FREE_FORM = ("prompt.chat_template_kwargs", "dataset.options")
+FREE_FORM = tuple(key for key, field in LEAVES.items() if field.default_factory is dict)
 """Mappings whose keys are the user's."""
 
 

@@ -141,23 +141,28 @@ def test_long_prompts_leave_training_and_stay_in_evaluation(plan, tiny):
 
 
 @pytest.mark.parametrize(
-    ("returned", "levels"),
+    ("returned", "levels", "weights"),
     [
-        ("[1, 1, 2]", None),
-        ("{1: 3, 2: 1}", None),
-        ("[1, 1]", (1,)),
-        ("{1: 0.5, 2: 0.5, 3: 0}", (1, 2)),
-        ("(level for level in levels)", (1, 2, 3)),
+        ("[1, 1, 1, 2]", (1, 2), {1: 0.75, 2: 0.25}),
+        ("{1: 3, 2: 1}", (1, 2), {1: 0.75, 2: 0.25}),
+        ("[1, 1]", (1,), None),
+        ("{1: 0.5, 2: 0.5, 3: 0}", (1, 2), None),
+        ("(level for level in levels)", (1, 2, 3), None),
     ],
 )
-def test_a_curriculums_weights_are_never_ignored(plan, returned, levels):
+def test_a_curriculums_weights_are_never_ignored(plan, returned, levels, weights):
     plugin = f"import curricle\ncurricle.curriculum('mine')(lambda levels, phase: {returned})"
-    arguments = {"dataset": FILE, "curriculum": "mine"}, {"mine.py": plugin}
-    if levels:
-        assert only(plan(*arguments, plugins=["mine.py"])).schedule.levels(0) == levels
-    else:
-        with pytest.raises(curricle.InputError, match="weighs levels unequally"):
-            plan(*arguments, plugins=["mine.py"])
+    schedule = only(plan({"dataset": FILE, "curriculum": "mine"}, {"mine.py": plugin}, plugins=["mine.py"])).schedule
+    assert (schedule.levels(0), schedule.weights(0)) == (levels, weights)
+
+
+def test_options_can_be_axes_and_an_idle_setting_is_warned_of(plan):
+    grid = {"curriculum": ["standard", "gaussian"], "curriculum.options.sigma": [0.5, 1]}
+    sweep = plan({"dataset": FILE, "algorithm.clip_high": 0.28}, grid=grid)
+    names = ["standard", "gaussian curriculum.options.sigma=0.5", "gaussian curriculum.options.sigma=1"]
+    assert [trial.name for trial in sweep.trials] == names
+    (warning,) = sweep.warnings
+    assert "algorithm.clip_high can have no effect" in warning
 
 
 def test_regrading_refuses_an_edited_system_message_and_takes_an_edited_answer(plan, tmp_path, tiny):

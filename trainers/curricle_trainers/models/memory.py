@@ -109,6 +109,8 @@ def _value_bytes(runtime: Runtime) -> int:
 def _weight_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime) -> int:
     """Returns the bytes of the policy, critic and reference over all ranks. Whatever trains is kept in float32."""
     frozen = dims.parameters * _value_bytes(runtime)
+    if not trains(config):
+        return frozen
     if config.lora.rank:  # the reference is then the policy with its adapter off
         return _networks(config) * (frozen + FLOAT32 * trainable(dims, config))
     reference = frozen if config.algorithm.kl_coef else 0

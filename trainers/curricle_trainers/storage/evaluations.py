@@ -9,7 +9,6 @@ from curricle_datasets.core.errors import InputError
 from curricle_datasets.problem import Grade, checked_metrics
 from curricle_trainers.storage.files import ABSENT, Record, read_bytes, write_bytes, write_json
 from curricle_trainers.storage.measures import MEASURES, metric_names, summarize_levels
-from curricle_trainers.storage.measures import measures as measures
 from curricle_trainers.storage.store import Store
 
 SCHEMA = pa.schema(
@@ -41,7 +40,8 @@ _TABLE_COLUMNS = """
 """
 _STEP_METRICS = """
     loss grad_norm lr value_loss critic_grad_norm entropy capo_phase capo_kept_share trained_share clip_share
-    logprob_gap kl kl_coef target_difficulty tokens seconds tokens_per_second
+    logprob_gap kl kl_coef target_difficulty tokens seconds tokens_per_second shaped_reward sampled_prompts kept_prompts
+    set_aside_share
 """
 RESERVED_NAMES = frozenset([*SCHEMA.names, *MEASURES, *_TABLE_COLUMNS.split(), *_STEP_METRICS.split()])
 """The names that a grader's metric would stand beside, in a table or among a training step's metrics."""
