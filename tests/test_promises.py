@@ -14,6 +14,7 @@ import pytest
 
 import curricle
 from curricle.folder.records import Folder
+from curricle.jobs.replies import Ended, parse_reply
 from curricle.jobs.request import REQUEST
 from curricle.sweep.keys import LEAVES, default
 from curricle_trainers.runtime import Heartbeat, Runtime
@@ -66,11 +67,11 @@ def test_the_trainer_starts_as_a_module(monkeypatch, capsys):
 
 
 def test_the_job_that_is_sent_to_a_head_starts_as_a_module_and_replies(study):
-    request = {"verb": "command", "arguments": ["status", str(study / "out")], "file": None}
+    request = {"verb": "status", "arguments": {"folder": str(study / "out")}}
     (study / REQUEST).write_text(json.dumps(request))
     environment = os.environ | {"RAY_JOB_CONFIG_JSON_ENV_VAR": "{}"}
     said = subprocess.check_output([sys.executable, "-m", "curricle.remote"], cwd=study, env=environment, text=True)
-    assert "zero_shot" in said and '"status": 0' in said
+    assert "zero_shot" in said and parse_reply(said.splitlines()[-1]) == Ended(0)
 
 
 def test_every_setting_is_in_the_manual():
