@@ -6,12 +6,14 @@ from functools import partial
 from curricle_datasets.dataset import BENCHMARKS, TASKS
 from curricle_datasets.files.dataset import FileDataset
 from curricle_datasets.graders.base import GRADERS
+from curricle_datasets.graders.countdown import EXPRESSION
 from curricle_datasets.graders.gui import GUI, GUI_1, SCREENSPOT
 from curricle_datasets.graders.knights_knaves import ROLES, ROLES_1
 from curricle_datasets.graders.math import MATH
 from curricle_datasets.graders.mathgap import MATHGAP, MATHGAP_1
 from curricle_datasets.graders.multiple_choice import MULTIPLE_CHOICE
 from curricle_datasets.published.catalog import ARC_TRAIN, GUI_TRAIN, MATH_TRAIN, TEST_SETS
+from curricle_datasets.tasks.countdown import COUNTDOWN
 from curricle_datasets.tasks.find_control import FIND_CONTROL
 from curricle_datasets.tasks.knights_knaves import KNIGHTS_KNAVES
 from curricle_datasets.tasks.linear_depth import LINEAR_DEPTH
@@ -23,11 +25,13 @@ GRADERS.add("math", MATH)
 GRADERS.add("multiple_choice", MULTIPLE_CHOICE)
 GRADERS.add("gui", GUI, version=2, earlier={1: GUI_1})
 GRADERS.add("screenspot", SCREENSPOT)
+GRADERS.add("countdown", EXPRESSION)
 
 TASKS.add("linear_depth", LINEAR_DEPTH)
 TASKS.add("part_whole", PART_WHOLE)
 TASKS.add("knights_knaves", KNIGHTS_KNAVES)
 TASKS.add("find_control", FIND_CONTROL)
+TASKS.add("countdown", COUNTDOWN)
 TASKS.add("math", MATH_TRAIN, version=2, earlier={1: replace(MATH_TRAIN, keeps_unanswered=True)})
 TASKS.add("multiple_choice", ARC_TRAIN)
 TASKS.add("gui", GUI_TRAIN)
