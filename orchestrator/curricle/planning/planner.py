@@ -16,7 +16,7 @@ from curricle.sweep.keys import Flat, default, explain, lookup, nest, read_secti
 from curricle.sweep.search import Halving
 from curricle.sweep.sweep_file import SweepFile
 from curricle_datasets.core.errors import InputError
-from curricle_datasets.core.plugins import load_plugins
+from curricle_datasets.core.plugins import imported_files, load_plugins
 from curricle_datasets.core.registry import Versions, versions_in_force
 from curricle_trainers.settings import TrialConfig
 from curricle_trainers.storage.files import local_input
@@ -44,7 +44,7 @@ class Sweep:
     extended: dict[tuple[str, int, float], str]
     """The id of the trial that each extension (trial, steps, lr) makes."""
     attachments: dict[str, tuple[str, ...]]
-    """The images that each of `files` names, relative to it."""
+    """What each of `files` needs, by relative path: a data file's images, or the files that a plugin imports."""
 
     @property
     def plugins(self) -> tuple[str, ...]:
@@ -98,9 +98,15 @@ def _make(sweep_file: SweepFile, share: bool, begun: Mapping[str, Trial]) -> Swe
         trial = _trial(specs[id], entry, axes, shared, builder.sources)
         trials.append(_with_rungs(trial, halving, validations[id]) if halving and id in validations else trial)
     attachments = {written: builder.sources.attachments(str(path)) for written, path in files.items()}
+    attachments |= {written: _imported_by(files[written]) for written in sweep_file.plugins}
     warnings = [*grid_warnings(grid, sweep_file.overridden), *data_warnings(specs.values(), builder.sources)]
     warnings += idle_settings((raw, entry.spec.config) for entry in merged.values() for raw in entry.written)
     return Sweep(sweep_file, name_trials(trials), specs, files, warnings, halving, validations, extended, attachments)
+
+
+def _imported_by(plugin: Path) -> tuple[str, ...]:
+    local = Path(local_input(str(plugin)))
+    return tuple(str(file.relative_to(local.parent)) for file in imported_files(local).values() if file.is_file())
 
 
 def _spec_builder(locate: Callable[[str], str], begun: Mapping[str, Trial]) -> SpecBuilder:
