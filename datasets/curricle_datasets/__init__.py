@@ -12,12 +12,15 @@ from curricle_datasets.graders.knights_knaves import ROLES, ROLES_1
 from curricle_datasets.graders.math import MATH
 from curricle_datasets.graders.mathgap import MATHGAP, MATHGAP_1
 from curricle_datasets.graders.multiple_choice import MULTIPLE_CHOICE
+from curricle_datasets.graders.reasoning_gym import FULL_CREDIT
 from curricle_datasets.published.catalog import ARC_TRAIN, GUI_TRAIN, MATH_TRAIN, TEST_SETS
 from curricle_datasets.tasks.countdown import COUNTDOWN
 from curricle_datasets.tasks.find_control import FIND_CONTROL
 from curricle_datasets.tasks.knights_knaves import KNIGHTS_KNAVES
 from curricle_datasets.tasks.linear_depth import LINEAR_DEPTH
+from curricle_datasets.tasks.lookup import LOOKUP
 from curricle_datasets.tasks.part_whole import PART_WHOLE
+from curricle_datasets.tasks.reasoning_gym import REASONING_GYM
 
 GRADERS.add("mathgap", MATHGAP, version=2, earlier={1: MATHGAP_1})
 GRADERS.add("knights_knaves", ROLES, version=2, earlier={1: ROLES_1})
@@ -26,12 +29,15 @@ GRADERS.add("multiple_choice", MULTIPLE_CHOICE)
 GRADERS.add("gui", GUI, version=2, earlier={1: GUI_1})
 GRADERS.add("screenspot", SCREENSPOT)
 GRADERS.add("countdown", EXPRESSION)
+GRADERS.add("reasoning_gym", FULL_CREDIT)
 
 TASKS.add("linear_depth", LINEAR_DEPTH)
 TASKS.add("part_whole", PART_WHOLE)
 TASKS.add("knights_knaves", KNIGHTS_KNAVES)
 TASKS.add("find_control", FIND_CONTROL)
 TASKS.add("countdown", COUNTDOWN)
+TASKS.add("reasoning_gym", REASONING_GYM)
+TASKS.add("lookup", LOOKUP)
 TASKS.add("math", MATH_TRAIN, version=2, earlier={1: replace(MATH_TRAIN, keeps_unanswered=True)})
 TASKS.add("multiple_choice", ARC_TRAIN)
 TASKS.add("gui", GUI_TRAIN)
