@@ -113,6 +113,8 @@ def main():
         short = ["grid.curriculum=[standard]", "base.train.max_steps=6", "base.dataset={eval_levels: 1, eval_size: 1}"]
         curricle.run("quickstart", short, out=WORK / "sft", cpus=CORES)
         curricle.save_model(WORK / "sft", START)
+    curves = table_of("learning_curves")
+    print(json.dumps(curves), flush=True)
     techniques = table_of("own_steps", "techniques")
     print(json.dumps(techniques), flush=True)
     grpo, sft = steps(contenders_of("grpo")), steps(contenders_of("sft"))
@@ -127,6 +129,7 @@ def main():
     }
     print(json.dumps(sweeps | ratios), flush=True)
     details = {"grpo": grpo, "sft": sft, "sweeps": sweeps, "techniques": techniques, "scaling": table_of("scaling")}
+    details["learning_curves"] = curves
     (WORK.parent / "bench.json").write_text(json.dumps(ratios | {"details": details}, indent=2))
     for name in ("sweep", "trl"):
         shutil.rmtree(WORK / name)

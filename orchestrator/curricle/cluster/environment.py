@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import ModuleType
+from typing import cast
 
 import psutil
 
@@ -38,13 +40,21 @@ def use_interface_of(address: str) -> None:
 
 
 @contextmanager
-def first_imports() -> Iterator[None]:
-    """Keeps the garbage collector off the libraries' objects, during their import and for ever after."""
+def first_imports(hidden: str | None = None) -> Iterator[None]:
+    """Keeps the garbage collector off the libraries' objects, during their import and for ever after.
+
+    Meanwhile the package `hidden` looks absent, to libraries that would import it only because it is installed.
+    """
     first = "torch" not in sys.modules
+    hiding = hidden if hidden and hidden not in sys.modules else None
+    if hiding:
+        sys.modules[hiding] = cast(ModuleType, None)
     gc.disable()
     try:
         yield
     finally:
+        if hiding:
+            del sys.modules[hiding]
         if first:
             gc.freeze()
         gc.enable()

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from curricle.cluster.environment import limit_torch, log_to, prepare
+from curricle.cluster.environment import first_imports, limit_torch, log_to, prepare
 from curricle.cluster.protocol import ClusterSetup
 from curricle.scheduling.resources import JobResources
 from curricle_trainers.engines.base import Completion, Engine, Request, Sampling, start_engine
@@ -31,8 +31,9 @@ class RolloutWorker:
         """Readies the engine for a job that logs to `log`. It starts only for the first."""
         log_to(log)
         print(f"Process {os.getpid()}, GPU {os.environ.get('CUDA_VISIBLE_DEVICES', '')!r}", flush=True)
-        device = limit_torch(self._size.threads, self._size.gpus)
-        self._engine = self._engine or start_engine(replace(self._runtime, device=device))
+        with first_imports():
+            device = limit_torch(self._size.threads, self._size.gpus)
+            self._engine = self._engine or start_engine(replace(self._runtime, device=device))
 
     def load_weights(self, weights: list[tuple[str, Any]], version: str | None) -> None:
         assert self._engine

@@ -90,7 +90,7 @@ class TrainWorker:
         return JobResult("done")
 
     def _run(self, request: JobRequest, rendezvous: str, engines: list[Any] | None, begun: list[Any]) -> None:
-        with first_imports():
+        with first_imports(hidden="sklearn"):  # MLflow installs it, and transformers would spend seconds on it
             fraction = min(1.0, self._size.gpus)
             device = limit_torch(self._size.threads, max(fraction / 4, fraction - request.engine_fraction))
             from curricle.cluster.remote_engine import RemoteEngine
