@@ -6,6 +6,7 @@ import signal
 import time
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -13,11 +14,12 @@ import pytest
 from curricle_trainers.storage.files import names_in
 from curricle_trainers.storage.store import MARKER
 
+from tests.support.lab import METHOD_PLUGIN
 from tests.support.study import Study, wait_for
 
 pytestmark = pytest.mark.chaos
 
-KILLS = int(os.environ.get("CURRICLE_CHAOS_KILLS", 4))
+KILLS = int(os.environ.get("CURRICLE_CHAOS_KILLS", 6))
 EPOCH, SWITCH = 4, 6
 STEPS = 20 + KILLS
 BASE = {
@@ -32,6 +34,8 @@ GRID = [
     {"algorithm": [{"name": "ppo", "kl_coef": 0.1, "kl_in": "reward", "kl_target": 0.05, "mini_batches": 2}]},
     {"curriculum": [{"name": "adarft", "probe_samples": 4, "target_reward": 0.3}]},
     {"algorithm": ["sft"], "curriculum": ["up_to_diff"]},
+    {"algorithm": [{"name": "dapo", "short_batch": "train", "max_sampling_rounds": 2}], "curriculum": ["bandit"]},
+    {"curriculum": ["forgetful"]},
 ]
 VICTIMS = {
     "driver": "curricle run",
@@ -54,7 +58,11 @@ def kill(study, victim):
 def kills_of(trial, rng):
     """Yields one trial's (moment, victim) pairs. The last kills the driver, so that the next trial gets its turn."""
     count, victim = len(range(trial, KILLS, len(GRID))), "driver"
-    fixed = ["switch", "epoch", "checkpoint"] if count > 2 else [["switch", "epoch", "checkpoint", "step"][trial]]
+    fixed = (
+        ["switch", "epoch", "checkpoint"]
+        if count > 2
+        else [["switch", "epoch", "checkpoint", "step", "epoch", "switch"][trial]]
+    )
     for i in range(count):
         moments = ["step", "step", "epoch", "checkpoint"] + ["start-up"] * 2 * (victim == "driver")
         moment = fixed[i] if i < len(fixed) else rng.choice(moments)
@@ -84,7 +92,9 @@ def reach(study, moment, process, rng):
 
 
 def test_a_sweep_killed_at_any_moment_ends_bit_identical(tmp_path, tiny):
-    whole, study = (Study(tmp_path / name, tiny, BASE, GRID) for name in ("whole", "broken"))
+    whole, study = (
+        Study(tmp_path / name, tiny, BASE, GRID, Path(METHOD_PLUGIN).read_text()) for name in ("whole", "broken")
+    )
     whole.run()
 
     rng, kills = random.Random(0), Counter()
@@ -105,8 +115,8 @@ def test_a_sweep_killed_at_any_moment_ends_bit_identical(tmp_path, tiny):
     print(dict(kills))
 
     assert kills["all"] == KILLS
-    assert study.steps_trained() >= whole.steps_trained() == 4 * STEPS
+    assert study.steps_trained() >= whole.steps_trained() == len(GRID) * STEPS
     assert study.results() == whole.results()
-    assert len(names_in(study.out / "checkpoints")) == 4 and not study.processes()
+    assert len(names_in(study.out / "checkpoints")) == len(GRID) and not study.processes()
     study.assert_mlflow_is_whole()
     assert study.mlflow().keys() == whole.mlflow().keys()

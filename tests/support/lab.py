@@ -154,3 +154,13 @@ def plain_logprobs(model, sample, temperature=1.0):
     logits = model(torch.tensor([sample.prompt + sample.response])).logits[0, len(sample.prompt) - 1 : -1]
     table = (logits / temperature).log_softmax(1)
     return table[range(len(sample.response)), sample.response], -(table.exp() * table).sum(1)
+
+
+class StopAt(Heartbeat):
+    """Asks to stop at a given beat, which may be in a rollout, a micro-batch or an evaluation."""
+
+    def __init__(self, beat):
+        self.beat = beat
+        super().__init__()
+
+    stop = property(lambda self: self.beats >= self.beat, lambda self, _: None)

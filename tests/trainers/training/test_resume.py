@@ -7,7 +7,7 @@ from curricle_trainers.runtime import Heartbeat, Interrupted
 from curricle_trainers.storage.layout import TRAINING, WEIGHTS
 from curricle_trainers.storage.store import Store
 
-from tests.support.lab import METHOD_PLUGIN, saved_weights, series, toy_spec, train
+from tests.support.lab import METHOD_PLUGIN, StopAt, saved_weights, series, toy_spec, train
 
 pytestmark = pytest.mark.slow
 
@@ -20,16 +20,6 @@ CASES = {
     "pass_rate": {"curriculum": "pass_rate"},
     "plugin": {"curriculum": "forgetful"},
 }
-
-
-class StopAt(Heartbeat):
-    """Asks to stop at a given beat, which may be in a rollout, a micro-batch or an evaluation."""
-
-    def __init__(self, beat):
-        self.beat = beat
-        super().__init__()
-
-    stop = property(lambda self: self.beats >= self.beat, lambda self, _: None)
 
 
 def final(folder, spec):

@@ -16,8 +16,7 @@ from curricle_trainers.storage.evaluations import read_completions
 from curricle_trainers.storage.store import Store
 from curricle_trainers.training.weights import merged_model, save_model
 
-from tests.support.lab import picture_spec, saved_weights, series, toy_spec, train
-from tests.trainers.training.test_resume import StopAt
+from tests.support.lab import StopAt, picture_spec, saved_weights, series, toy_spec, train
 
 pytestmark = pytest.mark.slow
 
