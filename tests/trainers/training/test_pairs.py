@@ -2,6 +2,7 @@
 
 import json
 import math
+from importlib.util import find_spec
 from itertools import combinations, product
 
 import pytest
@@ -17,13 +18,13 @@ from tests.support.lab import config_of, train
 from tests.support.screens import record, write_parquet
 
 AXES = {
-    "dataset.name": list(TASKS.versions),
+    "dataset.name": [name for name in TASKS.versions if name != "reasoning_gym" or find_spec(name)],
     "algorithm.name": list(ALGORITHMS.versions),
     "curriculum.name": list(CURRICULA.versions),
     "lora.rank": [0, 2],
     "warm_start.name": ["none", "sft"],
 }
-UNTRACED = ("multiple_choice", "gui")
+UNTRACED = ("multiple_choice", "gui", "reasoning_gym")
 SMALL = {"max_steps": 1, "batch_size": 2, "lr": 0.01}
 
 
@@ -75,6 +76,9 @@ def datasets(tmp_path_factory):
         "part_whole": {"train_levels": "2-3", "eval_levels": 2, "eval_size": 1},
         "knights_knaves": {"train_levels": 2, "eval_levels": 2, "eval_size": 1},
         "find_control": {"train_levels": "0-1", "eval_levels": 0, "eval_size": 1},
+        "countdown": {"train_levels": "2-3", "eval_levels": 2, "eval_size": 1},
+        "lookup": {"train_levels": "1-2", "eval_levels": 1, "eval_size": 1},
+        "reasoning_gym": {"options": {"task": "chain_sum"}, "train_levels": "0-1", "eval_levels": 0, "eval_size": 1},
         "math": {"path": lines("math.jsonl", sums), "train_levels": 3, "grader": "mathgap"},
         "multiple_choice": {"path": lines("arc.jsonl", choices)},
         "gui": {"path": str(write_parquet(root / "gui.parquet", [record()]))},
