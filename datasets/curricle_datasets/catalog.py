@@ -1,5 +1,6 @@
 """Opens tasks, benchmarks and graders by name."""
 
+import re
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -7,10 +8,13 @@ from typing import Any
 from curricle_datasets.core.errors import InputError, suggest
 from curricle_datasets.core.section import spell_levels
 from curricle_datasets.dataset import BENCHMARKS, TASKS, Benchmark, Dataset
+from curricle_datasets.files.benchmark import FileBenchmark
 from curricle_datasets.graders.base import GRADERS
+from curricle_datasets.graders.grading import Grading
 from curricle_datasets.problem import Problem
 from curricle_datasets.settings import BenchmarkSettings, DatasetSettings
 from curricle_datasets.tasks.base import GeneratedTask
+from curricle_datasets.tasks.benchmark import TaskBenchmark
 
 
 def open_dataset(settings: DatasetSettings) -> Dataset:
@@ -20,7 +24,17 @@ def open_dataset(settings: DatasetSettings) -> Dataset:
 
 def open_benchmark(settings: BenchmarkSettings) -> Benchmark:
     """Returns the benchmark that the settings name."""
-    return BENCHMARKS[settings.name](settings)
+    if settings.is_published:
+        benchmark = BENCHMARKS[settings.name](settings)
+        Grading.of(benchmark.grader, settings, f"eval.benchmarks: {settings.name}").require((), settings.name)
+        return benchmark
+    is_file = settings.task == "file" or (settings.path and not settings.task)
+    try:
+        return FileBenchmark(settings) if is_file else TaskBenchmark(settings)
+    except InputError as error:
+        # These are read by the code of `dataset`, whose messages name that section's keys.
+        cause = re.sub(r"(^|set )dataset\.(train_|eval_)?", r"\1", str(error))
+        raise InputError(f"eval.benchmarks: {settings.name}: {cause}") from None
 
 
 def sample_problems(task: str, level: int, n: int, seed: int, options: dict[str, Any]) -> list[Problem]:

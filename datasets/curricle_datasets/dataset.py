@@ -1,7 +1,7 @@
 """The interfaces through which trainers and the planner see any source of problems, and their registries."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Protocol
 
 from curricle_datasets.core.registry import Registry
@@ -43,9 +43,18 @@ class Dataset(ABC):
     has_ratings: bool
     """Whether the training problems have a difficulty from 0 to 100."""
     has_images: bool = False
+    columns: Collection[str] = ()
+    """The names of its problems' further values, which a reward may ask for."""
+    column_hashes: tuple[str | None, str | None] = (None, None)
+    """Hashes of the columns that rewards name, in training and in evaluation, where the identities lack them."""
     attachments: Attachments = NO_ATTACHMENTS
     hub: HubData | None = None
     """What `train` downloads, so that access to it can be checked beforehand."""
+
+    @property
+    def reward_columns(self) -> list[str]:
+        """The names that a reward may ask of this data, beyond those that every problem has."""
+        return [*self.columns, "trace"] if self.has_traces else list(self.columns)
 
     @abstractmethod
     def train_identity(self) -> object:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import SupportsFloat
+from typing import Any, SupportsFloat
 
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.picture import Picture
@@ -33,6 +33,8 @@ class Problem:
     """Whether the one message already holds chat markup, so no chat template is applied."""
     image: Picture | None = None
     """An image, shown first in the last user turn."""
+    columns: Mapping[str, Any] = field(default_factory=dict, hash=False, kw_only=True, repr=False)
+    """Further values, which a reward gets by naming them. Of a file's row, only those that a reward names are kept."""
 
     @property
     def asked(self) -> str:

@@ -1,17 +1,38 @@
 """Settings of a data set and of a benchmark."""
 
+import re
+from contextlib import suppress
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, PrivateAttr
+from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
+from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.registry import Versions
-from curricle_datasets.core.section import Count, Levels, NonNegative, Section, Share, Text, Whole
+from curricle_datasets.core.section import Count, Levels, NonNegative, Positive, Section, Share, Text, Whole
 from curricle_datasets.dataset import BENCHMARKS, TASKS
 from curricle_datasets.graders.base import GRADERS
 
 SetSize = Annotated[Count, Field(le=1_000_000)]
 """A number of problems."""
 GraderName = Annotated[str, AfterValidator(GRADERS.canonical)]
+Timeout = Annotated[Positive, Field(le=86_400)]
+"""A time limit in seconds."""
+
+
+def _unset() -> Any:
+    """Returns a field that is left out of records while it is None, so that those of earlier releases stay equal."""
+    return Field(default=None, exclude_if=lambda value: value is None)
+
+
+def _set_name(name: str) -> str:
+    """Returns a published benchmark's name as it is registered, or a user's own name as it is."""
+    with suppress(InputError):
+        return BENCHMARKS.canonical(name)
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,59}", name):
+        raise ValueError(
+            f"a name has at most 60 letters, digits, _ and -, and begins with a letter, unlike {name!r:.80}"
+        )
+    return name
 
 
 class Columns(Section):
@@ -78,6 +99,12 @@ class DatasetSettings(ProblemSource):
     """The seed of the problems and of evaluation's sampling, so that all trials answer the same questions."""
     grader: GraderName | None = None
     """The grader, which sets the prompt, the SFT target and the reward. Unset, the task's own."""
+    grader_options: dict[str, Any] = Field(default_factory=dict)
+    """Options of the grader and of `rewards`. Each reward gets those that it names."""
+    rewards: dict[str, float] = Field(default_factory=dict)
+    """Further rewards by name, with their weights in the sum. The grader's own is 1 unless it is named here."""
+    grader_timeout: Timeout = 10.0
+    """The seconds that a reward has for each answer, on benchmarks too. It is not in the trial's id."""
     options: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for the function that generates the task's problems."""
     path: Text | None = None
@@ -95,14 +122,30 @@ class DatasetSettings(ProblemSource):
 
 
 class BenchmarkSettings(ProblemSource):
-    """One entry of `eval.benchmarks`: a published test set, and how to sample answers to it."""
+    """One entry of `eval.benchmarks`: a published test set, a task or a file, and how to sample answers to it."""
 
-    name: Annotated[str, AfterValidator(BENCHMARKS.canonical)]
-    """The benchmark, such as `math500`."""
+    name: Annotated[str, AfterValidator(_set_name)]
+    """A published benchmark such as `math500`, a task, or any name for the problems of `task` or `path`."""
     path: Text | None = None
-    """A local copy to read in place of the hub's."""
+    """A file of problems. Under a published benchmark's name, a local copy to read in place of the hub's."""
     size: SetSize | None = None
-    """How many problems to evaluate, from the first. Unset, all."""
+    """How many problems to evaluate, from the first; of a task, at each level. Unset, all."""
+    task: Annotated[str, AfterValidator(TASKS.canonical)] | None = _unset()
+    """The generated task whose evaluation split is asked. Unset, the file at `path`, or else the task so named."""
+    levels: Levels | None = _unset()
+    """The levels to evaluate. Unset, the task's own, or all of the file's."""
+    options: dict[str, Any] | None = _unset()
+    """As `dataset.options`."""
+    columns: Columns | None = _unset()
+    """As `dataset.columns`."""
+    grader: GraderName | None = _unset()
+    """As `dataset.grader`, which it does not inherit."""
+    grader_options: dict[str, Any] | None = _unset()
+    """As `dataset.grader_options`, which it does not inherit."""
+    rewards: dict[str, float] | None = _unset()
+    """As `dataset.rewards`, which it does not inherit."""
+    grader_timeout: Timeout | None = _unset()
+    """Unset, `dataset.grader_timeout`."""
     samples: Count | None = None
     """Responses sampled for each problem. Unset, that of `eval`."""
     max_tokens: Count | None = None
@@ -111,3 +154,20 @@ class BenchmarkSettings(ProblemSource):
     """The sampling temperature, where 0 is greedy. Unset, that of `eval`."""
     top_p: Annotated[Share, Field(gt=0)] | None = None
     """The probability mass of the likeliest tokens that are sampled from. Unset, that of `eval`."""
+
+    @property
+    def is_published(self) -> bool:
+        """Whether it is one of BENCHMARKS, and not a task or file under a name of the user's."""
+        return self.name in BENCHMARKS.versions
+
+    @model_validator(mode="after")
+    def _names_problems(self) -> Self:
+        if self.is_published:
+            for key in self.non_default("task", "levels", "options", "columns", "grader"):
+                raise ValueError(f"{self.name} is a published benchmark, so it takes no {key}. Choose another name")
+        elif not (self.task or self.path or self.name in TASKS.versions):
+            try:
+                BENCHMARKS.canonical(self.name)
+            except InputError as error:
+                raise ValueError(f"{error}. For problems of your own, add `path` or `task`") from None
+        return self

@@ -233,7 +233,7 @@ class EvalConfig(Section):
     every: Annotated[Count | Literal["epoch"] | None, AnyCase] = None
     """Steps between evaluations, or `epoch`. The start and the end are always evaluated."""
     benchmarks: Annotated[tuple[BenchmarkSettings, ...], BeforeValidator(_listed)] = ()
-    """Published test sets, beside the data set's own evaluation."""
+    """Published test sets, other tasks and files, beside the data set's own evaluation."""
     max_tokens: Count | None = None
     """The longest response. Unset, `rollout.max_tokens`."""
     temperature: NonNegative = 0.0

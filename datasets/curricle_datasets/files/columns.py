@@ -1,13 +1,14 @@
 """Finds which columns of a user's file hold what, and turns its rows into problems."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from curricle_datasets.core.errors import InputError, suggest
 from curricle_datasets.core.section import MAX_LEVEL
 from curricle_datasets.files.images import IMAGE_NAMES, read_picture
 from curricle_datasets.files.rows import Row, column_key
 from curricle_datasets.graders.base import GRADERS
+from curricle_datasets.graders.grading import ALWAYS_GIVEN, Grading
 from curricle_datasets.problem import Problem
 from curricle_datasets.settings import Columns
 
@@ -36,6 +37,17 @@ def header_names(columns: Columns) -> set[str]:
     return named.union(*USUAL_NAMES.values())
 
 
+def column_names(rows: list[Row]) -> list[str]:
+    """Returns the columns that any of the rows has."""
+    return list(dict.fromkeys(key for row in rows for key in row))
+
+
+def named_columns(grading: Grading, rows: list[Row]) -> list[str]:
+    """Returns the columns of these rows that the rewards name."""
+    present = column_names(rows)
+    return [name for name in grading.needs if column_key(name) in present and name not in ALWAYS_GIVEN]
+
+
 def read_level(row: Row, key: str) -> int:
     """Returns the level in a column, written as `3` or `Level 3`."""
     text = row.text(key)
@@ -62,7 +74,7 @@ class ColumnMap:
         """Returns the map of a file. Raises InputError if it lacks problems, answers or a named column that is
         `needed`.
         """
-        present = list(dict.fromkeys(key for row in rows for key in row))
+        present = column_names(rows)
         nested = {key for row in rows for key, value in row.items() if isinstance(value, list | dict)}
         named = {field: column_key(name) for field, name in columns.non_default().items()}
         listing = f"Its columns: {', '.join(key[:40] for key in present[:30])}"
@@ -123,6 +135,17 @@ class ColumnMap:
             rendered=len(messages) == 1 and bool(CHAT_MARKUP.search(messages[0][1])),
             image=image,
         )
+
+    def problems(self, path: str, rows: list[Row], grader: str, grading: Grading) -> list[Problem]:
+        """Returns the rows' problems, each with the columns that rewards name. Raises InputError if one is missing."""
+        grading.require([*column_names(rows), *({"trace"} & self.keys.keys())], path)
+        problems = [self.problem(row, grader) for row in rows]
+        if kept := named_columns(grading, rows):
+            return [
+                replace(problem, columns={name: row.get(column_key(name)) for name in kept})
+                for problem, row in zip(problems, rows, strict=True)
+            ]
+        return problems
 
     def _level(self, row: Row) -> int:
         if "difficulty" in self.keys:

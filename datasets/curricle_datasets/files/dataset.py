@@ -5,10 +5,21 @@ from collections import Counter
 from curricle_datasets.checks import prefix_errors, refuse_keys, require_levels
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.dataset import Dataset
-from curricle_datasets.files.columns import USUAL_NAMES, ColumnMap, header_names
+from curricle_datasets.files.columns import USUAL_NAMES, ColumnMap, column_names, header_names
 from curricle_datasets.files.images import attachments
 from curricle_datasets.files.rows import Row, read_rows
-from curricle_datasets.files.splits import ByLevel, by_level, content, held_out, shuffled, take, without_copies, wording
+from curricle_datasets.files.splits import (
+    ByLevel,
+    by_level,
+    columns_content,
+    content,
+    held_out,
+    shuffled,
+    take,
+    without_copies,
+    wording,
+)
+from curricle_datasets.graders.grading import Grading
 from curricle_datasets.problem import Problem
 from curricle_datasets.settings import DatasetSettings
 
@@ -32,7 +43,9 @@ class FileDataset(Dataset):
             rows = read_rows(settings.path, header_names(settings.columns))
             column_map = ColumnMap.find(settings.path, rows, settings.columns, needed=tuple(USUAL_NAMES))
             self.grader = settings.grader or column_map.infer_grader(rows)
-            problems = (column_map.problem(row, self.grader) for row in rows)
+            self.columns = column_names(rows)
+            self._grading = Grading.of(self.grader, settings)
+            problems = column_map.problems(settings.path, rows, self.grader, self._grading)
             levels = by_level(shuffled(problems, settings.seed, ties_in_file_order))
             self._attach(settings.path, rows, column_map)
         train_levels = settings.train_levels or tuple(levels)
@@ -57,6 +70,7 @@ class FileDataset(Dataset):
         evaluation = {level: without_copies(evaluation[level]) for level in self.eval_levels}
         self._evaluation = take(evaluation, self.eval_levels, settings.eval_size)
         self._contents = content(self._train), content(self._evaluation)
+        self.column_hashes = columns_content(self._train), columns_content(self._evaluation)
         self.train_sizes = dict(Counter(problem.difficulty for problem in self._train))
         self.has_traces = all(problem.trace is not None for problem in self._train)
         self.has_ratings = all(problem.rating is not None for problem in self._train)
@@ -68,7 +82,7 @@ class FileDataset(Dataset):
                 path, rows, settings.columns, needed=("problem", "answer", "difficulty", "image")
             )
             self._attach(path, rows, column_map)
-            return by_level(column_map.problem(row, self.grader) for row in rows)
+            return by_level(column_map.problems(path, rows, self.grader, self._grading))
 
     def _untrained(self, evaluation: ByLevel, training: list[Problem], settings: DatasetSettings) -> ByLevel:
         """Returns the rows of `eval_path` without those that are trained on, unless that would leave none."""

@@ -3,6 +3,8 @@
 import unicodedata
 from collections.abc import Iterable, Mapping
 
+from pydantic_core import to_jsonable_python
+
 from curricle_datasets.core.hashing import digest
 from curricle_datasets.problem import Problem
 
@@ -30,7 +32,7 @@ def shuffled(problems: Iterable[Problem], seed: int, ties_in_file_order: bool = 
     With `ties_in_file_order`, rows with one wording and answer keep the file's order, as in version 1 of the tasks.
     """
     if not ties_in_file_order:
-        problems = sorted(problems, key=_row_digest)
+        problems = sorted(problems, key=lambda problem: (_row_digest(problem), _columns_digest(problem)))
     return sorted(problems, key=lambda problem: (digest(seed, wording(problem)), problem.answer))
 
 
@@ -60,6 +62,15 @@ def take(levels: Mapping[int, list[Problem]], chosen: Iterable[int], size: int |
 def content(problems: Iterable[Problem]) -> str:
     """Returns a hash that names the problems, in their order."""
     return digest([_row_digest(problem) for problem in problems])
+
+
+def columns_content(problems: list[Problem]) -> str | None:
+    """Returns a hash of the problems' kept columns, or None if they have none."""
+    return digest([_columns_digest(problem) for problem in problems]) if any(p.columns for p in problems) else None
+
+
+def _columns_digest(row: Problem) -> str:
+    return digest(to_jsonable_python(row.columns, bytes_mode="hex", fallback=str)) if row.columns else ""
 
 
 def _row_digest(row: Problem) -> str:

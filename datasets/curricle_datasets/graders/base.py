@@ -12,8 +12,11 @@ from curricle_datasets.problem import Grade, Problem
 class Grader:
     """How a kind of problem is put to a model, what SFT teaches for it, and what reward a completion earns."""
 
-    grade: Callable[[str, str, bool], Grade]
-    """Grades one completion: (completion, gold answer, truncated) -> Grade. The completion follows `prefill`."""
+    grade: Callable[..., Grade]
+    """Grades one completion: (completion, gold answer, truncated) -> Grade. The completion follows `prefill`.
+
+    A plugin's is a `Reward`, which takes its options and its row's columns as a fourth argument.
+    """
     reward_range: tuple[float, float]
     """The lowest and the highest reward. An answer that times out earns the lowest."""
     template: str
@@ -39,6 +42,8 @@ class Grader:
 
     Its answer records that frame, so that grading needs nothing else, and its target is in that frame.
     """
+    concurrency: int = 1
+    """How many answers an isolated grader may be given at once, each in a thread."""
 
 
 GRADERS: Registry[Grader] = Registry("grader")

@@ -77,6 +77,7 @@ class GeneratedDataset(Dataset):
         self.has_traces = example.trace is not None
         self.has_ratings = example.rating is not None
         self.has_images = example.image is not None
+        self.columns = tuple(example.columns)
 
     def train_identity(self) -> object:
         return self._identity("train", self.train_sizes)

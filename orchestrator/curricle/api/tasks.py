@@ -4,14 +4,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from curricle.sweep.keys import read_section
 from curricle_datasets.catalog import grader_of, sample_problems
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.plugins import load_plugins
 from curricle_datasets.dataset import TASKS
-from curricle_datasets.files.rows import Row, read_rows
-from curricle_datasets.graders.sandbox import GraderSandbox
+from curricle_datasets.files.columns import column_names, named_columns, read_level
+from curricle_datasets.files.rows import Row, column_key, read_rows
+from curricle_datasets.graders.grading import Grading
+from curricle_datasets.graders.sandbox import TIMEOUT_SECONDS, GraderSandbox
 from curricle_datasets.picture import Picture
 from curricle_datasets.problem import Grade, Problem
+from curricle_datasets.settings import DatasetSettings
 
 MAX_PROBLEMS = 1_000_000
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -60,17 +64,37 @@ def _save(picture: Picture, folder: Path) -> None:
         raise InputError(f"--images {folder}: {error.strerror or error}") from None
 
 
-def score(task: str, file: str | Path, *, plugins: Sequence[str] = ()) -> list[Grade]:
+def score(
+    task: str,
+    file: str | Path,
+    *,
+    plugins: Sequence[str] = (),
+    options: Mapping[str, Any] | None = None,
+    rewards: Mapping[str, float] | None = None,
+    timeout: float = TIMEOUT_SECONDS,
+) -> list[Grade]:
     """Returns the task's grade for each row of a file of `completion`, `answer` and optionally `truncated`.
 
-    `plugins` are Python files to load first, one of which may define the task.
+    A reward also gets the columns that it names, among them `problem` and `response_length`.
+
+    Args:
+        plugins: Python files to load first, one of which may define the task.
+        options: As `dataset.grader_options` in a sweep file.
+        rewards: As `dataset.rewards`.
+        timeout: As `dataset.grader_timeout`.
     """
     load_plugins(plugins)
-    grader, rows = grader_of(task), read_rows(file, ("completion", "answer"))
+    written = {"grader_options": options or {}, "rewards": rewards or {}, "grader_timeout": timeout}
+    grading = Grading.of(grader_of(task), read_section(DatasetSettings, written, "dataset"))
+    rows = read_rows(file, ("completion", "answer"))
+    grading.require(column_names(rows), str(file))
+    kept = named_columns(grading, rows)
     with GraderSandbox() as sandbox:
-        pending = [
-            sandbox.submit(grader, _completion(row), row.text_or_json("answer"), _truncated(row)) for row in rows
-        ]
+        pending = []
+        for row in rows:
+            problem = _problem(row, grading.needs, kept)
+            length = _length(row) if "response_length" in grading.needs else None
+            pending.append(grading.submit(sandbox, problem, _completion(row), _truncated(row), length))
         grades = []
         for row, grade in zip(rows, pending, strict=True):
             try:
@@ -78,6 +102,23 @@ def score(task: str, file: str | Path, *, plugins: Sequence[str] = ()) -> list[G
             except InputError as error:
                 raise row.error(error) from None
         return grades
+
+
+def _problem(row: Row, needs: list[str], kept: list[str]) -> Problem:
+    """Returns as much of a row's problem as the rewards name."""
+    text = row.text("problem", "question", "quiz", "prompt") if "problem" in needs else ""
+    level = 0
+    if "difficulty" in needs and "difficulty" not in kept:
+        level = read_level(row, "level" if "level" in row else "difficulty")
+    columns = {name: row.get(column_key(name)) for name in kept}
+    return Problem(text, row.text_or_json("answer"), difficulty=level, columns=columns)
+
+
+def _length(row: Row) -> int:
+    text = row.text("response_length")
+    if not text.isdecimal():
+        raise row.error(f"'response_length' must be a number of tokens, not {text[:60]!r}")
+    return int(text)
 
 
 def _completion(row: Row) -> str:

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,6 +16,10 @@ Task = Annotated[str, typer.Argument(metavar="TASK")]
 Plugins = Annotated[list[str] | None, typer.Option("--plugin", help="A Python file that defines the task.")]
 
 
+def _pairs(texts: list[str] | None) -> dict[str, Any]:
+    return {key: parse_yaml(value) for key, _, value in (text.partition("=") for text in texts or ())}
+
+
 @app.command()
 def data(
     task: Task,
@@ -27,7 +31,7 @@ def data(
     plugins: Plugins = None,
 ) -> None:
     """Print generated problems. A pipe gets JSON Lines."""
-    options = {key: parse_yaml(value) for key, _, value in (text.partition("=") for text in option or ())}
+    options = _pairs(option)
     for problem in curricle.data(task, level, n, seed=seed, options=options, plugins=plugins or (), images=images):
         row = {key: getattr(problem, key) for key in ("problem", "trace", "answer", "difficulty")}
         if images and problem.image:
@@ -39,12 +43,22 @@ def data(
 
 
 @app.command()
-def score(task: Task, file: Annotated[Path, typer.Argument(metavar="FILE")], plugins: Plugins = None) -> None:
+def score(
+    task: Task,
+    file: Annotated[Path, typer.Argument(metavar="FILE")],
+    plugins: Plugins = None,
+    option: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="One of the reward's options.")] = None,
+    reward: Annotated[list[str] | None, typer.Option(metavar="NAME=WEIGHT", help="A further reward to add.")] = None,
+    timeout: Annotated[float, typer.Option(help="Seconds for each answer.")] = 10.0,
+) -> None:
     """Grade a file of completions. Its rows have `completion`, `answer` and optionally `truncated`.
 
-    A pipe gets JSON Lines.
+    A reward also gets the columns that it names. A pipe gets JSON Lines.
     """
-    grades = [vars(grade) for grade in curricle.score(task, file, plugins=plugins or ())]
+    scored = curricle.score(
+        task, file, plugins=plugins or (), options=_pairs(option), rewards=_pairs(reward), timeout=timeout
+    )
+    grades = [vars(grade) for grade in scored]
     if not any(grade["metrics"] for grade in grades):
         grades = [{name: value for name, value in grade.items() if name != "metrics"} for grade in grades]
     if grades and sys.stdout.isatty():

@@ -10,7 +10,7 @@ from curricle.planning.hub import describe
 from curricle.planning.planner import Sweep
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.retries import is_passing, retrying
-from curricle_datasets.dataset import TASKS
+from curricle_datasets.dataset import BENCHMARKS, TASKS
 from curricle_datasets.tasks.base import GeneratedTask
 from curricle_trainers.trial.sources import read_problems
 
@@ -39,7 +39,8 @@ def fetch_all(sweep: Sweep, folder: Folder | None) -> Iterator[str]:
             read_problems(dataset, "train")
             yield f"data set {name}"
     published = (own for spec in specs for own in spec.evaluations if own.kind == "benchmark")
-    for name, evaluation in {own.name: own for own in published if not own.source.path}.items():
+    on_hub = (own for own in published if own.name in BENCHMARKS.versions and not own.source.path)
+    for name, evaluation in {own.name: own for own in on_hub}.items():
         read_problems(evaluation.source, evaluation.split)
         yield f"benchmark {name}"
 

@@ -153,6 +153,7 @@ def _uses_plugin(trial: Trial) -> bool:
         (ALGORITHMS.versions, config["algorithm"]["name"]),
         (CURRICULA.versions, config["curriculum"]["name"]),
         (CURRICULA.versions, config["warm_start"]["curriculum"]["name"]),
+        *((GRADERS.versions, name) for name in config["dataset"]["rewards"]),
     )
     # Only what is built in has a number for its version.
     return any(name and not isinstance(known.get(name), int) for known, name in versions)

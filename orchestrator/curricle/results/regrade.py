@@ -11,13 +11,14 @@ from curricle_datasets.core import plugins
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.registry import versions_in_force
 from curricle_datasets.graders.base import GRADERS
+from curricle_datasets.graders.grading import Grading
 from curricle_datasets.graders.sandbox import GraderSandbox
 from curricle_datasets.problem import Problem
 from curricle_trainers.settings import TrialConfig
 from curricle_trainers.storage.evaluations import grade_columns, read_completions, write_evaluation
 from curricle_trainers.storage.files import Record, local_input
 from curricle_trainers.trial.evaluations import EvalSpec
-from curricle_trainers.trial.sources import read_problems
+from curricle_trainers.trial.sources import read_graded, read_problems
 from curricle_trainers.trial.spec import SpecBuilder
 
 
@@ -35,7 +36,7 @@ class Regrader:
         self._versions = training | {k: v for k, v in versions_in_force(None).items() if k.startswith(GRADERS.kind)}
         self._specs = SpecBuilder(lambda path: str(today.source.locate(path)), training, self._versions)
         self._same_prompts: set[tuple[str, str]] = set()
-        self._problems: dict[str, tuple[str, list[Problem]]] = {}
+        self._problems: dict[str, tuple[Grading, list[Problem]]] = {}
         self.completions = self.changed = 0
 
     def regrade(self, trial: Trial) -> Trial:
@@ -85,21 +86,31 @@ class Regrader:
                 continue
             if self._own_prompts_changed(trial, old, new):
                 raise InputError(refusal.format("prompts"))
-            (grader, problems), rows = self._load(new), read_completions(self._store, state, old.key)
+            (grading, problems), rows = self._load(new), read_completions(self._store, state, old.key)
             stored, by_text = set(map(asked, rows)), {problem.asked: problem for problem in problems}
             if not (stored <= by_text.keys() if summary["dropped"] else stored == by_text.keys()):
                 raise InputError(refusal.format("problems"))
-            rows = [_with_gold(row, problems, by_text[asked(row)], grader) for row in rows]
-            grades = [self._sandbox.submit(grader, row["completion"], row["answer"], row["truncated"]) for row in rows]
+            grades = []
+            for row in rows:
+                problem = _problem_of(row, problems, by_text[asked(row)], grading.grader)
+                row |= {"answer": problem.answer, "difficulty": problem.difficulty}
+                made = row["completion"], row["truncated"], row["response_length"]
+                grades.append(grading.submit(self._sandbox, problem, *made))
             graded = [row | grade_columns(grade.result()) for row, grade in zip(rows, grades, strict=True)]
+            if 2 * sum(row["timed_out"] for row in graded) > len(graded) > 1:
+                raise InputError(
+                    f"{trial.name}: grader {grading.names} timed out or crashed on most answers of {old.name}, so "
+                    "its scores were not replaced. Make it faster, or `curricle run` with a higher "
+                    "dataset.grader_timeout"
+                )
             write_evaluation(self._store, state, new.key, graded, summary | {"generated": 0})
             self.completions += len(rows)
             self.changed += sum(a != b for a, b in zip(rows, graded, strict=True))
         return replace(old, key=new.key)
 
-    def _load(self, evaluation: EvalSpec) -> tuple[str, list[Problem]]:
+    def _load(self, evaluation: EvalSpec) -> tuple[Grading, list[Problem]]:
         if evaluation.key not in self._problems:
-            self._problems[evaluation.key] = read_problems(evaluation.source, evaluation.split)
+            self._problems[evaluation.key] = read_graded(evaluation.source, evaluation.split)
         return self._problems[evaluation.key]
 
 
@@ -111,8 +122,8 @@ def _own_prompts(problems: list[Problem]) -> dict[str, set[object]]:
     return dict(found)
 
 
-def _with_gold(row: Record, problems: list[Problem], namesake: Problem, grader: str) -> Record:
-    """Returns a stored row with today's gold answer and difficulty.
+def _problem_of(row: Record, problems: list[Problem], namesake: Problem, grader: str) -> Problem:
+    """Returns a stored row's problem as it is today, in the frame in which it was answered.
 
     Copies of a problem may differ in their answers, so the one in the row's own place comes first.
     """
@@ -120,4 +131,4 @@ def _with_gold(row: Record, problems: list[Problem], namesake: Problem, grader: 
     reframe, gold = GRADERS[grader].reframe, gold_in(row["answer"])
     if reframe and gold and gold.frame:
         problem = reframe(problem, gold.frame)
-    return row | {"answer": problem.answer, "difficulty": problem.difficulty}
+    return problem

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from curricle_datasets.graders.base import GRADERS
+from curricle_datasets.graders.grading import Grading
 from curricle_datasets.problem import Problem
 from curricle_datasets.settings import BenchmarkSettings, DatasetSettings, LengthFilter
 from curricle_trainers.data.prompts import PromptRenderer, load_tokenizer, turns
 from curricle_trainers.models.tokens import Tokens
 from curricle_trainers.runtime import Runtime
 from curricle_trainers.settings import PromptConfig
-from curricle_trainers.trial.sources import Split, read_problems
+from curricle_trainers.trial.sources import Split, read_graded
 
 log = logging.getLogger(__name__)
 
@@ -25,13 +26,17 @@ class ProblemSet:
 
     problems: list[Problem]
     prompts: list[Tokens]
-    grader: str
-    """The name of their grader."""
+    grading: Grading
     renderer: PromptRenderer
     source: str
     """The setting that names these problems, for messages."""
     dropped: dict[int, int]
     """How many problems the length filter took from each level."""
+
+    @property
+    def grader(self) -> str:
+        """The name of the grader, which sets the range of the rewards."""
+        return self.grading.grader
 
     @cached_property
     def targets(self) -> list[Tokens]:
@@ -73,7 +78,8 @@ def _load(
     source: DatasetSettings | BenchmarkSettings, split: Split, prompt: PromptConfig, runtime: Runtime
 ) -> ProblemSet:
     dropped: dict[int, int] = {}
-    grader, problems = read_problems(source, split)
+    grading, problems = read_graded(source, split)
+    grader = grading.grader
     if isinstance(source, BenchmarkSettings):
         name = f"eval.benchmarks ({source.name})"
     else:
@@ -87,7 +93,7 @@ def _load(
         problems, too_long = _short_prompts(problems, renderer, runtime, source.max_prompt_tokens)
         dropped = {level: dropped.get(level, 0) + too_long.get(level, 0) for level in sorted(dropped | too_long)}
         log.info("%s: dataset.max_prompt_tokens dropped, by level: %s", name, too_long)
-    return ProblemSet(problems, renderer.prompts(problems, name), grader, renderer, name, dropped)
+    return ProblemSet(problems, renderer.prompts(problems, name), grading, renderer, name, dropped)
 
 
 def _short_prompts(

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from curricle_datasets.core.hashing import derive_seed
+from curricle_datasets.graders.grading import PendingGrade
 from curricle_datasets.graders.sandbox import GraderSandbox
 from curricle_datasets.problem import Grade
 from curricle_trainers import distributed
@@ -95,24 +95,24 @@ class RolloutManager:
         if stale := {rollout.completion.version for rollout in rollouts} - {state}:
             raise TrainingError(f"stale rollouts: made with weights {stale.pop()}, while the policy is {state}")
         # A rank's own part of a small batch may be a single hard problem, so the verdict is on the whole.
-        timeouts = self._timeouts.setdefault(data.source, Timeouts(data.grader))
+        timeouts = self._timeouts.setdefault(data.source, Timeouts(data.grading.names))
         for rollout in rollouts:
             timeouts.count(rollout.problem, rollout.grade)
         timeouts.end_batch()
         return rollouts
 
-    def grade(self, data: ProblemSet, texts: Iterable[tuple[int, str, bool]]) -> Iterator[Grade]:
-        """Yields the grade of each (problem's index, completion, truncated), computed on this rank."""
-        timeouts = Timeouts(data.grader)
-        pending = [(index, self._submit(data, index, text, truncated)) for index, text, truncated in texts]
+    def grade(self, data: ProblemSet, texts: Iterable[tuple[int, str, bool, int]]) -> Iterator[Grade]:
+        """Yields the grade of each (problem's index, completion, truncated, length), computed on this rank."""
+        timeouts = Timeouts(data.grading.names)
+        pending = [(index, self._submit(data, index, text, cut, length)) for index, text, cut, length in texts]
         for index, grade in pending:
             self._heartbeat.beats += 1
             timeouts.add(index, grade.result())
             yield grade.result()
         timeouts.end_batch()
 
-    def _submit(self, data: ProblemSet, index: int, text: str, truncated: bool) -> Future[Grade]:
-        return self._sandbox.submit(data.grader, text, data.problems[index].answer, truncated)
+    def _submit(self, data: ProblemSet, index: int, text: str, truncated: bool, length: int) -> PendingGrade:
+        return data.grading.submit(self._sandbox, data.problems[index], text, truncated, length)
 
     def _sync(self, state: str) -> None:
         if state != self._synced:
@@ -145,17 +145,16 @@ class RolloutManager:
         self, requests: list[Request], sampling: Sampling, data: ProblemSet, indices: list[int]
     ) -> list[Rollout] | None:
         """Returns this rank's rollouts, or None if asked to stop. Grading begins as each completion ends."""
-        graded: list[tuple[Completion, str, Future[Grade]]] = []
+        graded: list[tuple[Completion, str, PendingGrade]] = []
         for finished in self._complete(requests, sampling):
             self._heartbeat.beats += 1
             if self._heartbeat.stop:
                 return None
             for completion in finished:
                 text = data.renderer.decode(completion.tokens)
-                graded.append(
-                    (completion, text, self._submit(data, indices[completion.id], text, completion.truncated))
-                )
-        rollouts, timeouts = [], Timeouts(data.grader)
+                pending = self._submit(data, indices[completion.id], text, completion.truncated, len(completion.tokens))
+                graded.append((completion, text, pending))
+        rollouts, timeouts = [], Timeouts(data.grading.names)
         for completion, text, grade in graded:
             self._heartbeat.beats += 1
             if self._heartbeat.stop:

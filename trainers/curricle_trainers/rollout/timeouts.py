@@ -45,6 +45,6 @@ class Timeouts:
         if 2 * self.timed_out > self.graded:
             raise TrainingError(
                 f"grader {self.grader} timed out or crashed on {self.timed_out} of {self.graded} answers, so its "
-                "rewards would mean nothing. Make it faster, and have it load what it needs when its file is "
-                "imported or on its first call"
+                "rewards would mean nothing. Raise dataset.grader_timeout or make it faster, and have it load what "
+                "it needs in its `setup`"
             )

@@ -49,7 +49,10 @@ def evaluate(store: Store, state: str, evaluation: EvalSpec, rollouts: RolloutMa
     if distributed.rank() == 0:
         answers = {place: rollout.row() for place, rollout in zip(missing, generated, strict=True)}
         reused = {place: known[name] for place, name in enumerate(names) if place not in answers}
-        texts = [(requests[place][0], row["completion"], row["truncated"]) for place, row in reused.items()]
+        texts = [
+            (requests[place][0], row["completion"], row["truncated"], row["response_length"])
+            for place, row in reused.items()
+        ]
         for (place, row), grade in zip(reused.items(), rollouts.grade(data, texts), strict=True):
             answers[place] = row | grade_columns(grade)
         rows = [

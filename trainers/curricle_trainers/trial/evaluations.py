@@ -1,18 +1,20 @@
 """The evaluations that a trial's settings ask for, each named by all that decides its result."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from curricle_datasets.catalog import open_benchmark
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.hashing import digest
-from curricle_datasets.dataset import Benchmark, Dataset
+from curricle_datasets.dataset import Dataset
 from curricle_datasets.graders.base import GRADERS
+from curricle_datasets.graders.grading import Grading
 from curricle_datasets.settings import BenchmarkSettings, DatasetSettings
 from curricle_datasets.tasks.base import GeneratedDataset
 from curricle_trainers.curricula.base import CURRICULA
 from curricle_trainers.settings import PromptConfig, TrialConfig
+from curricle_trainers.storage.evaluations import RESERVED_NAMES
 from curricle_trainers.trial.normalize import SAMPLING, for_images
 from curricle_trainers.trial.sources import Sources, Split
 
@@ -44,16 +46,14 @@ def prompt_key(grader: str, prompt: PromptConfig) -> list[object]:
     return [own.one_shot_template if prompt.one_shot else own.template, own.prefill, prompt.non_default()]
 
 
-def image_graders(source: Dataset | Benchmark) -> list[str]:
-    """Returns the grader of a data set or benchmark if it has images, as a list of one or none."""
+def image_graders(source: Dataset) -> list[str]:
+    """Returns the grader of a data set if it has images, as a list of one or none."""
     return [source.grader] if source.has_images else []
 
 
-def benchmark_image_graders(benchmarks: Iterable[BenchmarkSettings]) -> list[str]:
+def benchmark_image_graders(benchmarks: Iterable[BenchmarkSettings], sources: Sources) -> list[str]:
     """Returns the graders of those benchmarks that have images."""
-    # Without its path, a benchmark opens without reading anything.
-    opened = (open_benchmark(BenchmarkSettings(name=settings.name)) for settings in benchmarks)
-    return [grader for benchmark in opened for grader in image_graders(benchmark)]
+    return [benchmark.grader for benchmark in map(sources.benchmark, benchmarks) if benchmark.has_images]
 
 
 def results(
@@ -69,19 +69,31 @@ def results(
         own = _with_eval_pixels(prompt, config) if data.dataset.has_images else prompt
         found.append(_spec(source.name, "levels", source, "eval", rows, grader, own, sampling))
     for settings in config.eval.benchmarks:
+        if not settings.is_published:
+            _check_name(settings.name)
         benchmark = sources.benchmark(settings)
         # A template for the training task would ask for the wrong kind of answer elsewhere.
         own = prompt if benchmark.grader == grader else prompt.model_copy(update=dict.fromkeys(_TASK_PROMPT))
         if images := config.prompt.non_default("max_pixels", "coordinates"):
-            own = for_images(own.model_copy(update=images), benchmark_image_graders([settings]))
-        if config.eval.max_pixels and benchmark_image_graders([settings]):
+            own = for_images(own.model_copy(update=images), benchmark_image_graders([settings], sources))
+        if config.eval.max_pixels and benchmark.has_images:
             own = _with_eval_pixels(own, config)
         chosen = sampling | settings.model_dump(include=set(sampling), exclude_none=True)
-        located = benchmark.settings.under(sources.evaluation_versions)
+        timeout = settings.grader_timeout or config.dataset.grader_timeout
+        located = benchmark.settings.model_copy(update={"grader_timeout": timeout})
         found.append(_spec(settings.name, "benchmark", located, "eval", benchmark.rows, benchmark.grader, own, chosen))
-    if len({evaluation.name for evaluation in found}) < len(found):
-        raise InputError("eval.benchmarks names a benchmark twice")
+    names = [evaluation.name for evaluation in found]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(
+            f"eval.benchmarks names a benchmark twice, or as the data set is named: {twice[0]}. Give one another name"
+        )
     return tuple(found)
+
+
+def _check_name(name: str) -> None:
+    """Raises InputError for a name that tables or other evaluations already use."""
+    if name.lower() in {*RESERVED_NAMES, "validation", "pass_rates"} or re.search("^average|_low$|_high$", name):
+        raise InputError(f"{name!r} cannot name an evaluation, since Curricle's tables use it. Choose another name")
 
 
 def _with_eval_pixels(prompt: PromptConfig, config: TrialConfig) -> PromptConfig:
@@ -95,6 +107,8 @@ def probe(config: TrialConfig, prompt: PromptConfig, sources: Sources, rows: obj
     if needed == "never" or (needed == "if_unrated" and data.dataset.has_ratings):
         return None
     sampling = config.rollout.model_dump(include=set(SAMPLING)) | {"samples": config.curriculum.probe_samples}
+    if columns := data.dataset.column_hashes[0]:
+        rows = [rows, columns]
     return _spec("pass_rates", "probe", data.settings, "train", rows, data.dataset.grader, prompt, sampling)
 
 
@@ -105,9 +119,8 @@ def validation(
     own = sources.dataset(config.dataset).dataset
     split: Split = "eval" if path else "validation"
     if path:
-        settings = DatasetSettings(
-            name="file", path=path, eval_path=path, grader=own.grader, columns=config.dataset.columns
-        )
+        kept = config.dataset.model_dump(include={"columns", "grader_options", "rewards", "grader_timeout"})
+        settings = DatasetSettings(name="file", path=path, eval_path=path, grader=own.grader, **kept)
     elif isinstance(own, GeneratedDataset):
         settings = config.dataset.model_copy(update={"eval_levels": tuple(own.train_sizes)})
     else:
@@ -140,5 +153,6 @@ def _spec(
             )
         sampling = sampling | {"top_p": 1.0}
     asking = digest(prompt_key(grader, prompt), sampling, getattr(source, "seed", 0))
-    key = digest(kind, asking, rows, grader, GRADERS.version(GRADERS.at(grader, source.versions)))
+    grading = Grading.of(grader, source)
+    key = digest(kind, asking, rows, grader, GRADERS.version(grading.grader), *grading.identity())
     return EvalSpec(key, asking, name, kind, source, split, prompt, **sampling)

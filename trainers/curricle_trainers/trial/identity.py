@@ -10,6 +10,7 @@ from typing import Any
 
 from curricle_datasets.core.hashing import digest
 from curricle_datasets.graders.base import GRADERS
+from curricle_datasets.graders.grading import Grading
 from curricle_trainers.algorithms import ALGORITHMS
 from curricle_trainers.algorithms.base import POLICY_LOSSES
 from curricle_trainers.algorithms.settings import KL_ESTIMATORS, AlgorithmConfig
@@ -23,7 +24,8 @@ SCHEDULED = ("max_steps", "epochs", "schedule", "warmup_steps", "warmup_ratio", 
 """Settings of `train` that reach a step only through the schedule's rules, so trials that differ in them can share."""
 
 _OUTSIDE_ID = re.compile(
-    r"(eval|checkpoint|resources)\.|label|dataset\.(eval_|path|filter\.eval)|rollout\.(engine|cache_gb)"
+    r"(eval|checkpoint|resources)\.|label|dataset\.(eval_|path|filter\.eval|grader_timeout)"
+    r"|rollout\.(engine|cache_gb)"
     r"|train\.(micro_batch_tokens|gradient_checkpointing|precision)"
 )
 
@@ -59,11 +61,16 @@ def rows_key(config: TrialConfig, train_rows: str) -> list[object]:
     return [train_rows, limits, dataset.max_prompt_tokens] if dataset.max_prompt_tokens else [train_rows, limits]
 
 
-def reward_key(config: TrialConfig, grader: str) -> object:
-    """Returns what names a grader's part in training: its version in RL, and in SFT only the form of its targets."""
-    own = GRADERS[grader]
+def reward_key(config: TrialConfig, grading: Grading, columns: str | None) -> object:
+    """Returns what names the rewards' part in training. `columns` is a hash of the columns that they name.
+
+    In RL that is their versions, weights, options and columns. In SFT it is only the form of the grader's targets.
+    """
+    own, version = GRADERS[grading.grader], GRADERS.version(grading.grader)
+    if is_rl(config) and (grading.identity() or columns):
+        return [version, grading.identity(), columns]
     if is_rl(config) or (imitates(config) and own.versioned_target):
-        return GRADERS.version(grader)
+        return [version, columns] if columns else version
     return imitates(config) and own.target(own.example)
 
 

@@ -9,7 +9,7 @@ from curricle_datasets.core.hashing import digest
 from curricle_datasets.core.registry import Versions
 from curricle_datasets.dataset import Dataset
 from curricle_datasets.files.splits import without_copies
-from curricle_datasets.graders.base import GRADERS
+from curricle_datasets.graders.grading import Grading
 from curricle_datasets.problem import Problem
 from curricle_datasets.settings import BenchmarkSettings, DatasetSettings
 from curricle_datasets.tasks.base import GeneratedDataset
@@ -24,18 +24,24 @@ def _local(source: S) -> S:
     return cast(S, source.model_copy(update=paths))
 
 
-def read_problems(source: DatasetSettings | BenchmarkSettings, split: Split) -> tuple[str, list[Problem]]:
-    """Returns the grader's name and the problems, which it may download. Only training keeps copies of a problem."""
+def read_graded(source: DatasetSettings | BenchmarkSettings, split: Split) -> tuple[Grading, list[Problem]]:
+    """Returns the grading and the problems, which it may download. Only training keeps copies of a problem."""
     source = _local(source)
     if isinstance(source, BenchmarkSettings):
         benchmark = open_benchmark(source)
-        return GRADERS.at(benchmark.grader, source.versions), without_copies(benchmark.problems())
+        return Grading.of(benchmark.grader, source), without_copies(benchmark.problems())
     dataset = open_dataset(source)
-    grader = GRADERS.at(dataset.grader, source.versions)
+    grading = Grading.of(dataset.grader, source)
     if split == "validation":
         assert isinstance(dataset, GeneratedDataset)
-        return grader, without_copies(dataset.validation())
-    return grader, dataset.train() if split == "train" else without_copies(dataset.evaluation())
+        return grading, without_copies(dataset.validation())
+    return grading, dataset.train() if split == "train" else without_copies(dataset.evaluation())
+
+
+def read_problems(source: DatasetSettings | BenchmarkSettings, split: Split) -> tuple[str, list[Problem]]:
+    """Returns the grader's name and the problems, as `read_graded` finds them."""
+    grading, problems = read_graded(source, split)
+    return grading.grader, problems
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,8 @@ class OpenDataset:
     dataset: Dataset
     train_rows: str
     eval_rows: str
+    grading: Grading
+    """Its rewards, at the versions with which the folder trains."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,7 @@ class OpenBenchmark:
     settings: BenchmarkSettings
     grader: str
     rows: str
+    has_images: bool
 
 
 class Sources:
@@ -65,7 +74,7 @@ class Sources:
         """`locate` turns a path as written into one to open. The others are a folder's behaviour versions."""
         self._locate, self.training_versions, self.evaluation_versions = locate, training, evaluation
         self._datasets: dict[str, OpenDataset] = {}
-        self._benchmarks: dict[BenchmarkSettings, OpenBenchmark] = {}
+        self._benchmarks: dict[str, OpenBenchmark] = {}
         self._attachments: dict[str, tuple[str, ...]] = {}
 
     def attachments(self, path: str) -> tuple[str, ...]:
@@ -80,15 +89,22 @@ class Sources:
             located = settings.model_copy(update=paths).under(self.training_versions)
             dataset = open_dataset(_local(located))
             self._attachments |= dataset.attachments
-            rows = digest(dataset.train_identity()), digest(dataset.eval_identity())
-            self._datasets[key] = OpenDataset(located, dataset, *rows)
+            grading = Grading.of(dataset.grader, located)
+            grading.require(dataset.reward_columns, settings.path or f"the task {settings.name}")
+            train_rows, eval_rows = digest(dataset.train_identity()), digest(dataset.eval_identity())
+            if columns := dataset.column_hashes[1]:
+                eval_rows = digest(eval_rows, columns)
+            self._datasets[key] = OpenDataset(located, dataset, train_rows, eval_rows, grading)
         return self._datasets[key]
 
     def benchmark(self, settings: BenchmarkSettings) -> OpenBenchmark:
         """Returns the benchmark of settings whose path is as written."""
-        if settings not in self._benchmarks:
+        key = settings.model_dump_json()
+        if key not in self._benchmarks:
             located = settings.model_copy(update={"path": settings.path and self._locate(settings.path)})
+            located = located.under(self.evaluation_versions)
             benchmark = open_benchmark(_local(located))
             self._attachments |= benchmark.attachments
-            self._benchmarks[settings] = OpenBenchmark(located, benchmark.grader, digest(benchmark.identity()))
-        return self._benchmarks[settings]
+            rows = digest(benchmark.identity())
+            self._benchmarks[key] = OpenBenchmark(located, benchmark.grader, rows, benchmark.has_images)
+        return self._benchmarks[key]

@@ -72,7 +72,7 @@ class SpecBuilder:
         config = normalize(config)
         data = self.sources.dataset(config.dataset)
         grader, image_graders = data.dataset.grader, evaluations.image_graders(data.dataset)
-        config = _for_data(config, image_graders)
+        config = _for_data(config, image_graders, self.sources)
         if imitates(config) and not data.dataset.has_traces:
             raise InputError(
                 f"SFT needs a worked trace for each problem, and dataset {config.dataset.name} has none "
@@ -85,7 +85,7 @@ class SpecBuilder:
 
         rows = identity.rows_key(config, data.train_rows)
         probe = evaluations.probe(config, prompt, self.sources, rows)
-        reward = identity.reward_key(config, GRADERS.at(grader, self.sources.training_versions))
+        reward = identity.reward_key(config, data.grading, data.dataset.column_hashes[0])
         data_key = [rows, evaluations.prompt_key(grader, prompt), reward, probe and probe.key]
         invariants = identity.invariants_hash(config, data_key, schedule)
         origin = warm.history.final if warm else base_state(config.model, salt)
@@ -110,11 +110,12 @@ class SpecBuilder:
         )
 
 
-def _for_data(config: TrialConfig, image_graders: list[str]) -> TrialConfig:
+def _for_data(config: TrialConfig, image_graders: list[str], sources: Sources) -> TrialConfig:
     """Returns `config` without the settings for images where neither training nor a benchmark has a use for them."""
     prompt, train = config.prompt, config.train
     if prompt.max_pixels or prompt.coordinates:
-        prompt = for_images(prompt, image_graders + evaluations.benchmark_image_graders(config.eval.benchmarks))
+        of_benchmarks = evaluations.benchmark_image_graders(config.eval.benchmarks, sources)
+        prompt = for_images(prompt, image_graders + of_benchmarks)
     if not image_graders:
         train = train.model_copy(update={"freeze_vision": False})
     return config.model_copy(update={"prompt": prompt, "train": train})
