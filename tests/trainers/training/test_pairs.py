@@ -14,6 +14,7 @@ from curricle_trainers.curricula.base import CURRICULA
 from curricle_trainers.storage.store import Store
 from curricle_trainers.trial.spec import SpecBuilder
 
+from tests.support.grading import graded_in_process
 from tests.support.lab import config_of, train
 from tests.support.screens import record, write_parquet
 
@@ -83,11 +84,18 @@ def datasets(tmp_path_factory):
         "multiple_choice": {"path": lines("arc.jsonl", choices)},
         "gui": {"path": str(write_parquet(root / "gui.parquet", [record()]))},
         "file": {"path": lines("file.jsonl", sums)},
+        "mixture": {
+            "sources": [
+                {"name": "chains", "task": "linear_depth", "train_levels": "1-2", "eval_levels": 1, "eval_size": 1},
+                {"name": "targets", "task": "countdown", "train_levels": 2, "eval_levels": 2, "eval_size": 1},
+            ],
+            "train_size": 2,
+        },
     }
 
 
 def config(point, datasets, model):
-    settings = {"model": model, "dataset": datasets[point["dataset.name"]] | {"train_size": 1}, "train": SMALL}
+    settings = {"model": model, "dataset": {"train_size": 1} | datasets[point["dataset.name"]], "train": SMALL}
     settings |= {"warm_start.train": SMALL, "algorithm.group_size": 2, "curriculum.probe_samples": 1}
     settings |= {"algorithm.short_batch": "train", "algorithm.max_sampling_rounds": 1, "rollout.max_tokens": 2}
     return config_of(settings, point)
@@ -108,7 +116,8 @@ def test_every_combination_plans_or_is_refused_with_the_reason(datasets):
 def test_every_pair_takes_a_step(point, datasets, models, tmp_path):
     model = models("qwen2_5_vl" if point["dataset.name"] in ("find_control", "gui") else "llama")
     spec, store = SpecBuilder().make(config(point, datasets, model)), Store(tmp_path)
-    train(tmp_path, spec, evaluate=True)
+    with graded_in_process(["reasoning_gym"]):  # Each new sandbox would take seconds to import the library.
+        train(tmp_path, spec, evaluate=True)
     assert all(store.evaluation(spec.history.final, own.key) for own in spec.evaluations)
     if spec.schedule.steps:
         assert math.isfinite(store.step(spec.history.final)["metrics"]["loss"])
