@@ -46,7 +46,7 @@ test-quick: install
 	$(BIN)/pytest $(PARALLEL) -m 'not (slow or reference or chaos or cluster or papers or vllm or install)'
 
 test-papers: install
-	$(BIN)/pytest -m papers tests/e2e/test_ready_sweeps.py
+	$(BIN)/pytest -m papers
 
 test-vllm: .venv-vllm/installed
 	.venv-vllm/bin/pytest -m vllm tests/e2e/test_vllm.py -k 'not smolvlm'

@@ -28,7 +28,8 @@ from tests.conftest import ROOT
 from tests.support.lab import series, toy_spec, train
 
 PINS = ROOT / "tests" / "stored" / "pins"
-GENERATED = [name for name in TASKS.versions if isinstance(TASKS[name], GeneratedTask)]
+GENERATED = [name for name in TASKS.versions if isinstance(TASKS[name], GeneratedTask) and name != "reasoning_gym"]
+"""reasoning-gym's problems are its own, and only one release of it is accepted."""
 TRAINED = {
     "sft": {"algorithm.name": "sft"},
     "sft, LoRA, cosine": {"algorithm.name": "sft", "lora.rank": 2, "train.schedule": "cosine", "train.warmup_steps": 1},
