@@ -13,6 +13,7 @@ from curricle_datasets.graders.base import GRADERS
 from curricle_datasets.graders.grading import Grading
 from curricle_datasets.problem import Problem
 from curricle_datasets.settings import BenchmarkSettings, DatasetSettings
+from curricle_datasets.tasks import mixture  # noqa: F401 (it registers itself)
 from curricle_datasets.tasks.base import GeneratedTask
 from curricle_datasets.tasks.benchmark import TaskBenchmark
 

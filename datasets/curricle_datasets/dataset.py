@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any, Protocol
 
 from curricle_datasets.core.registry import Registry
+from curricle_datasets.graders.grading import Grading, GradingSettings
 from curricle_datasets.problem import Problem
 
 Attachments = dict[str, tuple[str, ...]]
@@ -51,10 +52,11 @@ class Dataset(ABC):
     hub: HubData | None = None
     """What `train` downloads, so that access to it can be checked beforehand."""
 
-    @property
-    def reward_columns(self) -> list[str]:
-        """The names that a reward may ask of this data, beyond those that every problem has."""
-        return [*self.columns, "trace"] if self.has_traces else list(self.columns)
+    def grading(self, settings: GradingSettings) -> Grading:
+        """Returns its rewards under these settings. Raises InputError if one names a column that it lacks."""
+        grading = Grading.of(self.grader, settings)
+        grading.require([*self.columns, "trace"] if self.has_traces else self.columns, "this task")
+        return grading
 
     @abstractmethod
     def train_identity(self) -> object:

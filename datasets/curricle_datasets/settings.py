@@ -12,6 +12,9 @@ from curricle_datasets.core.section import Count, Levels, NonNegative, Positive,
 from curricle_datasets.dataset import BENCHMARKS, TASKS
 from curricle_datasets.graders.base import GRADERS
 
+MIXTURE = "mixture"
+"""The task that mixes `dataset.sources`."""
+
 SetSize = Annotated[Count, Field(le=1_000_000)]
 """A number of problems."""
 GraderName = Annotated[str, AfterValidator(GRADERS.canonical)]
@@ -28,6 +31,10 @@ def _set_name(name: str) -> str:
     """Returns a published benchmark's name as it is registered, or a user's own name as it is."""
     with suppress(InputError):
         return BENCHMARKS.canonical(name)
+    return _own_name(name)
+
+
+def _own_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,59}", name):
         raise ValueError(
             f"a name has at most 60 letters, digits, _ and -, and begins with a letter, unlike {name!r:.80}"
@@ -82,8 +89,8 @@ class ProblemSource(Section):
         return copy
 
 
-class DatasetSettings(ProblemSource):
-    """The `dataset` section: which problems a trial trains on, and which of the same task evaluate it."""
+class TaskSettings(ProblemSource):
+    """The settings that `dataset` and each source of a mixture have in common."""
 
     name: Annotated[str, AfterValidator(TASKS.canonical)] = "linear_depth"
     """The task, or `file` for the user's own data."""
@@ -95,16 +102,12 @@ class DatasetSettings(ProblemSource):
     """Training problems at each level, and also the length of an epoch. Unset, the task's own."""
     eval_size: SetSize | None = None
     """Evaluation problems at each level. Unset, the task's own."""
-    seed: Whole = 0
-    """The seed of the problems and of evaluation's sampling, so that all trials answer the same questions."""
     grader: GraderName | None = None
     """The grader, which sets the prompt, the SFT target and the reward. Unset, the task's own."""
     grader_options: dict[str, Any] = Field(default_factory=dict)
     """Options of the grader and of `rewards`. Each reward gets those that it names."""
     rewards: dict[str, float] = Field(default_factory=dict)
     """Further rewards by name, with their weights in the sum. The grader's own is 1 unless it is named here."""
-    grader_timeout: Timeout = 10.0
-    """The seconds that a reward has for each answer, on benchmarks too. It is not in the trial's id."""
     options: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for the function that generates the task's problems."""
     path: Text | None = None
@@ -115,10 +118,55 @@ class DatasetSettings(ProblemSource):
     """Which column of the file holds what."""
     holdout: Annotated[Share, Field(lt=1)] = 0.2
     """The fraction of each level of a file that is kept out of training, for evaluation."""
+
+
+class SourceSettings(TaskSettings):
+    """One entry of `dataset.sources`: a data set within a mixture."""
+
+    name: Annotated[str, AfterValidator(_own_name)]
+    """Its name in `dataset.weights` and in tables."""
+    task: Annotated[str, AfterValidator(TASKS.canonical)] | None = None
+    """Its task. Unset, `file` if it has a path, and else the task so named."""
+
+    @model_validator(mode="after")
+    def _names_task(self) -> Self:
+        if not (self.task or self.path or self.name in TASKS.versions) or (self.task or self.name) == MIXTURE:
+            raise ValueError(f"the source {self.name} needs a `path`, or a `task` other than {MIXTURE}")
+        return self
+
+
+class DatasetSettings(TaskSettings):
+    """The `dataset` section: which problems a trial trains on, and which of the same task evaluate it."""
+
+    seed: Whole = 0
+    """The seed of the problems and of evaluation's sampling, so that all trials answer the same questions."""
+    grader_timeout: Timeout = 10.0
+    """The seconds that a reward has for each answer, on benchmarks too. It is not in the trial's id."""
     max_prompt_tokens: Count | None = None
     """The longest training prompt to keep, in the trial's own tokens and chat template. Unset, all are kept."""
     filter: LengthFilter = LengthFilter()
     """A length filter that drops the same problems for every model."""
+    sources: tuple[SourceSettings, ...] = ()
+    """The data sets of the task `mixture`."""
+    weights: dict[str, NonNegative] = Field(default_factory=dict)
+    """Each source's weight in training, by name. Unset, 1. A source with 0 is only evaluated."""
+
+    def parts(self) -> dict[str, "DatasetSettings"]:
+        """Returns each source of a mixture as a data set of its own, by name."""
+        shared = self.model_dump(include={"seed", "grader_timeout", "max_prompt_tokens", "filter"})
+        found = {}
+        for source in self.sources:
+            own = source.model_dump(exclude={"task"})
+            own["name"] = source.task or ("file" if source.path else source.name)
+            own["eval_size"] = source.eval_size or self.eval_size
+            found[source.name] = DatasetSettings(**own, **shared).under(self.versions)
+        return found
+
+    @model_validator(mode="after")
+    def _only_mixture_has_sources(self) -> Self:
+        if (self.sources or self.weights) and self.name != MIXTURE:
+            raise ValueError(f"dataset.sources and dataset.weights need dataset.name to be {MIXTURE}")
+        return self
 
 
 class BenchmarkSettings(ProblemSource):
@@ -131,7 +179,10 @@ class BenchmarkSettings(ProblemSource):
     size: SetSize | None = None
     """How many problems to evaluate, from the first; of a task, at each level. Unset, all."""
     task: Annotated[str, AfterValidator(TASKS.canonical)] | None = _unset()
-    """The generated task whose evaluation split is asked. Unset, the file at `path`, or else the task so named."""
+    """The generated task whose evaluation split is asked. Unset, the file at `path`, or else the task so named.
+
+    `mixture` means the data set's source of this name.
+    """
     levels: Levels | None = _unset()
     """The levels to evaluate. Unset, the task's own, or all of the file's."""
     options: dict[str, Any] | None = _unset()

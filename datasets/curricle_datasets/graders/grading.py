@@ -3,14 +3,14 @@
 import re
 from collections.abc import Collection, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
 from pydantic_core import to_jsonable_python
 
 from curricle_datasets.core.errors import InputError, suggest
 from curricle_datasets.core.registry import Versions
-from curricle_datasets.graders.base import GRADERS
+from curricle_datasets.graders.base import GRADERS, Grader
 from curricle_datasets.graders.reward import Reward
 from curricle_datasets.graders.sandbox import TIMEOUT_SECONDS, GraderSandbox
 from curricle_datasets.problem import Grade, Problem
@@ -144,16 +144,29 @@ class Grading:
     def submit(
         self, sandbox: GraderSandbox, problem: Problem, completion: str, truncated: bool, response_length: int | None
     ) -> PendingGrade:
-        """Starts grading one completion, of `response_length` tokens."""
+        """Starts grading one completion, of `response_length` tokens. A mixture's problem has a grading of its own."""
+        terms = problem.grading.terms if isinstance(problem, SourcedProblem) else self.terms
         row = {name: getattr(problem, name) for name in PROBLEM_FIELDS} | dict(problem.columns)
         row |= {"problem": problem.problem, "response_length": response_length}
         sandbox.timeout = self.timeout
         parts = []
-        for term in self.terms:
+        for term in terms:
             arguments = {name: row.get(name, row.get(name.lower())) for name in term.needs} | term.options
             further = [arguments] if arguments else []
             parts.append(sandbox.submit(term.grader, completion, problem.answer, truncated, *further))
-        return PendingGrade(self.terms, parts)
+        return PendingGrade(terms, parts)
+
+
+@dataclass(frozen=True)
+class SourcedProblem(Problem):
+    """A problem of a mixture, which is prompted and graded as in its source."""
+
+    grading: Grading = field(kw_only=True, hash=False)
+
+
+def grader_for(problem: Problem, default: Grader) -> Grader:
+    """Returns the grader of a problem's source in a mixture, and `default` for any other problem."""
+    return GRADERS[problem.grading.grader] if isinstance(problem, SourcedProblem) else default
 
 
 def _metric_prefix(grader: str) -> str:

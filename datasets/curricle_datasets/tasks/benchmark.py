@@ -2,7 +2,6 @@
 
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.dataset import TASKS, Benchmark
-from curricle_datasets.graders.grading import Grading
 from curricle_datasets.problem import Problem
 from curricle_datasets.settings import BenchmarkSettings, DatasetSettings
 
@@ -26,7 +25,7 @@ class TaskBenchmark(Benchmark):
         if not self._dataset.eval_levels:
             raise InputError(f"the task {task} has no evaluation split. Name a published benchmark, or a file")
         self.grader, self.has_images = self._dataset.grader, self._dataset.has_images
-        Grading.of(self.grader, settings).require(self._dataset.reward_columns, f"the task {task}")
+        self._dataset.grading(settings)  # refuses a reward that names a column which the task lacks
 
     def identity(self) -> object:
         return self._dataset.eval_identity()

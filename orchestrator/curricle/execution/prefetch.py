@@ -33,7 +33,8 @@ def fetch_all(sweep: Sweep, folder: Folder | None) -> Iterator[str]:
         if name and not Path(name).is_dir():
             _download(name, None, TOKENIZER)
             yield f"tokenizer {name}"
-    sets = {spec.dataset.name: spec.dataset for spec in specs if not spec.dataset.path}
+    parts = (part for spec in specs for part in spec.dataset.parts().values() or [spec.dataset])
+    sets = {part.name: part for part in parts if not part.path}
     for name, dataset in sets.items():
         if not isinstance(TASKS[name], GeneratedTask):
             read_problems(dataset, "train")

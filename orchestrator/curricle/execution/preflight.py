@@ -81,7 +81,8 @@ def hub_data(stages: Iterable[Stage]) -> dict[HubData, set[str]]:
 def _sources(stages: Iterable[Stage]) -> Iterator[tuple[DatasetSettings | BenchmarkSettings, set[str]]]:
     for stage in stages:
         if stage.start < stage.end and not stage.spec.dataset.path:
-            yield stage.spec.dataset, stage.trials
+            parts = stage.spec.dataset.parts().values() or [stage.spec.dataset]
+            yield from ((part, stage.trials) for part in parts if not part.path)
         for evaluation, trials in stage.evaluations.values():
             if not evaluation.source.path:
                 yield evaluation.source, trials

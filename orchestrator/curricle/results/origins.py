@@ -147,13 +147,13 @@ def _is_rewarded(algorithm: str) -> bool:
 
 def _uses_plugin(trial: Trial) -> bool:
     config = trial.config
+    datasets = [config["dataset"], *config["dataset"]["sources"]]
     versions = (
-        (TASKS.versions, config["dataset"]["name"]),
-        (GRADERS.versions, config["dataset"]["grader"]),
+        *((TASKS.versions, own.get("task") or ("file" if own["path"] else own["name"])) for own in datasets),
+        *((GRADERS.versions, name) for own in datasets for name in (own["grader"], *own["rewards"])),
         (ALGORITHMS.versions, config["algorithm"]["name"]),
         (CURRICULA.versions, config["curriculum"]["name"]),
         (CURRICULA.versions, config["warm_start"]["curriculum"]["name"]),
-        *((GRADERS.versions, name) for name in config["dataset"]["rewards"]),
     )
     # Only what is built in has a number for its version.
     return any(name and not isinstance(known.get(name), int) for known, name in versions)

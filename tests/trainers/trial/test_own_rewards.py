@@ -62,7 +62,7 @@ def test_sft_keeps_its_id_when_only_the_reward_changes(named):
 @pytest.mark.parametrize(
     ("entry", "message"),
     [
-        ({"name": "mine", "task": "toy", "grader": "paid"}, "mine: the reward paid names 'price', and the task toy"),
+        ({"name": "mine", "task": "toy", "grader": "paid"}, "mine: the reward paid names 'price', and this task"),
         ({"name": "mine", "task": "part_whole", "levels": 999}, "mine: levels: the task part_whole has no level"),
         ({"name": "mine", "task": "math"}, "no evaluation split"),
         ({"name": "mine", "path": "nowhere.csv"}, "mine: nowhere.csv"),

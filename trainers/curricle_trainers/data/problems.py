@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from curricle_datasets.graders.base import GRADERS
-from curricle_datasets.graders.grading import Grading
+from curricle_datasets.graders.grading import Grading, SourcedProblem, grader_for
 from curricle_datasets.problem import Problem
 from curricle_datasets.settings import BenchmarkSettings, DatasetSettings, LengthFilter
 from curricle_trainers.data.prompts import PromptRenderer, load_tokenizer, turns
@@ -37,6 +37,12 @@ class ProblemSet:
     def grader(self) -> str:
         """The name of the grader, which sets the range of the rewards."""
         return self.grading.grader
+
+    @cached_property
+    def reward_names(self) -> str:
+        """The names of all the rewards of these problems, for messages."""
+        gradings = [own.grading for own in self.problems if isinstance(own, SourcedProblem)] or [self.grading]
+        return " or ".join(dict.fromkeys(grading.names for grading in gradings))
 
     @cached_property
     def targets(self) -> list[Tokens]:
@@ -125,7 +131,7 @@ def length_filter(
         return [len(tokens) for tokens in tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]]
 
     asked = lengths(["\n".join(turn["content"] for turn in turns(p, grader, PromptConfig())[0]) for p in problems])
-    answered = lengths([grader.target(p) if p.trace else "" for p in problems])
+    answered = lengths([grader_for(p, grader).target(p) if p.trace else "" for p in problems])
     kept = [
         problem
         for problem, prompt, target in zip(problems, asked, answered, strict=True)

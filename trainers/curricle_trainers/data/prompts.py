@@ -10,6 +10,7 @@ from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.graders.base import Grader
+from curricle_datasets.graders.grading import grader_for
 from curricle_datasets.picture import Size
 from curricle_datasets.problem import Problem
 from curricle_trainers.models.tokens import ImageToken, Tokens
@@ -25,6 +26,7 @@ FRAME = "\nA point is [x, y] in whole numbers, from [0, 0] at the top left to [{
 
 def turns(problem: Problem, grader: Grader, prompt: PromptConfig) -> tuple[list[dict[str, str]], str]:
     """Returns a problem's chat messages, and the prefill: the text that opens the model's turn."""
+    grader = grader_for(problem, grader)
     if problem.messages and not prompt.template:
         messages, prefill = list(problem.messages), ""
     else:
@@ -120,8 +122,8 @@ class PromptRenderer(_Markup):
 
     def in_model_coordinates(self, problem: Problem) -> Problem:
         """Returns the problem with its answer's points in the coordinates in which the model answers."""
-        frame = self._frame(problem)
-        return self._grader.reframe(problem, frame) if frame and self._grader.reframe else problem
+        frame, reframe = self._frame(problem), grader_for(problem, self._grader).reframe
+        return reframe(problem, frame) if frame and reframe else problem
 
     def turns(self, problem: Problem) -> tuple[list[dict[str, str]], str]:
         """Returns the messages and the prefill, with the frame of any points on an image."""
@@ -172,7 +174,8 @@ class PromptRenderer(_Markup):
 
     def targets(self, problems: Sequence[Problem]) -> list[Tokens]:
         """Returns the tokens that SFT teaches for each problem, ending with the one that ends the model's turn."""
-        return [(*tokens, self.end) for tokens in self._encode([self._grader.target(p) for p in problems])]
+        texts = [grader_for(problem, self._grader).target(problem) for problem in problems]
+        return [(*tokens, self.end) for tokens in self._encode(texts)]
 
     def decode(self, response: Tokens) -> str:
         """Returns a response's text, without the token that stopped it."""
@@ -194,7 +197,7 @@ class PromptRenderer(_Markup):
 
     def _frame(self, problem: Problem) -> Size | None:
         """Returns the width and height in which the model writes points, or None if the answer has none."""
-        if not (problem.image and self._grader.reframe):
+        if not (problem.image and grader_for(problem, self._grader).reframe):
             return None
         seen = self._require_vision().image_token(problem.image, self._settings.max_pixels)
         frames = {"resized": seen.picture.size, "original": problem.image.size, "thousandths": (1000, 1000)}

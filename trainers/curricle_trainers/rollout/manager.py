@@ -95,7 +95,7 @@ class RolloutManager:
         if stale := {rollout.completion.version for rollout in rollouts} - {state}:
             raise TrainingError(f"stale rollouts: made with weights {stale.pop()}, while the policy is {state}")
         # A rank's own part of a small batch may be a single hard problem, so the verdict is on the whole.
-        timeouts = self._timeouts.setdefault(data.source, Timeouts(data.grading.names))
+        timeouts = self._timeouts.setdefault(data.source, Timeouts(data.reward_names))
         for rollout in rollouts:
             timeouts.count(rollout.problem, rollout.grade)
         timeouts.end_batch()
@@ -103,7 +103,7 @@ class RolloutManager:
 
     def grade(self, data: ProblemSet, texts: Iterable[tuple[int, str, bool, int]]) -> Iterator[Grade]:
         """Yields the grade of each (problem's index, completion, truncated, length), computed on this rank."""
-        timeouts = Timeouts(data.grading.names)
+        timeouts = Timeouts(data.reward_names)
         pending = [(index, self._submit(data, index, text, cut, length)) for index, text, cut, length in texts]
         for index, grade in pending:
             self._heartbeat.beats += 1
@@ -154,7 +154,7 @@ class RolloutManager:
                 text = data.renderer.decode(completion.tokens)
                 pending = self._submit(data, indices[completion.id], text, completion.truncated, len(completion.tokens))
                 graded.append((completion, text, pending))
-        rollouts, timeouts = [], Timeouts(data.grading.names)
+        rollouts, timeouts = [], Timeouts(data.reward_names)
         for completion, text, grade in graded:
             self._heartbeat.beats += 1
             if self._heartbeat.stop:

@@ -5,18 +5,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from pydantic import ValidationError
+
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.hashing import digest
 from curricle_datasets.dataset import Dataset
 from curricle_datasets.graders.base import GRADERS
 from curricle_datasets.graders.grading import Grading
-from curricle_datasets.settings import BenchmarkSettings, DatasetSettings
+from curricle_datasets.settings import MIXTURE, BenchmarkSettings, DatasetSettings
 from curricle_datasets.tasks.base import GeneratedDataset
 from curricle_trainers.curricula.base import CURRICULA
 from curricle_trainers.settings import PromptConfig, TrialConfig
-from curricle_trainers.storage.evaluations import RESERVED_NAMES
-from curricle_trainers.trial.normalize import SAMPLING, for_images
-from curricle_trainers.trial.sources import Sources, Split
+from curricle_trainers.trial.normalize import SAMPLING, for_images, imitates
+from curricle_trainers.trial.sources import OpenDataset, Sources, Split
 
 Kind = Literal["levels", "benchmark", "probe", "validation"]
 """A probe ranks the training problems for a curriculum. Validation steers a search, and is never a result."""
@@ -46,6 +47,14 @@ def prompt_key(grader: str, prompt: PromptConfig) -> list[object]:
     return [own.one_shot_template if prompt.one_shot else own.template, own.prefill, prompt.non_default()]
 
 
+def settled_prompt(config: TrialConfig, graders: list[str]) -> PromptConfig:
+    """Returns the prompt's settings with `one_shot` settled: True where the example is really shown, else unset."""
+    prompt = config.prompt
+    wanted = not imitates(config) if prompt.one_shot is None else prompt.one_shot
+    shown = wanted and not prompt.template and any(GRADERS[grader].one_shot_template for grader in graders)
+    return prompt.model_copy(update={"one_shot": True if shown else None})
+
+
 def image_graders(source: Dataset) -> list[str]:
     """Returns the grader of a data set if it has images, as a list of one or none."""
     return [source.grader] if source.has_images else []
@@ -53,7 +62,22 @@ def image_graders(source: Dataset) -> list[str]:
 
 def benchmark_image_graders(benchmarks: Iterable[BenchmarkSettings], sources: Sources) -> list[str]:
     """Returns the graders of those benchmarks that have images."""
-    return [benchmark.grader for benchmark in map(sources.benchmark, benchmarks) if benchmark.has_images]
+    opened = (sources.benchmark(settings) for settings in benchmarks if settings.task != MIXTURE)
+    return [benchmark.grader for benchmark in opened if benchmark.has_images]
+
+
+def with_sources(config: TrialConfig, sources: Sources) -> TrialConfig:
+    """Returns `config` with each source of a mixture that has an evaluation split among its benchmarks."""
+    listed = {settings.name for settings in config.eval.benchmarks if settings.task == MIXTURE}
+    added = []
+    for name, part in config.dataset.parts().items():
+        if name not in listed and sources.dataset(part).dataset.eval_levels:
+            try:
+                added.append(BenchmarkSettings(name=name, task=MIXTURE))
+            except ValidationError:
+                raise InputError(f"dataset.sources: {name} is a published benchmark. Choose another name") from None
+    benchmarks = (*added, *config.eval.benchmarks)
+    return config.model_copy(update={"eval": config.eval.model_copy(update={"benchmarks": benchmarks})})
 
 
 def results(
@@ -68,17 +92,23 @@ def results(
         rows = [data.eval_rows, source.filter.eval and source.filter.non_default()]
         own = _with_eval_pixels(prompt, config) if data.dataset.has_images else prompt
         found.append(_spec(source.name, "levels", source, "eval", rows, grader, own, sampling))
+    mixed = [sources.dataset(part).dataset.grader for part in config.dataset.parts().values()]
     for settings in config.eval.benchmarks:
         if not settings.is_published:
             _check_name(settings.name)
+        chosen = sampling | settings.model_dump(include=set(sampling), exclude_none=True)
+        if settings.task == MIXTURE:
+            found.append(_of_source(settings, config, sources, chosen))
+            continue
         benchmark = sources.benchmark(settings)
         # A template for the training task would ask for the wrong kind of answer elsewhere.
         own = prompt if benchmark.grader == grader else prompt.model_copy(update=dict.fromkeys(_TASK_PROMPT))
+        if benchmark.grader in mixed:  # whatever the weights, so that trials which differ in them are asked alike
+            own = for_images(settled_prompt(config, [benchmark.grader]), [])
         if images := config.prompt.non_default("max_pixels", "coordinates"):
             own = for_images(own.model_copy(update=images), benchmark_image_graders([settings], sources))
         if config.eval.max_pixels and benchmark.has_images:
             own = _with_eval_pixels(own, config)
-        chosen = sampling | settings.model_dump(include=set(sampling), exclude_none=True)
         timeout = settings.grader_timeout or config.dataset.grader_timeout
         located = benchmark.settings.model_copy(update={"grader_timeout": timeout})
         found.append(_spec(settings.name, "benchmark", located, "eval", benchmark.rows, benchmark.grader, own, chosen))
@@ -90,8 +120,31 @@ def results(
     return tuple(found)
 
 
+def _of_source(
+    settings: BenchmarkSettings, config: TrialConfig, sources: Sources, sampling: dict[str, Any]
+) -> EvalSpec:
+    """Returns the evaluation of one source of a mixture, on that source's own evaluation split."""
+    name, part = settings.name, config.dataset.parts().get(settings.name)
+    if part is None or not sources.dataset(part).dataset.eval_levels:
+        raise InputError(
+            f"eval.benchmarks: {name}: dataset.sources has no source of that name with an evaluation split"
+        )
+    for key in settings.non_default().keys() - {"name", "task", *sampling}:
+        raise InputError(
+            f"eval.benchmarks: {name}: a source's problems and grading follow dataset.sources; remove {key}"
+        )
+    data = sources.dataset(part)
+    source = data.settings.under(sources.evaluation_versions)
+    rows = [data.eval_rows, source.filter.eval and source.filter.non_default()]
+    prompt = for_images(settled_prompt(config, [data.dataset.grader]), image_graders(data.dataset))
+    own = _with_eval_pixels(prompt, config) if data.dataset.has_images else prompt
+    return _spec(name, "benchmark", source, "eval", rows, data.dataset.grader, own, sampling)
+
+
 def _check_name(name: str) -> None:
     """Raises InputError for a name that tables or other evaluations already use."""
+    from curricle_trainers.storage.evaluations import RESERVED_NAMES  # it loads pyarrow, which most plans do without
+
     if name.lower() in {*RESERVED_NAMES, "validation", "pass_rates"} or re.search("^average|_low$|_high$", name):
         raise InputError(f"{name!r} cannot name an evaluation, since Curricle's tables use it. Choose another name")
 
@@ -107,9 +160,15 @@ def probe(config: TrialConfig, prompt: PromptConfig, sources: Sources, rows: obj
     if needed == "never" or (needed == "if_unrated" and data.dataset.has_ratings):
         return None
     sampling = config.rollout.model_dump(include=set(SAMPLING)) | {"samples": config.curriculum.probe_samples}
-    if columns := data.dataset.column_hashes[0]:
-        rows = [rows, columns]
+    if config.dataset.sources or data.dataset.column_hashes[0]:
+        rows = [rows, [_graded_key(own, prompt) for own in sources.trained(config.dataset)]]
     return _spec("pass_rates", "probe", data.settings, "train", rows, data.dataset.grader, prompt, sampling)
+
+
+def _graded_key(data: OpenDataset, prompt: PromptConfig) -> list[object]:
+    """Returns what decides how a data set's training problems are asked and graded, beyond their rows."""
+    grader = data.grading.grader
+    return [prompt_key(grader, prompt), GRADERS.version(grader), data.grading.identity(), data.dataset.column_hashes[0]]
 
 
 def validation(
@@ -117,6 +176,8 @@ def validation(
 ) -> EvalSpec:
     """Returns halving's evaluation: greedy answers to `size` problems a level, from a file or a validation split."""
     own = sources.dataset(config.dataset).dataset
+    if config.dataset.sources:
+        raise InputError("halving: a mixture has no one grader by which to rank its trials")
     split: Split = "eval" if path else "validation"
     if path:
         kept = config.dataset.model_dump(include={"columns", "grader_options", "rewards", "grader_timeout"})

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, TypeVar, cast
+from typing import Literal, TypeVar
 
 from curricle_datasets.catalog import open_benchmark, open_dataset
 from curricle_datasets.core.hashing import digest
@@ -11,17 +11,26 @@ from curricle_datasets.dataset import Dataset
 from curricle_datasets.files.splits import without_copies
 from curricle_datasets.graders.grading import Grading
 from curricle_datasets.problem import Problem
-from curricle_datasets.settings import BenchmarkSettings, DatasetSettings
+from curricle_datasets.settings import BenchmarkSettings, DatasetSettings, ProblemSource
 from curricle_datasets.tasks.base import GeneratedDataset
 from curricle_trainers.storage.files import local_input
 
 Split = Literal["train", "eval", "validation"]
-S = TypeVar("S", bound=DatasetSettings | BenchmarkSettings)
+S = TypeVar("S", bound=ProblemSource)
+
+
+def _relocated(source: S, locate: Callable[[str], str]) -> S:
+    """Returns settings with `locate` applied to each of their paths, those of a mixture's sources too."""
+    update: dict[str, object] = {
+        key: locate(path) for key in ("path", "eval_path") if (path := getattr(source, key, None))
+    }
+    if isinstance(source, DatasetSettings):
+        update["sources"] = tuple(_relocated(own, locate) for own in source.sources)
+    return source.model_copy(update=update)
 
 
 def _local(source: S) -> S:
-    paths = {name: local_input(path) for name in ("path", "eval_path") if (path := getattr(source, name, None))}
-    return cast(S, source.model_copy(update=paths))
+    return _relocated(source, local_input)
 
 
 def read_graded(source: DatasetSettings | BenchmarkSettings, split: Split) -> tuple[Grading, list[Problem]]:
@@ -31,7 +40,7 @@ def read_graded(source: DatasetSettings | BenchmarkSettings, split: Split) -> tu
         benchmark = open_benchmark(source)
         return Grading.of(benchmark.grader, source), without_copies(benchmark.problems())
     dataset = open_dataset(source)
-    grading = Grading.of(dataset.grader, source)
+    grading = dataset.grading(source)
     if split == "validation":
         assert isinstance(dataset, GeneratedDataset)
         return grading, without_copies(dataset.validation())
@@ -85,24 +94,26 @@ class Sources:
         """Returns the data set of settings whose paths are as written."""
         key = settings.model_dump_json()
         if key not in self._datasets:
-            paths = {name: self._locate(path) for name in ("path", "eval_path") if (path := getattr(settings, name))}
-            located = settings.model_copy(update=paths).under(self.training_versions)
+            located = _relocated(settings, self._locate).under(self.training_versions)
             dataset = open_dataset(_local(located))
             self._attachments |= dataset.attachments
-            grading = Grading.of(dataset.grader, located)
-            grading.require(dataset.reward_columns, settings.path or f"the task {settings.name}")
+            grading = dataset.grading(located)
             train_rows, eval_rows = digest(dataset.train_identity()), digest(dataset.eval_identity())
             if columns := dataset.column_hashes[1]:
                 eval_rows = digest(eval_rows, columns)
             self._datasets[key] = OpenDataset(located, dataset, train_rows, eval_rows, grading)
         return self._datasets[key]
 
+    def trained(self, settings: DatasetSettings) -> list[OpenDataset]:
+        """Returns the sources of a mixture that have any weight, or else the one data set."""
+        parts = [part for name, part in settings.parts().items() if settings.weights.get(name, 1)]
+        return [self.dataset(own) for own in parts or [settings]]
+
     def benchmark(self, settings: BenchmarkSettings) -> OpenBenchmark:
         """Returns the benchmark of settings whose path is as written."""
         key = settings.model_dump_json()
         if key not in self._benchmarks:
-            located = settings.model_copy(update={"path": settings.path and self._locate(settings.path)})
-            located = located.under(self.evaluation_versions)
+            located = _relocated(settings, self._locate).under(self.evaluation_versions)
             benchmark = open_benchmark(_local(located))
             self._attachments |= benchmark.attachments
             rows = digest(benchmark.identity())

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.registry import Versions
-from curricle_datasets.graders.base import GRADERS
 from curricle_datasets.settings import DatasetSettings
 from curricle_trainers.settings import PromptConfig, TrialConfig
 from curricle_trainers.trial import evaluations, identity
@@ -71,8 +70,10 @@ class SpecBuilder:
     def _make(self, config: TrialConfig, salt: str) -> TrialSpec:
         config = normalize(config)
         data = self.sources.dataset(config.dataset)
-        grader, image_graders = data.dataset.grader, evaluations.image_graders(data.dataset)
-        config = _for_data(config, image_graders, self.sources)
+        parts = self.sources.trained(config.dataset)
+        graders = [part.dataset.grader for part in parts]
+        image_graders = [grader for part in parts for grader in evaluations.image_graders(part.dataset)]
+        config = _for_data(evaluations.with_sources(config, self.sources), image_graders, self.sources)
         if imitates(config) and not data.dataset.has_traces:
             raise InputError(
                 f"SFT needs a worked trace for each problem, and dataset {config.dataset.name} has none "
@@ -80,13 +81,15 @@ class SpecBuilder:
             )
         warm_config = warm_start(config)
         warm = self._make(warm_config, salt) if warm_config else None
-        prompt = for_images(_prompt(config, grader), image_graders)
+        prompt = for_images(evaluations.settled_prompt(config, graders), image_graders)
         schedule = Schedule.of(config, data.dataset.train_sizes)
 
         rows = identity.rows_key(config, data.train_rows)
         probe = evaluations.probe(config, prompt, self.sources, rows)
-        reward = identity.reward_key(config, data.grading, data.dataset.column_hashes[0])
-        data_key = [rows, evaluations.prompt_key(grader, prompt), reward, probe and probe.key]
+        rewards = [identity.reward_key(config, part.grading, part.dataset.column_hashes[0]) for part in parts]
+        prompts = [evaluations.prompt_key(grader, prompt) for grader in graders]
+        reward, asked = (rewards, prompts) if config.dataset.sources else (rewards[0], prompts[0])
+        data_key = [rows, asked, reward, probe and probe.key]
         invariants = identity.invariants_hash(config, data_key, schedule)
         origin = warm.history.final if warm else base_state(config.model, salt)
 
@@ -115,15 +118,9 @@ def _for_data(config: TrialConfig, image_graders: list[str], sources: Sources) -
     prompt, train = config.prompt, config.train
     if prompt.max_pixels or prompt.coordinates:
         of_benchmarks = evaluations.benchmark_image_graders(config.eval.benchmarks, sources)
+        for part in config.dataset.parts().values():
+            of_benchmarks += evaluations.image_graders(sources.dataset(part).dataset)
         prompt = for_images(prompt, image_graders + of_benchmarks)
     if not image_graders:
         train = train.model_copy(update={"freeze_vision": False})
     return config.model_copy(update={"prompt": prompt, "train": train})
-
-
-def _prompt(config: TrialConfig, grader: str) -> PromptConfig:
-    """Returns the prompt's settings with `one_shot` settled: True where the example is really shown, else unset."""
-    prompt = config.prompt
-    wanted = not imitates(config) if prompt.one_shot is None else prompt.one_shot
-    shown = wanted and not prompt.template and GRADERS[grader].one_shot_template
-    return prompt.model_copy(update={"one_shot": True if shown else None})
