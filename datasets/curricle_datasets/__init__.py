@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from curricle_datasets.core.registry import import_modules
 from curricle_datasets.dataset import BENCHMARKS, TASKS
 from curricle_datasets.files.dataset import FileDataset
 from curricle_datasets.graders.base import GRADERS
@@ -30,6 +31,7 @@ GRADERS.add("gui", GUI, version=2, earlier={1: GUI_1})
 GRADERS.add("screenspot", SCREENSPOT)
 GRADERS.add("countdown", EXPRESSION)
 GRADERS.add("reasoning_gym", FULL_CREDIT)
+import_modules("curricle_datasets.graders", "equivalence", "sandbox_worker")  # only the grading process loads those two
 
 TASKS.add("linear_depth", LINEAR_DEPTH)
 TASKS.add("part_whole", PART_WHOLE)

@@ -10,5 +10,7 @@ class InputError(ValueError):
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Returns a sentence that names the valid choice nearest to `word`."""
-    nearest = difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0)
+    word, choices = word.lower(), list(choices)
+    swapped = [choice for choice in choices if sorted(choice) == sorted(word)]
+    nearest = difflib.get_close_matches(word, swapped or choices, n=1, cutoff=0)
     return f"Did you mean {nearest[0]!r}?"

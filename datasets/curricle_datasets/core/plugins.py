@@ -35,8 +35,10 @@ class _Siblings(MetaPathFinder):
 
     def find_spec(self, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
         file = self.files.get(fullname)
-        if file is None or file.is_dir():
-            return file and ModuleSpec(fullname, None, is_package=True)
+        if file is None:
+            return None
+        if file.is_dir():
+            return ModuleSpec(fullname, None, is_package=True)
         return spec_from_file_location(fullname, file, loader=_FreshLoader(fullname, str(file)))
 
 

@@ -89,10 +89,11 @@ def versions_in_force(kept: Versions | None) -> dict[str, int]:
     return found
 
 
-def import_modules(package: str) -> None:
-    """Imports every module of a package, so that a new file there registers itself."""
+def import_modules(package: str, *but: str) -> None:
+    """Imports every module of a package but those named, so that a new file there registers itself."""
     for module in pkgutil.iter_modules(import_module(package).__path__):
-        import_module(f"{package}.{module.name}")
+        if module.name not in but:
+            import_module(f"{package}.{module.name}")
 
 
 def lazy(name: str) -> Callable[..., Any]:

@@ -37,7 +37,7 @@ def evaluation_settings(entry: Entry) -> dict[str, Any]:
     found = {key: lookup(config, key) for key in OF_ANSWERS}
     for benchmark in config["eval"]["benchmarks"]:
         found |= {f"eval.{benchmark['name']}.{key}": value for key, value in benchmark.items() if key != "name"}
-    return {key: value for key, value in found.items() if value is not None}
+    return {key: scalar(key, value) for key, value in found.items() if value is not None}
 
 
 def label(entries: Sequence[Entry], superseded: bool) -> dict[Entry, Labels]:

@@ -39,6 +39,7 @@ class Site:
         self.desk.mkdir()
         self.token, self.hosts = secrets.token_hex(32), {}
         self.common = {"HF_ENDPOINT": Hub.URL, "RAY_AUTH_TOKEN": self.token} | S3
+        self.common["RAY_raylet_start_wait_time_s"] = "120"  # all the hosts share this machine's cores
         self.common |= {name: os.environ[name] for name in ("PYTHONPATH",) if name in os.environ}
 
     def boot(self, name):
@@ -55,10 +56,10 @@ class Site:
 
     def join(self, *names, **variables):
         before = self.nodes()
-        for name in names:
-            self.boot(name).spawn(*shlex.split(COMPOSE["worker"]["command"]), "--num-cpus=1", SMALL, **variables)
-        wanted = {ADDRESSES[name] for name in names}
-        wait_for(lambda: wanted <= {address for id, address in self.nodes().items() if id not in before}, pause=1)
+        command = [*shlex.split(COMPOSE["worker"]["command"]), "--num-cpus=1", SMALL]
+        workers = {ADDRESSES[name]: self.boot(name).spawn(*command, **variables) for name in names}
+        for at, worker in workers.items():
+            wait_for(lambda at=at: at in {ip for id, ip in self.nodes().items() if id not in before}, worker, pause=1)
 
     def kill(self, *names):
         for name in names:

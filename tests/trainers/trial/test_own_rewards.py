@@ -88,7 +88,7 @@ def test_a_column_that_the_evaluation_file_lacks_is_refused_at_planning(named, t
 def test_a_reward_sees_its_row_in_training_evaluation_reuse_and_regrading(tmp_path, tiny):
     benchmarks = [
         {"name": "harder", "path": "b.jsonl", "grader": "paid"},
-        {"name": "toys", "task": "toy", "size": 1},
+        {"name": "toys", "task": "toy", "levels": 4, "size": 1},
     ]
     base = {"dataset.name": "file", "dataset.path": "a.jsonl", "dataset.grader": "paid", "dataset.rewards.deep": 100}
     study = Study(tmp_path, tiny, base | {"train.max_steps": 1, "eval.benchmarks": benchmarks}, plugin=PLUGIN)

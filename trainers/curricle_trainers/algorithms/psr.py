@@ -13,7 +13,7 @@ from curricle_trainers.algorithms.settings import AlgorithmConfig
 def psr(batch: Trajectories, settings: AlgorithmConfig) -> Advantages:
     """Returns +1 on the right responses, and keeps only those."""
     assert batch.correct is not None
-    return Advantages(batch.spread(1.0 * batch.correct), kept=batch.correct)
+    return Advantages(batch.spread(batch.correct.astype(float)), kept=batch.correct)
 
 
 ALGORITHMS.add("psr", AlgorithmSpec(psr, defaults={"entropy_coef": 0.001}, uses_rewards=False, advantage_sign=1))
