@@ -53,6 +53,8 @@ class TrialInfo:
     level_set: str | None
     """The name of its evaluation by difficulty."""
     benchmarks: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
+    """The messages of the alarms that its training raises."""
 
     @property
     def eval_sets(self) -> tuple[str, ...]:
@@ -145,6 +147,10 @@ class Study(ABC):
     @abstractmethod
     def training(self, trial: str) -> pa.Table:
         """Returns a trial's training metrics: `step` and a column for each."""
+
+    @abstractmethod
+    def rollouts(self, trial: str, step: Step) -> pa.Table:
+        """Returns a row for each response that a trial kept from training, with its `step`, `group` and grade."""
 
     @abstractmethod
     def lengths(self) -> pa.Table:

@@ -72,3 +72,5 @@ class Heartbeat:
     metrics: dict[str, float] = field(default_factory=dict)
     """The last step's metrics."""
     stop: bool = False
+    warnings: tuple[str, ...] = ()
+    """The messages of the alarms that hold after that step."""

@@ -1,4 +1,4 @@
-"""One HTML file that needs nothing else: findings, tables, figures, failures, completions and settings."""
+"""One HTML file that needs nothing else: findings, alarms, tables, figures, failures, completions and settings."""
 
 import base64
 from collections import Counter
@@ -86,6 +86,7 @@ def report(study: Study, origins: Sequence[Provenance], baseline: Baseline | Non
         tables={name: display(table) for name, table in tables.items()},
         figures=list(_figures(scorer)),
         troubles=bucket((t for t in study.trials if t.state != "done"), lambda trial: (trial.state, trial.error)),
+        alarms=_alarms(study),
         screenshots=dict(screenshots(study, sampled)),
         samples=list(_samples(study, sampled)),
         shortened=_shortened,
@@ -101,6 +102,12 @@ def _main_effects(scorer: Scorer, baselines: Sequence[Baseline]) -> pa.Table:
     averaged = {name for members in study.averages.values() for name in members}
     on = [name for name in ("in_dist", "ood") if name in splits] + [n for n in scorer.benchmarks() if n not in averaged]
     return compare(scorer, baselines, ["dataset"] if "dataset" in study.axes else [], on)
+
+
+def _alarms(study: Study) -> dict[str, list[TrialInfo]]:
+    """Returns the trials that raise each alarm, by its message."""
+    messages = dict.fromkeys(message for trial in study.trials for message in trial.warnings)
+    return {message: [trial for trial in study.trials if message in trial.warnings] for message in messages}
 
 
 def _values(study: Study, axis: str) -> list[Any]:

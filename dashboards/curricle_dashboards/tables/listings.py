@@ -1,4 +1,4 @@
-"""Tables of what single trials recorded: `levels`, `training` and `samples`."""
+"""Tables of what single trials recorded: `levels`, `training`, `samples` and `rollouts`."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -43,6 +43,12 @@ def samples(study: Study, step: Step = "final") -> pa.Table:
                 if (answers := study.answers(trial.id, own, name, copies=True)) is not None:
                     parts.append(_tagged(answers, trial=trial.id, step=own, eval_set=name))
     return _labelled(study, pa.concat_tables(parts, promote_options="permissive"), _hints(study))
+
+
+def rollouts(study: Study, step: Step = "all") -> pa.Table:
+    """Returns a row for each response that was kept from training, with its grade."""
+    parts = [_tagged(study.rollouts(trial.id, step), trial=trial.id) for trial in study.trials]
+    return _labelled(study, pa.concat_tables(parts, promote_options="permissive"), _hints(study) | {"group": KEY})
 
 
 def _hints(study: Study) -> dict[str, Hints]:

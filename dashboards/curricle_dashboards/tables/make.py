@@ -13,7 +13,7 @@ from curricle_dashboards.study import Step, Study, format_value
 from curricle_dashboards.tables import listings, summaries
 from curricle_dashboards.tables.display import BLOCKS
 
-TABLES = ("levels", "summary", "benchmarks", *gui.TABLES, "training", "samples")
+TABLES = ("levels", "summary", "benchmarks", *gui.TABLES, "training", "samples", "rollouts")
 QUALIFIERS = ("trained_on", "missing", "pooled")
 """The notes without which a row's values could mislead."""
 
@@ -33,12 +33,14 @@ def make_table(
         raise RequestError(f"--table {name}: expected one of {', '.join(TABLES)}")
     if baseline and name not in ("benchmarks", *gui.TABLES):
         raise RequestError("--baseline is for the tables of benchmarks. For the others, use `curricle compare`")
-    if by and name == "samples":
+    if by and name in ("samples", "rollouts"):
         raise RequestError("--by: completions cannot be averaged. Pick trials with --where")
     by = [*by, across] if by and across and across in study.columns else by
     if name == "training":
         steps = "all" if step is None else step
         table = summaries.training_means(study, by, steps) if by else listings.training(study, steps)
+    elif name == "rollouts":
+        table = listings.rollouts(study, "all" if step is None else step)
     elif step == "all" and (by or name not in ("levels", "samples")):
         raise RequestError("--step all: a table of means is of one step, `final` or a number")
     elif name == "levels" and not by and step in (None, "all"):

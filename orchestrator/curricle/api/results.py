@@ -44,9 +44,9 @@ def export(
 
     Args:
         folder: A sweep folder, or several to read as one.
-        table: `levels`, `summary`, `benchmarks`, `gui`, `screenspot`, `training` or `samples`.
+        table: `levels`, `summary`, `benchmarks`, `gui`, `screenspot`, `training`, `samples` or `rollouts`.
         where: Clauses that select trials, such as "algorithm=ppo,grpo".
-        step: A number, "final" or "all". By default `levels` and `training` have all steps, and the rest the final one.
+        step: A number, "final" or "all". The default is "all" for `levels`, `training` and `rollouts`, else "final".
         measure: `accuracy`, `response_length`, `format_rate`, `truncated_rate`, or a name in a grader's `metrics`.
         by: The axes to keep apart, averaging over the others. Without it, only seeds are averaged.
         pivot: An axis, `difficulty` or `step`, whose values get columns of their own.

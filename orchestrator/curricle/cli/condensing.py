@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 import pyarrow as pa
 
@@ -17,6 +18,7 @@ MAX_ROWS = 1000
 CAVEATS = ("missing", "also_differs", "pooled")
 SPARE = ("detectable", "problems", "p", "baseline_value", "value", "seeds")
 """The columns of a comparison that its verdict can be read without, in the order in which they are left out."""
+OF_A_GROUP = ("difficulty", "problem", "answer")
 WHOLE = "add `-o table.csv`"
 
 
@@ -39,7 +41,9 @@ def show_results(table: pa.Table, width: int, spare: Sequence[str] = ()) -> None
     if not len(table):
         tell("The table has no rows.")
         return
-    if "completion" in table.column_names:
+    if {"group", "completion"} <= set(table.column_names):
+        _print_groups(table.slice(0, MAX_ROWS))
+    elif "completion" in table.column_names:
         print_records(table.slice(0, MAX_ROWS).to_pylist())
     else:
         columns = shown_columns(table.slice(0, MAX_ROWS))
@@ -56,6 +60,14 @@ def show_results(table: pa.Table, width: int, spare: Sequence[str] = ()) -> None
             tell(f"Left out at this width: {', '.join(condensed.dropped)}. For them, {WHOLE}.")
     if len(table) > MAX_ROWS:
         tell(f"These are the first {MAX_ROWS:,} of {len(table):,} rows. For all of them, {WHOLE}.")
+
+
+def _print_groups(table: pa.Table) -> None:
+    """Prints rollouts with each group's trial and problem once, and its responses below them."""
+    names = table.column_names
+    common = [name for name in names if name in names[: names.index("sample")] or name in OF_A_GROUP]
+    for head, rows in groupby(table.to_pylist(), lambda row: {name: row[name] for name in common}):
+        print_records([head, *({name: row[name] for name in names if name not in common} for row in rows)])
 
 
 @dataclass

@@ -34,12 +34,12 @@ Superseded = Annotated[bool, typer.Option("--superseded", help="With the trials 
 def export(
     folders: Folders,
     table: Annotated[
-        str, typer.Option(help="levels, summary, benchmarks, gui, screenspot, training or samples.")
+        str, typer.Option(help="levels, summary, benchmarks, gui, screenspot, training, samples or rollouts.")
     ] = "levels",
     out: TableFile = None,
     where: Where = None,
     step: Annotated[
-        str | None, typer.Option(help="A step, final or all. Default: all for levels and training.")
+        str | None, typer.Option(help="A step, final or all. Default: all for levels, training and rollouts.")
     ] = None,
     measure: Measure = "accuracy",
     by: By = None,

@@ -8,7 +8,7 @@ import typer
 
 import curricle
 from curricle.cli.app import app, print_json
-from curricle.cli.folders import print_failures
+from curricle.cli.folders import print_failures, print_warnings
 from curricle.cli.options import (
     AsJson,
     Cpus,
@@ -151,8 +151,9 @@ def extend(
 
 
 def print_and_exit(result: curricle.Result) -> None:
-    """Prints a run's summary and failures, and exits with its status."""
+    """Prints a run's summary, alarms and failures, and exits with its status."""
     if not result.stopped:
         result.print_summary()
+    print_warnings(result.trials, error=True)
     print_failures(result.trials, error=True)
     raise typer.Exit(result.exit_status)

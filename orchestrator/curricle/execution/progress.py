@@ -12,6 +12,7 @@ from rich.text import Text
 from curricle.terminal.messages import counted, echo
 from curricle.terminal.table import columns_of, lay_out
 from curricle_trainers.runtime import Heartbeat
+from curricle_trainers.storage.alarms import alarm_name
 
 LINE_SECONDS = 10.0
 SHOWN_METRICS = ("loss", "reward")
@@ -31,6 +32,8 @@ class Progress:
         self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
         self._rows: dict[int, tuple[str, int, str]] = {}
         self._printed: dict[int, tuple[float, str]] = {}
+        self._warned: dict[str, set[int]] = {}
+        """The jobs for which each alarm has been announced."""
 
     def __enter__(self) -> Self:
         if self._draws:
@@ -68,7 +71,10 @@ class Progress:
             if heartbeat.activity == "starting"
             else f"step {heartbeat.step}/{end}, {heartbeat.activity}{figures}"
         )
+        if heartbeat.warnings:
+            text += f" ({', '.join(map(alarm_name, heartbeat.warnings))})"
         self._rows[number] = name, end, text
+        self._warn(number, name, heartbeat)
         when, last = self._printed[number]
         if text != last and time.monotonic() - when > LINE_SECONDS:
             self._printed[number] = time.monotonic(), text
@@ -82,6 +88,14 @@ class Progress:
         name, _, _ = self._rows.pop(number)
         self.echo(f"{name}: {news} ({self._done} of {self._stages})" if done else f"{name}: {news}")
         self._draw()
+
+    def _warn(self, number: int, name: str, heartbeat: Heartbeat) -> None:
+        """Announces each alarm once for a job, and with its remedy once for the run."""
+        for warning in heartbeat.warnings:
+            jobs = self._warned.setdefault(warning, set())
+            if number not in jobs:
+                self.echo(f"warning: {name}, step {heartbeat.step}: {alarm_name(warning) if jobs else warning}")
+                jobs.add(number)
 
     def _draw(self) -> None:
         if self._draws:

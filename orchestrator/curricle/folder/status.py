@@ -1,13 +1,15 @@
 """Where each trial stands, worked out from the folder alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Literal
 
 from curricle.folder.lease import holder
 from curricle.folder.records import Folder
 from curricle.planning.trial import Trial
 from curricle_trainers.storage import layout
+from curricle_trainers.storage.alarms import alarms, step_metrics
 from curricle_trainers.storage.files import Record
 from curricle_trainers.storage.store import Store
 
@@ -26,6 +28,7 @@ class TrialStatus:
         steps: The steps that it trains in all.
         error: Why it failed or was halted, or None.
         log: The path of the log of the process that failed, or None.
+        warnings: The alarms that its latest steps raise, such as "no gradient: ...", each with its remedy.
     """
 
     id: str
@@ -35,6 +38,7 @@ class TrialStatus:
     steps: int
     error: str | None = None
     log: str | None = None
+    warnings: list[str] = field(default_factory=list, hash=False)
 
 
 def is_done(store: Store, trial: Trial) -> bool:
@@ -80,7 +84,11 @@ def statuses(folder: Folder, trials: Sequence[Trial]) -> list[TrialStatus]:
             state = "running"
         step = trial.steps if state == "done" else max(trial.history.stored_steps(stepped), default=0)
         log = str(folder.root / failure["log"]) if failure and failure.get("log") else None
-        found.append(
-            TrialStatus(trial.id, trial.name, state, step, trial.steps, failure["error"] if failure else None, log)
-        )
+        error = failure["error"] if failure else None
+        warnings = _warnings(folder.store, trial, step)
+        found.append(TrialStatus(trial.id, trial.name, state, step, trial.steps, error, log, warnings))
     return found
+
+
+def _warnings(store: Store, trial: Trial, last: int) -> list[str]:
+    return alarms(cache(lambda step: step_metrics(store, trial.history.state(step))), last)

@@ -32,6 +32,7 @@ from curricle_trainers.storage.layout import (
     WEIGHTS,
     spare_path,
 )
+from curricle_trainers.storage.rollouts import read_groups, write_rollouts
 from curricle_trainers.storage.store import Store, files_of
 from curricle_trainers.trial.history import History
 
@@ -82,11 +83,13 @@ def _agrees(folder: Folder, model: ModelConfig, pin: Pin, sweep: Sweep) -> bool:
 
 
 def _copy_results(source: Store, target: Store, state: str, keys: Sequence[str]) -> int:
-    """Copies a state's metrics and evaluations where `target` lacks them, and returns how many it copied."""
+    """Copies a state's step and evaluations where `target` lacks them, and returns how many it copied."""
     from curricle_trainers.storage.evaluations import find_completions
 
     copied = 0
     if not target.step(state) and (record := source.step(state)):
+        if groups := read_groups(source, state):
+            write_rollouts(target, state, groups)
         write_json(target.step_path(state), record)
         copied += 1
     for key in keys:

@@ -31,12 +31,20 @@ from curricle_trainers.storage import layout
 from curricle_trainers.storage.evaluations import IMAGES_PER_LEVEL, METRIC_PREFIX, completion_rows
 from curricle_trainers.storage.files import Record, read_bytes, readable
 from curricle_trainers.storage.measures import MEASURES, metric_names, summarize_levels
+from curricle_trainers.storage.rollouts import read_rollouts
+from curricle_trainers.storage.store import Store
 
 LEVELS = pa.schema(
     {"trial": pa.string(), "step": pa.int64(), "epoch": pa.float64(), "eval_set": pa.string()}
     | {"difficulty": pa.int64(), "split": pa.string(), "n": pa.int64()}
     | dict.fromkeys(MEASURES, pa.float64())
     | {"samples": pa.int64(), "pass_at_k": pa.float64(), "grader_timeouts": pa.int64()}
+)
+ROLLOUTS = pa.schema(
+    dict.fromkeys(("step", "group", "sample", "difficulty"), pa.int64())
+    | dict.fromkeys(("problem", "answer", "completion"), pa.string())
+    | {"reward": pa.float64(), "response_length": pa.int64()}
+    | dict.fromkeys(("correct", "format_ok", "truncated", "timed_out"), pa.bool_())
 )
 SUMMARIZED = ("index", "difficulty", "reward", "timed_out", *(measure.column for measure in MEASURES.values()))
 """The columns of completions from which a summary is made, besides the grader's metrics."""
@@ -144,15 +152,22 @@ class FolderStudy(study.Study):
         return None
 
     def training(self, trial: str) -> pa.Table:
-        furthest = max(self._entries[trial].records, key=lambda record: record.status.step)
-        folder, history = furthest.folder, furthest.trial.history
-        if folder not in self._stepped:
-            self._stepped[folder] = folder.store.steps_with_metrics()
-        records = {step: folder.store.step(history.state(step)) for step in history.stored_steps(self._stepped[folder])}
+        store, states = self._trained(trial)
+        records = {step: store.step(state) for step, state in states.items()}
         rows = {step: record["metrics"] for step, record in records.items() if record}
-        names = dict.fromkeys(name for row in rows.values() for name in row)
+        found = dict.fromkeys(name for row in rows.values() for name in row)
+        names = [*(name for name in found if "/" not in name), *sorted(name for name in found if "/" in name)]
         metrics = {name: pa.array([row.get(name) for row in rows.values()], pa.float64()) for name in names}
         return pa.table({"step": pa.array(list(rows), pa.int64())} | metrics)
+
+    def rollouts(self, trial: str, step: study.Step) -> pa.Table:
+        store, states = self._trained(trial)
+        if step != "all":
+            wanted = self._entries[trial].trial.steps if step == "final" else step
+            states = {own: state for own, state in states.items() if own == wanted}
+        rows = [row | {"step": own} for own, state in states.items() for row in read_rollouts(store, state)]
+        metrics = [pa.field(name, pa.float64()) for name in sorted({name for row in rows for name in row["metrics"]})]
+        return pa.Table.from_pylist([row["metrics"] | row for row in rows], pa.schema([*ROLLOUTS, *metrics]))
 
     def lengths(self) -> pa.Table:
         rows, axes = [], [axis for axis in self.axes if axis.startswith("dataset.") or axis == "sweep"]
@@ -172,6 +187,14 @@ class FolderStudy(study.Study):
                 words = {"problem": len(problem.problem.split()), "trace": len((problem.trace or "").split())}
                 rows.append({"dataset": name, "difficulty": problem.difficulty} | words)
         return pa.Table.from_pylist(rows)
+
+    def _trained(self, trial: str) -> tuple[Store, dict[int, str]]:
+        """Returns the store in which a trial got furthest, and the state of each step that it has there."""
+        furthest = max(self._entries[trial].records, key=lambda record: record.status.step)
+        folder, history = furthest.folder, furthest.trial.history
+        if folder not in self._stepped:
+            self._stepped[folder] = folder.store.steps_with_metrics()
+        return folder.store, {step: history.state(step) for step in history.stored_steps(self._stepped[folder])}
 
     def _look_up(self, handle: str, step: int, eval_set: str) -> _Stored | None:
         entry = self._entries[handle]
@@ -255,6 +278,7 @@ def _describe(handle: str, entry: Entry, own: Labels) -> study.TrialInfo:
         eval_steps=trial.eval_steps,
         level_set=next((s.name for s in trial.eval_sets if s.kind == "levels"), None),
         benchmarks=tuple(s.name for s in trial.eval_sets if s.kind == "benchmark"),
+        warnings=tuple(status.warnings),
     )
 
 

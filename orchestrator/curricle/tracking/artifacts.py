@@ -1,7 +1,9 @@
-"""The files that MLflow shows: a trial's sample completions, and the sweep's report and tables."""
+"""The files that MLflow shows: a trial's sample completions and rollouts, and the sweep's report and tables."""
 
 import json
+import math
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -11,13 +13,39 @@ from curricle.planning.trial import Trial
 from curricle.results import provenance
 from curricle.results.measures import evaluations
 from curricle_trainers.storage.files import readable
+from curricle_trainers.storage.rollouts import read_rollouts
 from curricle_trainers.storage.store import Store
 
 SAMPLES = "samples.json"
-SAMPLES_TAG = {"mlflow.loggedArtifacts": json.dumps([{"path": SAMPLES, "type": "table"}])}
-"""The tag that makes the UI show the file as a table."""
+ROLLOUTS = "rollouts.json"
+TRIAL_TABLES = {"samples": SAMPLES, "rollouts": ROLLOUTS}
 COLUMNS = ("difficulty", "correct", "problem", "completion", "answer", "format_ok")
 PER_LEVEL = 4
+ROLLOUT_COLUMNS = ("group", "difficulty", "reward", "correct", "problem", "completion", "answer", "truncated")
+ROLLOUT_STEPS = 10
+"""A run shows the rollouts of this many evenly spaced steps, and those of its first and last."""
+
+
+def tables_tag(files: Iterable[str]) -> dict[str, str | None]:
+    """Returns the tag that makes the UI show these files as tables."""
+    tables = [{"path": file, "type": "table"} for file in files]
+    return {"mlflow.loggedArtifacts": json.dumps(tables)} if tables else {}
+
+
+def rollout_steps(trial: Trial, stored: Sequence[int], running: bool) -> list[int]:
+    """Returns those of the `stored` steps whose rollouts a trial's run shows. They seldom change while it is running."""
+    spaced = {1, *(math.ceil(trial.steps * part / ROLLOUT_STEPS) for part in range(1, ROLLOUT_STEPS + 1))}
+    return [step for step in stored if step in spaced or (step == stored[-1] and not running)]
+
+
+def write_rollouts(store: Store, trial: Trial, steps: Iterable[int], out: Path) -> None:
+    """Writes the rollouts that a trial kept at these steps."""
+    rows = [
+        [step, *(row[name] for name in ROLLOUT_COLUMNS)]
+        for step in steps
+        for row in read_rollouts(store, trial.history.state(step))
+    ]
+    (out / ROLLOUTS).write_text(json.dumps({"columns": ["step", *ROLLOUT_COLUMNS], "data": rows}))
 
 
 def write_samples(store: Store, trial: Trial, out: Path) -> None:

@@ -29,6 +29,7 @@ from curricle.tracking.views import view_tags
 from curricle_datasets.core.hashing import digest
 from curricle_trainers.storage import layout
 from curricle_trainers.storage.files import Record, names_in
+from curricle_trainers.storage.rollouts import steps_with_rollouts
 
 STATUS = {"done": "FINISHED", "failed": "FAILED", "stopped": "KILLED", "running": "RUNNING", "pending": "RUNNING"}
 PARENT = ""
@@ -102,13 +103,22 @@ class Publisher:
         self._parent.set_status(STATUS[state])
 
     def publish_samples(self, interrupted: Callable[[], bool] = lambda: False) -> None:
-        """Attaches sample completions to the runs of finished trials, until `interrupted` returns true."""
+        """Attaches rollouts to trials' runs, and completions to finished ones, until `interrupted` returns true."""
+        store = self._folder.store
+        sampled = steps_with_rollouts(store)
         for id, trial in self._folder.all_trials().items():
-            run = self._runs.get(id)
-            if run and run.tags.get("curricle.state") == "done" and not interrupted():
+            if not (run := self._runs.get(id)) or interrupted():
+                continue
+            state = run.tags.get("curricle.state")
+            if state == "done":
                 content = digest(trial.history.final, [eval_set.key for eval_set in trial.eval_sets])
-                if _attach(run, "samples", content, partial(artifacts.write_samples, self._folder.store, trial)):
-                    run.tag(artifacts.SAMPLES_TAG)
+                _attach(run, "samples", content, partial(artifacts.write_samples, store, trial))
+            stored = list(trial.history.stored_steps(sampled))
+            if steps := artifacts.rollout_steps(trial, stored, running=state in ("pending", "running")):
+                content = digest(trial.history.final, steps)
+                _attach(run, "rollouts", content, partial(artifacts.write_rollouts, store, trial, steps))
+            files = [file for name, file in artifacts.TRIAL_TABLES.items() if f"curricle.artifact.{name}" in run.tags]
+            run.tag(artifacts.tables_tag(files))
 
     def publish_report(self) -> None:
         """Attaches the report and the tables to the sweep's own run."""
@@ -141,7 +151,9 @@ class Publisher:
             store.evaluation_path(trial.history.state(i), s.key) for i in trial.eval_steps for s in trial.eval_sets
         )
         stored = sum(path.name in evaluated for path in paths)
-        content = digest(trial.to_json(), status.state, entry.superseded, self._parent.id, marks, stored)
+        content = digest(
+            trial.to_json(), status.state, status.warnings, entry.superseded, self._parent.id, marks, stored
+        )
         if status.state == "done" and run.tags.get("curricle.published") == content:
             return
         run.tag({"curricle.published": None} if run.tags.get("curricle.state") != status.state else {})
@@ -156,6 +168,7 @@ class Publisher:
             "curricle.steps": str(trial.steps),
             "curricle.state": status.state,
             "curricle.error": status.error,
+            "curricle.warnings": "\n".join(status.warnings),
             "curricle.superseded": "true" if entry.superseded else "false",
         }
         run.tag(parent | name | tags | _origin_tags(origin) | {"curricle.published": content})
@@ -217,19 +230,18 @@ def _arm(name: str, trial: Trial) -> str:
     return re.sub(r"(^| )seed=\d+", "", name).strip() or trial.config["algorithm"]["name"]
 
 
-def _attach(run: MlflowRun, name: str, content: str, write: Callable[[Path], None]) -> bool:
+def _attach(run: MlflowRun, name: str, content: str, write: Callable[[Path], None]) -> None:
     """Uploads what `write` makes, unless it is there. A failure is left in a tag, and tried again next time."""
     if run.tags.get(f"curricle.artifact.{name}") == content:
-        return True
+        return
     try:
         with TemporaryDirectory() as scratch:
             write(Path(scratch))
             run.upload(Path(scratch))
     except Exception as error:  # the metrics matter more than any of these
         run.tag({f"curricle.error.{name}": f"{type(error).__name__}: {error}"})
-        return False
+        return
     run.tag({f"curricle.error.{name}": None, f"curricle.artifact.{name}": content})
-    return True
 
 
 def _params(trial: Trial) -> dict[str, str]:

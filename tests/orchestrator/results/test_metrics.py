@@ -112,9 +112,9 @@ def test_mlflow_gets_a_metric_for_each_level_that_has_it(folder):
 
 
 def test_every_name_that_a_metric_stands_beside_is_reserved(folder):
-    tables = [curricle.export(folder, table) for table in ("levels", "samples", "training")]
+    tables = [curricle.export(folder, table) for table in ("levels", "samples", "training", "rollouts")]
     tables += [curricle.export(folder, table, by=["algorithm"]) for table in ("levels", "training")]
-    names = {name for table in tables for name in table.column_names}
+    names = {name.partition("/")[0] for table in tables for name in table.column_names}
     assert names - RESERVED_NAMES == {"debt", "even", "accuracy_low", "accuracy_high"}
 
 

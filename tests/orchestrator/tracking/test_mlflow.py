@@ -17,7 +17,10 @@ from curricle.api.results import export
 from curricle.folder.records import Folder
 from curricle.tracking import database
 from curricle.tracking.process import DATABASE, Tracking
+from curricle_trainers.storage.alarms import CONSTANT_REWARD, NO_GRADIENT
+from curricle_trainers.storage.files import write_json
 from curricle_trainers.storage.layout import MLFLOW_ARTIFACTS
+from curricle_trainers.storage.rollouts import write_rollouts
 
 from tests.support.synthetic import BASE, build
 
@@ -345,3 +348,36 @@ def test_a_stopped_run_skips_the_artifacts_and_sync_makes_them_wherever_the_fold
     assert not [path for path in files if b"hunter2" in path.read_bytes()]
     (sweep_file,) = (path for path in files if path.name == "sweep.yaml")
     assert len(curricle.plan(sweep_file).trials) == 2
+
+
+def test_a_run_shows_its_alarms_and_rollouts_and_loses_an_alarm_that_clears(root):
+    grid, base = {"curriculum": ["standard"]}, {"train": {"max_steps": 9, "batch_size": 4}}
+    folder = build(root, grid, base, reached=lambda trial: 6)
+    (trial,) = folder.trials()
+    response = {"completion": "<b>", "response_length": 1, "reward": 0.0, "metrics": {}}
+    response |= dict.fromkeys(("truncated", "correct", "format_ok", "timed_out"), False)
+    group = {"group": 0, "difficulty": 1, "problem": "p", "answer": "7", "responses": [response]}
+    for state in map(trial.history.state, range(1, 7)):
+        metrics = {"reward": 0.0, "reward/d01": 0.0, "grad_norm": 0.0}
+        write_json(folder.store.step_path(state), {"time": 1.7e9, "metrics": metrics})
+        write_rollouts(folder.store, state, [group])
+
+    def published():
+        own = publisher(root)
+        own.publish()
+        own.publish_samples()
+        (run,) = (run for run in runs(root).values() if "curricle.trial" in run.data.tags)
+        return run, [table["path"] for table in json.loads(run.data.tags["mlflow.loggedArtifacts"])]
+
+    run, tables = published()
+    assert run.data.tags["curricle.warnings"].splitlines() == [NO_GRADIENT, CONSTANT_REWARD]
+    assert (tables, run.data.metrics["train/reward/d01"]) == (["rollouts.json"], 0)
+    table = json.loads((root / MLFLOW_ARTIFACTS / run.info.run_id / "artifacts" / "rollouts.json").read_text())
+    shown = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+    assert [(row["step"], row["completion"]) for row in shown] == [(step, "<b>") for step in range(1, 7)]
+    for step in range(7, 10):
+        metrics = {"reward": step / 10, "grad_norm": 1.0}
+        write_json(folder.store.step_path(trial.history.state(step)), {"time": 1.7e9, "metrics": metrics})
+    build(root, grid, base)
+    run, tables = published()
+    assert "curricle.warnings" not in run.data.tags and tables == ["samples.json", "rollouts.json"]

@@ -36,12 +36,12 @@ IMAGES_PER_LEVEL = 4
 
 _TABLE_COLUMNS = """
     trial model dataset curriculum algorithm capo_switch seed label extend sweep superseded step epoch eval_set split n
-    samples seeds trials missing pooled image pass_at_k grader_timeouts metrics metric_counts in_dist ood gap
+    samples seeds trials missing pooled image pass_at_k grader_timeouts metrics metric_counts in_dist ood gap group
 """
 _STEP_METRICS = """
     loss grad_norm lr value_loss critic_grad_norm entropy capo_phase capo_kept_share trained_share clip_share
     logprob_gap kl kl_coef target_difficulty tokens seconds tokens_per_second shaped_reward sampled_prompts kept_prompts
-    set_aside_share
+    set_aside_share reward_std uniform_group_share batch_share
 """
 RESERVED_NAMES = frozenset([*SCHEMA.names, *MEASURES, *_TABLE_COLUMNS.split(), *_STEP_METRICS.split()])
 """The names that a grader's metric would stand beside, in a table or among a training step's metrics."""

@@ -15,6 +15,7 @@ PINS = "pins"
 RUNS = "runs"
 DECISIONS = "decisions"
 STEPS = "steps"
+ROLLOUTS = "rollouts"
 EVALS = "evals"
 IMAGES = "images"
 CHECKPOINTS = "checkpoints"
@@ -23,7 +24,7 @@ LEASE = "lease"
 MLFLOW_DATABASE = "mlflow.db"
 MLFLOW_ARTIFACTS = "mlartifacts"
 
-PACKED = (SWEEPS, RUNS, INPUTS, PINS, DECISIONS, STEPS, EVALS, IMAGES, SPARE)
+PACKED = (SWEEPS, RUNS, INPUTS, PINS, DECISIONS, STEPS, ROLLOUTS, EVALS, IMAGES, SPARE)
 """The directories that `curricle pack` copies. It adds a new header, and the markers of final checkpoints."""
 
 # In runs/<n>/.
@@ -95,6 +96,11 @@ def decision_path(root: Path, name: str) -> Path:
 def step_path(root: Path, state: str) -> Path:
     """Returns the metrics of the step that led to a state."""
     return root / STEPS / f"{state}.json"
+
+
+def rollouts_path(root: Path, state: str) -> Path:
+    """Returns the sample of the rollouts of the step that led to a state."""
+    return root / ROLLOUTS / f"{state}.json.gz"
 
 
 def evaluation_path(root: Path, state: str, key: str, suffix: str = "json") -> Path:

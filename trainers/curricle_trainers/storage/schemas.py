@@ -12,6 +12,36 @@ class StepSchema(BaseModel):
     metrics: dict[str, float | bool | None]
 
 
+class ResponseSchema(BaseModel):
+    """One training response, with its grade."""
+
+    completion: str
+    response_length: int
+    truncated: bool
+    correct: bool
+    format_ok: bool
+    reward: float
+    timed_out: bool
+    metrics: dict[str, float]
+
+
+class GroupSchema(BaseModel):
+    """The responses to one training prompt."""
+
+    group: int
+    """The prompt's place among those that the step sampled."""
+    difficulty: int
+    problem: str
+    answer: str
+    responses: list[ResponseSchema]
+
+
+class RolloutsSchema(BaseModel):
+    """The sample of one training step's rollouts."""
+
+    groups: list[GroupSchema]
+
+
 class LevelSchema(BaseModel):
     """One difficulty's figures in an evaluation's summary."""
 

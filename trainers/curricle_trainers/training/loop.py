@@ -3,6 +3,7 @@
 import logging
 import time
 from dataclasses import replace
+from functools import cache
 
 from curricle_datasets.graders.sandbox import GraderSandbox
 from curricle_trainers import distributed
@@ -13,9 +14,11 @@ from curricle_trainers.rollout.manager import RolloutManager
 from curricle_trainers.runtime import Heartbeat, Interrupted
 from curricle_trainers.settings import seconds
 from curricle_trainers.storage import checkpoints
+from curricle_trainers.storage.alarms import alarms, step_metrics
 from curricle_trainers.storage.evaluations import find_completions
-from curricle_trainers.storage.files import write_json
+from curricle_trainers.storage.files import Record, write_json
 from curricle_trainers.storage.layout import TRAINING, WEIGHTS
+from curricle_trainers.storage.rollouts import write_rollouts
 from curricle_trainers.storage.store import Store
 from curricle_trainers.training.evaluate import evaluate
 from curricle_trainers.training.trainer import Trainer
@@ -56,6 +59,7 @@ class TrainingLoop:
         if self.step:
             checkpoints.load(self.store, self.state, WEIGHTS, self.policy.trainable())
         self.rollouts = RolloutManager(self.policy, engine, sandbox, heartbeat)
+        self._stored_metrics = cache(lambda step: step_metrics(self.store, self.history.state(step)))
 
     @property
     def state(self) -> str:
@@ -77,7 +81,7 @@ class TrainingLoop:
                     raise Interrupted
                 metrics = trainer.step(self.step)
                 self.step += 1
-                self._record(metrics, time.monotonic() - began)
+                self._record(metrics, trainer.sampled_groups, time.monotonic() - began)
                 if self.step == self.job.end or self._checkpoint_is_due():
                     self._save(trainer)
                 self._evaluate()
@@ -108,13 +112,26 @@ class TrainingLoop:
                 evaluate(self.store, self.state, evaluation, self.rollouts, self.job.runtime)
                 self.heartbeat.evaluating = None
 
-    def _record(self, metrics: dict[str, float], elapsed: float) -> None:
+    def _record(self, metrics: dict[str, float], groups: list[Record], elapsed: float) -> None:
         metrics |= {"seconds": elapsed, "tokens_per_second": metrics["tokens"] / elapsed}
-        log.info("Step %d: %s", self.step, ", ".join(f"{name} {value:.4g}" for name, value in metrics.items()))
+        # Figures for each level, as in `reward/d03`, would make the line several times as long.
+        figures = (f"{name} {value:.4g}" for name, value in metrics.items() if "/" not in name)
+        log.info("Step %d: %s", self.step, ", ".join(figures))
         # A replayed step keeps its first record, whose time MLflow may already have.
         if distributed.rank() == 0 and self.store.step(self.state) is None:
+            if groups:  # first, so that the step's record vouches for them
+                write_rollouts(self.store, self.state, groups)
             write_json(self.store.step_path(self.state), {"time": time.time(), "metrics": metrics})
         self.heartbeat.step, self.heartbeat.metrics = self.step, metrics
+        if distributed.rank() == 0:
+            self._raise_alarms()
+
+    def _raise_alarms(self) -> None:
+        warnings = tuple(alarms(self._stored_metrics, self.step))
+        for warning in warnings:
+            if warning not in self.heartbeat.warnings:
+                log.warning("After step %d, %s", self.step, warning)
+        self.heartbeat.warnings = warnings
 
     def _checkpoint_is_due(self) -> bool:
         every = self.job.spec.config.checkpoint.every

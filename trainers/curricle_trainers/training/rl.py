@@ -1,6 +1,6 @@
 """The objective of reinforcement learning: sample responses, grade them, and follow the policy gradient."""
 
-from statistics import fmean
+from statistics import fmean, pstdev
 
 import numpy as np
 import torch
@@ -48,7 +48,7 @@ class ReinforcementLearning(Objective):
         chosen = [rollout for group in kept for rollout in group]
         samples = [self._sample(rollout) for rollout in chosen]
         metrics = measures([rollout.row() for rollout in drawn]) | {"entropy": self._entropy(drawn)}
-        metrics["reward"] = fmean(float(rollout.grade.reward) for rollout in drawn)
+        metrics |= _reward_metrics(groups)
 
         lowest, max_tokens = GRADERS[context.data.grader].reward_range[0], context.spec.config.rollout.max_tokens
         rewards = [shaped_reward(rollout, settings, lowest, max_tokens) for rollout in chosen]
@@ -139,3 +139,13 @@ class ReinforcementLearning(Objective):
             return -torch.tensor([value for rollout in rollouts for value in rollout.completion.logprobs]).mean().item()
         reported = [entropy for rollout in rollouts for entropy in rollout.completion.entropies]
         return fmean(reported) if reported else self._gradient.entropy(list(map(self._sample, rollouts)))
+
+
+def _reward_metrics(groups: list[Group]) -> dict[str, float]:
+    """Returns the mean and spread of the grader's rewards, and the fraction of groups in which all are equal."""
+    by_group = [[float(rollout.grade.reward) for rollout in group] for group in groups]
+    rewards = [reward for group in by_group for reward in group]
+    metrics = {"reward": fmean(rewards), "reward_std": pstdev(rewards)}
+    if len(groups[0]) > 1:
+        metrics["uniform_group_share"] = fmean(len(set(group)) == 1 for group in by_group)
+    return metrics

@@ -18,11 +18,13 @@ from curricle_trainers.models.policy import Policy
 from curricle_trainers.rollout.manager import RolloutManager
 from curricle_trainers.runtime import Heartbeat, Interrupted
 from curricle_trainers.storage import checkpoints
+from curricle_trainers.storage.files import Record
 from curricle_trainers.storage.layout import TRAINING, WEIGHTS
 from curricle_trainers.storage.store import Store
 from curricle_trainers.training.evaluate import pass_rates
 from curricle_trainers.training.learner import Learner
 from curricle_trainers.training.objective import Objective, TrainingContext
+from curricle_trainers.training.observations import level_metrics, sample_groups
 from curricle_trainers.trial.job import Job
 from curricle_trainers.trial.normalize import objective_of
 from curricle_trainers.trial.spec import TrialSpec
@@ -43,11 +45,14 @@ class Trainer:
         spec, config = job.spec, job.spec.config
         self._spec, self._store, self._heartbeat = spec, Store(job.folder), heartbeat
         self._data = load_problems(spec.dataset, "train", spec.prompt, job.runtime)
+        self._levels = {problem.difficulty for problem in self._data.problems}
         self._sampler = _make_sampler(spec, self._data, self._store)
         self._sampler_state = self._sampler.state_dict()
         """As of the last whole step. A step that is interrupted may already have drawn its batch."""
         self._actor = Learner(policy, config.train, config.train.lr)
         self._updates_before_step = 0
+        self.sampled_groups: list[Record] = []
+        """The sample of the last step's rollouts that the folder is to keep."""
         objective = objective_of(config)
         assert objective, "a trial that does not train has no steps"
         self._objective: Objective = objective.create(
@@ -61,11 +66,14 @@ class Trainer:
         metrics, self._sampler_state = result.metrics, self._sampler.state_dict()
         if step == 0:
             metrics |= {f"filtered/d{level:02}": count for level, count in self._data.dropped.items()}
-        return metrics | {
+        metrics |= {
             "lr": schedule.train.lr * schedule.lr_factor(step),
             "difficulty": fmean(self._data.problems[i].difficulty for i in result.indices),
             "tokens": sum(len(sample.prompt) + len(sample.response) for sample in result.samples),
         }
+        group_size = self._spec.config.algorithm.group_size
+        self.sampled_groups = sample_groups(result.rollouts, group_size, self._data.problems, step)
+        return metrics | level_metrics(result, self._data.problems, self._levels)
 
     def save(self, state: str) -> None:
         """Writes a checkpoint under the name of the present state."""
