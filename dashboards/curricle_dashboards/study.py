@@ -1,5 +1,6 @@
 """What dashboards are given: a description of each trial, and its results as Arrow tables."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ class MeasureInfo:
     """A grader's metric is a plain `number`, which may be negative, and absent for some answers."""
     best: Literal["max", "min"] | None = None
     """The end that a table sets in bold, if one is better."""
+    k: int | None = None
+    """For pass@k, which is no mean of its column, the k."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,10 @@ class Study(ABC):
         """Yields the names of the graders' own metrics, evaluation by evaluation, so with repeats."""
 
     @abstractmethod
+    def sample_counts(self) -> Iterator[int]:
+        """Yields the samples drawn for each problem, evaluation by evaluation."""
+
+    @abstractmethod
     def levels(self, step: Step) -> pa.Table:
         """Returns `trial`, `step`, `epoch`, `eval_set`, `difficulty`, `split`, `n`, the measures and any metrics."""
 
@@ -157,13 +164,26 @@ class Study(ABC):
         """Returns `dataset`, `difficulty`, and the words in each evaluation `problem` and its `trace`."""
 
     def measure(self, name: str) -> MeasureInfo:
-        """Returns a built-in measure or a grader's metric. Raises RequestError if no trial has it."""
+        """Returns a built-in measure, a pass@k or a grader's metric. Raises RequestError if no trial has it."""
         if name in self.measures:
             return self.measures[name]
+        if name.lower().startswith("pass"):
+            if match := re.fullmatch(r"pass@([1-9][0-9]{0,8})", name):
+                return self._pass_at(int(match[1]))
+            if "@" in name or name == "pass_at_k":
+                raise RequestError(f"--measure {name}: expected pass@ and a whole number from 1, such as pass@4")
         if name in self.metric_names():
             return MeasureInfo(column=name, title=name)
         known = [*self.measures, *sorted(set(self.metric_names()))]
-        raise RequestError(f"--measure {name}: expected one of {', '.join(known)}")
+        raise RequestError(f"--measure {name}: expected one of {', '.join(known)}, or a pass@k such as pass@4")
+
+    def _pass_at(self, k: int) -> MeasureInfo:
+        if not any(count >= k for count in self.sample_counts()):
+            raise RequestError(
+                f"--measure pass@{k}: it needs {k} samples of each problem, and these trials have at most "
+                f"{max(self.sample_counts(), default=0)}. Choose a smaller k, or run again with more eval.samples"
+            )
+        return MeasureInfo("correct", f"pass@{k} (%)", "rate", "max", k)
 
     def set_averages(self, groups: dict[str, list[str]]) -> None:
         """Replaces the groups of benchmarks. Raises RequestError for a name that is taken or an unknown member."""

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from curricle_dashboards.analysis.arms import Arm
+from curricle_dashboards.analysis.pass_at_k import pass_at_k
 from curricle_dashboards.analysis.splits import even, split_weights
 from curricle_dashboards.analysis.statistics import Floats, MeanEstimate
 from curricle_dashboards.columns import Row, value_hints
@@ -198,7 +199,8 @@ class Scorer:
         if any((trial.id, name) not in self._lacks_metric for name in empty):
             return "not evaluated" if trial.state == "done" else trial.state
         if any((trial.id, name) in self._lacks_metric for name in eval_sets):
-            return f"without {self.measure}" if len(empty) == len(eval_sets) else f"partly without {self.measure}"
+            lack = f"without {self.measure} (too few samples)" if self.info.k else f"without {self.measure}"
+            return lack if len(empty) == len(eval_sets) else f"partly {lack}"
         return None
 
     def _parts(self, trial: TrialInfo, eval_set: str) -> Parts:
@@ -216,7 +218,7 @@ class Scorer:
             self._lacks_metric.add((trial.id, eval_set))
             return {}
         index, difficulty, values = (answers[name].to_numpy() for name in columns)
-        firsts, means = by_problem(index, values)
+        firsts, means = pass_at_k(index, values, self.info.k) if self.info.k else by_problem(index, values)
         names = self.study.problems(trial.id, step, eval_set)
         parts: Parts
         if eval_set in trial.benchmarks:

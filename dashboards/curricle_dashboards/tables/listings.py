@@ -1,9 +1,14 @@
 """Tables of what single trials recorded: `levels`, `training`, `samples` and `rollouts`."""
 
+from itertools import groupby
+from operator import itemgetter
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curricle_dashboards.analysis.statistics import wilson
+from curricle_dashboards.analysis.pass_at_k import pass_at_k
+from curricle_dashboards.analysis.statistics import Floats, wilson
 from curricle_dashboards.columns import KEY, NOTE, RATE, VALUE, Hints, array, assemble, value_hints, with_bounds
 from curricle_dashboards.study import Step, Study
 
@@ -15,13 +20,32 @@ HINTS: dict[str, Hints] = {
 }
 
 
-def levels(study: Study, step: Step = "all") -> pa.Table:
-    """Returns a row for each trial, evaluation step, set and difficulty."""
+def levels(study: Study, step: Step = "all", k: int | None = None) -> pa.Table:
+    """Returns a row for each trial, evaluation step, set and difficulty. With `k`, it also has pass@k."""
     table = study.levels(step)
     low, high = wilson(table["accuracy"].to_numpy(), table["n"].to_numpy())
-    return _labelled(
-        study, table.append_column("accuracy_low", [low]).append_column("accuracy_high", [high]), _hints(study)
-    )
+    table, hints = table.append_column("accuracy_low", [low]).append_column("accuracy_high", [high]), _hints(study)
+    if k:
+        rates, own = _pass_rates(study, table, k), with_bounds(f"pass@{k}", RATE)
+        for name, values in zip(own, (rates, *wilson(rates, table["n"].to_numpy())), strict=True):
+            table = table.append_column(name, pa.array(values, mask=np.isnan(rates)))
+        notes = [f"fewer than {k} samples" if lacking else None for lacking in np.isnan(rates)]
+        table = table.append_column("missing", pa.array(notes, pa.string()))
+        hints |= own | {"missing": NOTE}
+    return _labelled(study, table, hints)
+
+
+def _pass_rates(study: Study, table: pa.Table, k: int) -> Floats:
+    """Returns pass@k for each row of a table of levels, or NaN where it has too few samples."""
+    rates, columns = [], ["index", "difficulty", "correct"]
+    places = table.select(["trial", "step", "eval_set", "difficulty"]).to_pylist()
+    for (trial, step, eval_set), rows in groupby(places, itemgetter("trial", "step", "eval_set")):
+        answers = study.answers(trial, step, eval_set, columns)
+        assert answers is not None, "a row of levels is of a finished evaluation"
+        index, difficulty, correct = (answers[name].to_numpy() for name in columns)
+        firsts, chances = pass_at_k(index, correct, k)
+        rates += [chances[difficulty[firsts] == row["difficulty"]].mean() for row in rows]
+    return np.array(rates, np.float64)
 
 
 def training(study: Study, step: Step = "all") -> pa.Table:

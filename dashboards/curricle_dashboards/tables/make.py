@@ -44,8 +44,7 @@ def make_table(
     elif step == "all" and (by or name not in ("levels", "samples")):
         raise RequestError("--step all: a table of means is of one step, `final` or a number")
     elif name == "levels" and not by and step in (None, "all"):
-        Scorer(study, measure)  # which checks the name
-        table = listings.levels(study)
+        table = listings.levels(study, k=study.measure(measure).k)
     elif name == "samples" and step == "all":
         table = listings.samples(study, "all")
     else:
@@ -82,7 +81,7 @@ def _at_one_step(scorer: Scorer, name: str, by: Sequence[str], baseline: Baselin
         return summaries.benchmarks(_gui_scorer(scorer, name), by, baseline, brief)
     if name == "samples":
         return listings.samples(scorer.study, scorer.step)
-    return summaries.level_means(scorer, by) if by else listings.levels(scorer.study, scorer.step)
+    return summaries.level_means(scorer, by) if by else listings.levels(scorer.study, scorer.step, scorer.info.k)
 
 
 def _gui_scorer(scorer: Scorer, table: str) -> Scorer:

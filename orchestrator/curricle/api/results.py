@@ -47,7 +47,7 @@ def export(
         table: `levels`, `summary`, `benchmarks`, `gui`, `screenspot`, `training`, `samples` or `rollouts`.
         where: Clauses that select trials, such as "algorithm=ppo,grpo".
         step: A number, "final" or "all". The default is "all" for `levels`, `training` and `rollouts`, else "final".
-        measure: `accuracy`, `response_length`, `format_rate`, `truncated_rate`, or a name in a grader's `metrics`.
+        measure: `accuracy`, `response_length`, `format_rate`, `truncated_rate`, `pass@K`, or a grader's metric.
         by: The axes to keep apart, averaging over the others. Without it, only seeds are averaged.
         pivot: An axis, `difficulty` or `step`, whose values get columns of their own.
         columns: The only values to keep.
@@ -91,7 +91,7 @@ def compare(
         where: Clauses that select trials, such as "algorithm=ppo,grpo".
         on: The splits, levels (`d7`), benchmarks or averages to test. By default all but `gap` and single levels.
         step: A number, or "final" for each trial's last.
-        measure: `accuracy`, `response_length`, `format_rate`, `truncated_rate`, or a name in a grader's `metrics`.
+        measure: `accuracy`, `response_length`, `format_rate`, `truncated_rate`, `pass@K`, or a grader's metric.
         by: The axes to keep apart, averaging over the others. Without it, only seeds are averaged.
         averages: Groups of benchmarks, by name. By default those with the same grader are a group.
         superseded: Whether to add the trials that only earlier sweeps in the folder had.
@@ -136,7 +136,7 @@ def figure(
         where: Clauses that select trials, such as "algorithm=ppo,grpo".
         color: The axis that has the colours. The others have panels.
         step: A number, or "final" for each trial's last.
-        measure: `accuracy`, `response_length`, `format_rate`, `truncated_rate`, or a name in a grader's `metrics`.
+        measure: `accuracy`, `response_length`, `format_rate`, `truncated_rate`, `pass@K`, or a grader's metric.
         by: The axes to keep apart, averaging over the others. Without it, only seeds are averaged.
         averages: Groups of benchmarks, by name. By default those with the same grader are a group.
         superseded: Whether to add the trials that only earlier sweeps in the folder had.

@@ -19,7 +19,7 @@ TableFile = Annotated[
     Path | None, typer.Option("--out", "-o", help="A .csv, .parquet, .jsonl, .md, .tex or .xlsx file.")
 ]
 Measure = Annotated[
-    str, typer.Option(help="accuracy, response_length, format_rate, truncated_rate, or a grader's metric.")
+    str, typer.Option(help="accuracy, response_length, format_rate, truncated_rate, pass@K, or a grader's metric.")
 ]
 OneStep = Annotated[str, typer.Option(help="A step, or each trial's final one.")]
 By = Annotated[list[str] | None, typer.Option(metavar="AXIS", help="Keep these axes apart, and average the others.")]

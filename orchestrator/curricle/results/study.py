@@ -98,10 +98,16 @@ class FolderStudy(study.Study):
         self.averages = _averages([self._entries[trial.id].trial for trial in self.trials])
 
     def metric_names(self) -> Iterator[str]:
+        return (name for summary in self._summaries() for name in metric_names(summary["levels"]))
+
+    def sample_counts(self) -> Iterator[int]:
+        return (summary["samples"] for summary in self._summaries())
+
+    def _summaries(self) -> Iterator[Record]:
         for trial in self.trials:
             for step, eval_set in product(trial.eval_steps, trial.eval_sets):
                 if stored := self._find(trial.id, step, eval_set):
-                    yield from metric_names(stored.summary["levels"])
+                    yield stored.summary
 
     def levels(self, step: study.Step) -> pa.Table:
         rows = []
@@ -165,7 +171,9 @@ class FolderStudy(study.Study):
         if step != "all":
             wanted = self._entries[trial].trial.steps if step == "final" else step
             states = {own: state for own, state in states.items() if own == wanted}
-        rows = [row | {"step": own} for own, state in states.items() for row in read_rollouts(store, state)]
+        rows: list[Record] = [
+            row | {"step": own} for own, state in states.items() for row in read_rollouts(store, state)
+        ]
         metrics = [pa.field(name, pa.float64()) for name in sorted({name for row in rows for name in row["metrics"]})]
         return pa.Table.from_pylist([row["metrics"] | row for row in rows], pa.schema([*ROLLOUTS, *metrics]))
 
