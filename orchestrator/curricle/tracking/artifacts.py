@@ -33,7 +33,7 @@ def tables_tag(files: Iterable[str]) -> dict[str, str | None]:
 
 
 def rollout_steps(trial: Trial, stored: Sequence[int], running: bool) -> list[int]:
-    """Returns those of the `stored` steps whose rollouts a trial's run shows. They seldom change while it is running."""
+    """Returns those of the `stored` steps whose rollouts a run shows. They seldom change while it is running."""
     spaced = {1, *(math.ceil(trial.steps * part / ROLLOUT_STEPS) for part in range(1, ROLLOUT_STEPS + 1))}
     return [step for step in stored if step in spaced or (step == stored[-1] and not running)]
 
