@@ -39,7 +39,6 @@ class Site:
         self.desk.mkdir()
         self.token, self.hosts = secrets.token_hex(32), {}
         self.common = {"HF_ENDPOINT": Hub.URL, "RAY_AUTH_TOKEN": self.token} | S3
-        self.common["RAY_raylet_start_wait_time_s"] = "120"  # all the hosts share this machine's cores
         self.common |= {name: os.environ[name] for name in ("PYTHONPATH",) if name in os.environ}
 
     def boot(self, name):
@@ -55,11 +54,19 @@ class Site:
         self.join("a", "b")
 
     def join(self, *names, **variables):
+        """One at a time, and again if need be: a raylet gives up if its agent starts slowly on the shared cores."""
+        for name in names:
+            assert any(self._joins(name, variables) for _ in range(3)), f"see the console.log of {name}"
+
+    def _joins(self, name, variables):
         before = self.nodes()
-        command = [*shlex.split(COMPOSE["worker"]["command"]), "--num-cpus=1", SMALL]
-        workers = {ADDRESSES[name]: self.boot(name).spawn(*command, **variables) for name in names}
-        for at, worker in workers.items():
-            wait_for(lambda at=at: at in {ip for id, ip in self.nodes().items() if id not in before}, worker, pause=1)
+        worker = self.boot(name).spawn(*shlex.split(COMPOSE["worker"]["command"]), "--num-cpus=1", SMALL, **variables)
+
+        def joined():
+            return ADDRESSES[name] in {address for id, address in self.nodes().items() if id not in before}
+
+        wait_for(lambda: joined() or worker.poll() is not None, pause=1)
+        return joined()
 
     def kill(self, *names):
         for name in names:
