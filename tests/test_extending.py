@@ -18,7 +18,8 @@ import curricle
 
 small = ["base.dataset={train_size: 2, eval_size: 1}", "base.train={max_steps: 2, batch_size: 2}"]
 small += ["base.eval.max_tokens=3", "base.rollout.max_tokens=3", "base.model=" + sys.argv[1]]
-chosen = ["base.algorithm=median", "grid.curriculum=[mastery]", "base.dataset.grader=counted", "base.rollout.engine=apart"]
+chosen = ["base.algorithm=median", "grid.curriculum=[mastery]"]
+chosen += ["base.dataset.grader=counted", "base.rollout.engine=apart"]
 curricle.plan("quickstart", small + chosen)
 assert "torch" not in sys.modules
 from tests.support.inline import inline

@@ -21,9 +21,15 @@ def test_a_level_has_its_own_means_and_one_that_was_not_drawn_only_a_share():
     drawn = [rollout(10, reward=1, length=2), rollout(10, length=6), rollout(11, reward=0.5), rollout(11, length=3)]
     drawn += [rollout(30, reward=2, length=5)] * 2
     assert level_metrics(StepResult([10, 11, 30], [], {}, drawn), PROBLEMS, {3, 2, 1}) == {
-        "batch_share/d01": 2 / 3, "batch_share/d02": 0, "batch_share/d03": 1 / 3,
-        "reward/d01": 0.375, "accuracy/d01": 0.25, "response_length/d01": 3,
-        "reward/d03": 2, "accuracy/d03": 1, "response_length/d03": 5,
+        "batch_share/d01": 2 / 3,
+        "batch_share/d02": 0,
+        "batch_share/d03": 1 / 3,
+        "reward/d01": 0.375,
+        "accuracy/d01": 0.25,
+        "response_length/d01": 3,
+        "reward/d03": 2,
+        "accuracy/d03": 1,
+        "response_length/d03": 5,
     }
 
 
