@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
+from curricle_datasets.column_settings import Columns
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.registry import Versions
 from curricle_datasets.core.section import Count, Levels, NonNegative, Positive, Section, Share, Text, Whole
@@ -40,23 +41,6 @@ def _own_name(name: str) -> str:
             f"a name has at most 60 letters, digits, _ and -, and begins with a letter, unlike {name!r:.80}"
         )
     return name
-
-
-class Columns(Section):
-    """The names of the columns in a user's file. For one that is unset, the usual names are looked for."""
-
-    problem: Text | None = None
-    """The column with the problem's text."""
-    answer: Text | None = None
-    """The column with the gold answer."""
-    trace: Text | None = None
-    """The column with the worked solution that SFT teaches."""
-    difficulty: Text | None = None
-    """The column with the level, a whole number. Curricula and tables group problems by it."""
-    rating: Text | None = None
-    """The column with a difficulty score from 0 to 100, which AdaRFT reads."""
-    image: Text | None = None
-    """The column with the image or its path. `none` ignores the file's images."""
 
 
 class LengthFilter(Section):

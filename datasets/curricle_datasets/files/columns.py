@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
+from curricle_datasets.column_settings import Columns
 from curricle_datasets.core.errors import InputError, suggest
 from curricle_datasets.core.section import MAX_LEVEL
 from curricle_datasets.files.images import IMAGE_NAMES, read_picture
@@ -10,7 +11,6 @@ from curricle_datasets.files.rows import Row, column_key
 from curricle_datasets.graders.base import GRADERS
 from curricle_datasets.graders.grading import ALWAYS_GIVEN, Grading
 from curricle_datasets.problem import Problem
-from curricle_datasets.settings import Columns
 
 TRUTH = "reward_model.ground_truth"
 """The column in which verl's schema keeps the answer, or an object that holds it."""
