@@ -1,6 +1,7 @@
 """A user's file as an entry of `eval.benchmarks`."""
 
 from curricle_datasets.checks import require_levels
+from curricle_datasets.column_settings import Columns
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.dataset import Benchmark
 from curricle_datasets.files.columns import ColumnMap, header_names
@@ -9,7 +10,7 @@ from curricle_datasets.files.rows import read_rows
 from curricle_datasets.files.splits import columns_content, content, without_copies
 from curricle_datasets.graders.grading import Grading
 from curricle_datasets.problem import Problem
-from curricle_datasets.settings import BenchmarkSettings, Columns
+from curricle_datasets.settings import BenchmarkSettings
 
 
 class FileBenchmark(Benchmark):
