@@ -10,7 +10,7 @@ PARALLEL := -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 # Without cached bytecode, every worker would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo lint test test-quick test-papers test-vllm test-smolvlm test-install test-cluster chaos bench
+.PHONY: install demo lint test test-quick test-browser test-papers test-vllm test-smolvlm test-install test-cluster chaos bench
 
 install: .venv/installed
 
@@ -43,7 +43,10 @@ test: install
 	$(BIN)/pytest $(PARALLEL)
 
 test-quick: install
-	$(BIN)/pytest $(PARALLEL) -m 'not (slow or reference or chaos or cluster or papers or vllm or install)'
+	$(BIN)/pytest $(PARALLEL) -m 'not (slow or reference or chaos or cluster or papers or vllm or install or browser)'
+
+test-browser: install
+	$(BIN)/pytest -m browser
 
 test-papers: install
 	$(BIN)/pytest -m papers

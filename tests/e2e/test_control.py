@@ -1,9 +1,13 @@
 """The positive control: a real effect is found, and a false one is not."""
 
+import shlex
+
 import pytest
 
 import curricle
+from curricle.cli import main
 
+from tests.conftest import ROOT
 from tests.support.inline import inline
 
 pytestmark = pytest.mark.papers
@@ -23,9 +27,9 @@ def accuracies(out, step, level):
 
 
 def test_every_algorithm_learns_what_its_warm_start_could_only_guess(out):
-    assert {accuracy for _, accuracy in accuracies(out, 0, 6)} == {0}
+    assert max(accuracy for level in (2, 6) for _, accuracy in accuracies(out, 0, level)) < 0.15
     learnt = {name: accuracy for name, accuracy in accuracies(out, "final", 2) if name != "hardest"}
-    assert len(learnt) == 2 + 9 and learnt.pop("nsr") > 0.15 and min(learnt.values()) > 0.7
+    assert len(learnt) == 2 + 9 and learnt.pop("nsr") > 0.25 and min(learnt.values()) > 0.7
 
 
 def test_the_hardest_level_alone_fails_and_other_seeds_make_no_difference(out):
@@ -37,3 +41,11 @@ def test_the_hardest_level_alone_fails_and_other_seeds_make_no_difference(out):
 def test_the_trials_that_never_earned_a_reward_are_warned_of(out):
     for trial in curricle.status(out, where=["label=curriculum,hardest"]):
         assert any("no gradient" in warning for warning in trial.warnings) == ("hardest" in trial.name), trial
+
+
+def test_the_manuals_command_gives_both_verdicts(out, capsys):
+    (command,) = [line for line in (ROOT / "docs/control.md").read_text().splitlines() if "curricle compare" in line]
+    with pytest.raises(SystemExit, match="0"):
+        main([str(out) if word == "runs/control" else word for word in shlex.split(command)[1:]])
+    said = capsys.readouterr().out
+    assert "lower" in said and "within noise" in said

@@ -56,7 +56,9 @@ def cases(found):
 
 
 def shell_commands():
-    lines = [(page, line) for page, text in blocks("sh") for line in text.replace("\\\n", " ").splitlines()]
+    """Those of control.md read a real run, so test_control.py runs them."""
+    scripts = [(page, text) for page, text in blocks("sh") if page.name != "control.md"]
+    lines = [(page, line) for page, text in scripts for line in text.replace("\\\n", " ").splitlines()]
     return [(page, found[1]) for page, line in lines if (found := re.match(r"\s*(?:\w+=\S+ )*(curricle .*)", line))]
 
 

@@ -112,7 +112,9 @@ class Dispatcher:
         job.placed = True
         self._checkpoints[number] = 0
         name = self._names[trials[0]] if len(trials) == 1 else f"shared by {len(trials)} trials"
-        self._progress.start(number, name if stage.spec.id in self._names else f"warm start of {name}", stage.end)
+        if stage.spec.id not in self._names:
+            name = f"warm start of {name}" if len(trials) == 1 else f"warm start {name}"
+        self._progress.start(number, name, stage.end)
         record = {"trials": trials, "steps": [stage.start, stage.end], "size": vars(job.placement.size)}
         self._journal.run.write(layout.STARTED, number, record)
 
