@@ -20,7 +20,7 @@ class Problem:
     problem: str
     """The question's text, which takes the place of `{problem}` in the prompt's template."""
     answer: str
-    """The gold answer, as the grader receives it."""
+    """The gold answer, as the grader receives it. It is empty where the data has none."""
     trace: str | None = None
     """A worked solution, which SFT teaches."""
     difficulty: int = 0
@@ -35,11 +35,30 @@ class Problem:
     """An image, shown first in the last user turn."""
     columns: Mapping[str, Any] = field(default_factory=dict, hash=False, kw_only=True, repr=False)
     """Further values, which a reward gets by naming them. Of a file's row, only those that a reward names are kept."""
+    prefill: str | None = field(default=None, kw_only=True)
+    """The data's own opening of the model's turn, which follows `messages` and which the model continues."""
+    completion: str | None = field(default=None, kw_only=True)
+    """The reply that SFT teaches word for word, in place of the grader's form of the trace and the answer."""
+    conversation: bool = field(default=False, kw_only=True)
+    """Whether SFT teaches the assistant's turns among `messages` too. Otherwise they are only context."""
+    shown: tuple[tuple[str, str], ...] = field(default=(), kw_only=True)
+    """The row's columns that `prompt.template` names, as (name, text) in order of name."""
+
+    @property
+    def stated(self) -> str:
+        """The question's text, followed by that of the other columns that the model is shown."""
+        return "\n".join([self.problem, *(text for _, text in self.shown if text != self.problem)])
 
     @property
     def asked(self) -> str:
-        """The string that tells problems apart: the text, and the image's key where there is one."""
-        return asked_key(self.problem, self.image.key if self.image else None)
+        """The string that tells problems apart: all that is stated, and the image's key where there is one."""
+        return asked_key(self.stated, self.image.key if self.image else None)
+
+    @property
+    def later_fields(self) -> list[object]:
+        """What a problem's hash takes beyond the first release's fields. It is empty while none of them is set."""
+        values = [self.prefill, self.completion, self.conversation, self.shown]
+        return [] if values == [None, None, False, ()] else [values]
 
 
 def asked_key(text: str, image_key: str | None) -> str:
