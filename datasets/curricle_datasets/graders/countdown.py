@@ -1,12 +1,19 @@
 """The grader `countdown`, for an expression that makes a target from given numbers. The reward is 1 or 0.
 
 The gold answer is one solution as an equation, such as `(7 - 3) * 6 = 24`, which states both the numbers and the
-target. Any other solution is as good. Expressions are parsed, and never executed.
+target, or the object `{"target": 24, "numbers": [7, 3, 6]}`. Any solution is right.
+Expressions are parsed, and never executed.
 """
 
+import json
 import operator
 import re
 from fractions import Fraction
+from functools import cache
+from itertools import combinations, product
+from typing import Annotated
+
+from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.graders.base import Grader
@@ -19,6 +26,17 @@ SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{MULTIPLICATION SIGN}": "*", "\
 NUMBER = re.compile("[0-9]+")
 TOKEN = re.compile(r"[0-9]+|\S")
 EQUATION = re.compile(r"([^=]{1,2000})=\s*(0|-?[1-9][0-9]{0,99})\s*")
+MAX_SOLVED = 5
+"""The most numbers for which SFT's target is found by search, where the gold answer states no solution."""
+
+
+class Puzzle(BaseModel):
+    """A gold answer that states no solution, as in TinyZero's data."""
+
+    target: int
+    numbers: list[Annotated[int, Field(ge=0, lt=10**18)]] = Field(
+        min_length=1, max_length=100, validation_alias=AliasChoices("numbers", "nums")
+    )
 
 
 def grade(completion: str, answer: str, truncated: bool) -> Grade:
@@ -38,7 +56,15 @@ def grade(completion: str, answer: str, truncated: bool) -> Grade:
 
 
 def puzzle_of(answer: str) -> tuple[list[str], int]:
-    """Returns a gold answer's numbers, as sorted text, and its target. Raises InputError for no true equation."""
+    """Returns a gold answer's numbers, as sorted text, and its target. Raises InputError if it has none."""
+    if answer.lstrip().startswith("{"):
+        try:
+            puzzle = Puzzle.model_validate_json(answer)
+        except ValidationError:
+            raise InputError(
+                f"the grader countdown needs an object with a whole `target` and whole `numbers`, not {answer[:60]!r}"
+            ) from None
+        return sorted(map(str, puzzle.numbers)), puzzle.target
     match = EQUATION.fullmatch(answer.translate(SIGNS))
     if not match or value_of(match[1]) != int(match[2]):
         raise InputError(
@@ -89,14 +115,41 @@ def value_of(expression: str) -> Fraction | None:
 
 
 def clean_gold(answer: str) -> str:
-    """Returns a gold answer without the space around it. Raises InputError unless it is a true equation."""
-    puzzle_of(answer)
+    """Returns a gold answer in its plain spelling. Raises InputError unless it is a true equation or a puzzle."""
+    numbers, target = puzzle_of(answer)
+    if answer.lstrip().startswith("{"):
+        return json.dumps({"target": target, "numbers": sorted(map(int, numbers))})
     return answer.strip()
 
 
+def solution_of(answer: str) -> str:
+    """Returns an expression that solves a gold answer's puzzle. Raises InputError if none is found."""
+    if not answer.lstrip().startswith("{"):
+        return answer.partition("=")[0].strip()
+    numbers, target = puzzle_of(answer)
+
+    @cache
+    def reachable(places: frozenset[int]) -> dict[Fraction, str]:
+        if len(places) == 1:
+            return {Fraction(numbers[min(places)]): numbers[min(places)]}
+        found: dict[Fraction, str] = {}
+        for left in (frozenset(own) for size in range(1, len(places)) for own in combinations(sorted(places), size)):
+            for (a, first), (b, second) in product(reachable(left).items(), reachable(places - left).items()):
+                for sign, operation in OPERATIONS.items():
+                    if b or sign != "/":
+                        found.setdefault(operation(a, b), f"({first} {sign} {second})")
+                if len(places) == len(numbers) and target in found:
+                    return found
+        return found
+
+    if len(numbers) > MAX_SOLVED or not (found := reachable(frozenset(range(len(numbers)))).get(Fraction(target))):
+        raise InputError(f"SFT needs a solution of {answer[:80]}, and none was found. Give the answer as an equation")
+    return found.removeprefix("(").removesuffix(")")
+
+
 def sft_target(problem: Problem) -> str:
-    """Returns the completion that SFT teaches: the trace, and the left side of the gold equation in its tags."""
-    return f"{problem.trace or ''}</think><answer>{problem.answer.partition('=')[0].strip()}</answer>"
+    """Returns the completion that SFT teaches: the trace, and a solution in its tags."""
+    return f"{problem.trace or ''}</think><answer>{solution_of(problem.answer)}</answer>"
 
 
 EXPRESSION = Grader(
@@ -106,4 +159,5 @@ EXPRESSION = Grader(
     target=sft_target,
     prefill=PREFILL,
     clean_gold=clean_gold,
+    takes_objects=True,
 )

@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 from curricle_datasets.core.errors import InputError, suggest
 from curricle_datasets.core.registry import Versions
 from curricle_datasets.graders.base import GRADERS, Grader
+from curricle_datasets.graders.golds import accepted
 from curricle_datasets.graders.reward import Reward
 from curricle_datasets.graders.sandbox import TIMEOUT_SECONDS, GraderSandbox
 from curricle_datasets.problem import Grade, Problem
@@ -51,11 +52,12 @@ class PendingGrade:
     """A completion's grade while its rewards are being computed."""
 
     terms: tuple[Term, ...]
-    parts: list[Future[Grade]]
+    parts: list[list[Future[Grade]]]
+    """For each reward, its grade against each accepted answer."""
 
     def result(self) -> Grade:
         """Returns the first reward's verdict with the weighted sum of all, each of which is also a metric."""
-        grades = [part.result() for part in self.parts]
+        grades = [max((one.result() for one in part), key=lambda own: (own.correct, own.reward)) for part in self.parts]
         first = grades[0]
         if len(grades) == 1 and self.terms[0].weight == 1:
             return first
@@ -117,6 +119,11 @@ class Grading:
         return " or ".join(term.grader for term in self.terms)
 
     @property
+    def needs_answer(self) -> bool:
+        """Whether any of its rewards needs a gold answer."""
+        return any(GRADERS[term.grader].needs_answer for term in self.terms)
+
+    @property
     def needs(self) -> list[str]:
         """The names that its rewards take from a problem's row."""
         return sorted({name for term in self.terms for name in term.needs})
@@ -153,7 +160,9 @@ class Grading:
         for term in terms:
             arguments = {name: row.get(name, row.get(name.lower())) for name in term.needs} | term.options
             further = [arguments] if arguments else []
-            parts.append(sandbox.submit(term.grader, completion, problem.answer, truncated, *further))
+            whole = isinstance(GRADERS[term.grader].grade, Reward)
+            golds = [problem.answer] if whole else accepted(problem.answer)
+            parts.append([sandbox.submit(term.grader, completion, gold, truncated, *further) for gold in golds])
         return PendingGrade(terms, parts)
 
 

@@ -94,6 +94,7 @@ GUI = Grader(
     template=TEMPLATE,
     target=target,
     clean_gold=lambda answer: Gold.read(answer).write(),
+    takes_objects=True,
     reframe=reframe,
     example=Problem("problem", Gold(gt_action="click", gt_bbox=(1, 2)).write(), "trace"),
 )

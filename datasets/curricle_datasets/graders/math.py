@@ -34,6 +34,14 @@ def clean_gold(answer: str) -> str:
     return re.sub(r"^(-?)0*(\d+)(?:\.0+)?$", r"\1\2", answer)
 
 
+def doubt(answer: str) -> str | None:
+    """Returns why a gold answer is no mathematics, if it reads as prose or code."""
+    formula = re.sub(r"\\(?:text\w*|mbox|begin|end)\s*\{[^{}]*\}|\\[a-zA-Z]+", " ", answer)
+    if len(re.findall(r"[^\W\d_]{3,}", formula)) > 5:
+        return f"the answer {answer[:60]!r} is prose, and the grader math compares values"
+    return None
+
+
 MATH = Grader(
     grade=grade,
     reward_range=(0.0, 1.0),
@@ -42,4 +50,5 @@ MATH = Grader(
     isolated=True,
     prepare=prepare,
     clean_gold=clean_gold,
+    doubt=doubt,
 )

@@ -97,4 +97,5 @@ FULL_CREDIT = Grader(
     isolated=True,
     prepare=library,
     clean_gold=clean_gold,
+    takes_objects=True,
 )

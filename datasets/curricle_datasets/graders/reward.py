@@ -2,17 +2,21 @@
 
 import asyncio
 import copy
+import dis
 import inspect
+import json
 import math
+import re
 import threading
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, cached_property
 from numbers import Real
 from typing import Any
 
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.hashing import digest
 from curricle_datasets.core.options import Options
+from curricle_datasets.graders.golds import listed
 from curricle_datasets.problem import Grade
 
 LOADED = "loaded"
@@ -31,6 +35,7 @@ class Reward:
     ) -> None:
         self.name, self._function, self._highest, self._setup = name, function, highest, setup
         self._own = _further(function, 3)
+        self._answer = next(iter(_further(function, 1).values()), None)
         self._of_setup = _further(setup, 0) if setup else {}
         self._takes_any = any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
         self._gets_loaded = bool(setup and self._own.pop(LOADED, None))
@@ -40,6 +45,17 @@ class Reward:
     def parameters(self) -> dict[str, inspect.Parameter]:
         """Its further parameters and those of its `setup`, by name."""
         return self._own | self._of_setup
+
+    @cached_property
+    def needs_answer(self) -> bool:
+        """Whether it needs a gold answer: its code mentions that parameter, and the parameter has no default."""
+        answer, function = self._answer, self._function
+        if answer and answer.default is not answer.empty:
+            return False
+        if not answer or not inspect.isfunction(function) or function.__code__.co_flags & inspect.CO_VARARGS:
+            return True
+        used = (step.argval for step in dis.get_instructions(function))
+        return any(answer.name in (names if isinstance(names, tuple) else (names,)) for names in used)
 
     def takes(self, option: str) -> bool:
         """Returns whether it can be given an option of this name."""
@@ -78,7 +94,18 @@ class Reward:
         named = {name: value for name, value in arguments.items() if name in self._own or name not in self._of_setup}
         if self._gets_loaded:
             named[LOADED] = loaded
-        return self._as_grade(_awaited(self._function(completion, answer, truncated, **named)))
+        return self._as_grade(_awaited(self._function(completion, self._truth(answer), truncated, **named)))
+
+    def _truth(self, answer: str) -> object:
+        """Returns a list as a list. An object stays JSON, as released rewards expect, unless annotated as a dict."""
+        if (several := listed(answer)) is not None:
+            return several
+        if self._answer and re.match(r"(<class ')?[\w.]*([dD]ict|Mapping)\b", str(self._answer.annotation)):
+            try:
+                return json.loads(answer or "{}")
+            except ValueError:
+                raise InputError(f"the reward {self.name} takes an object as its answer, not {answer[:60]!r}") from None
+        return answer
 
     def _as_grade(self, result: object) -> Grade:
         if isinstance(result, Grade):

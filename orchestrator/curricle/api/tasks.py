@@ -11,6 +11,7 @@ from curricle_datasets.core.plugins import load_plugins
 from curricle_datasets.dataset import TASKS
 from curricle_datasets.files.columns import column_names, named_columns, read_level
 from curricle_datasets.files.rows import Row, column_key, read_rows
+from curricle_datasets.graders.base import GRADERS
 from curricle_datasets.graders.grading import Grading
 from curricle_datasets.graders.sandbox import TIMEOUT_SECONDS, GraderSandbox
 from curricle_datasets.picture import Picture
@@ -92,7 +93,7 @@ def score(
     with GraderSandbox() as sandbox:
         pending = []
         for row in rows:
-            problem = _problem(row, grading.needs, kept)
+            problem = _problem(row, grading, kept)
             length = _length(row) if "response_length" in grading.needs else None
             pending.append(grading.submit(sandbox, problem, _completion(row), _truncated(row), length))
         grades = []
@@ -104,14 +105,25 @@ def score(
         return grades
 
 
-def _problem(row: Row, needs: list[str], kept: list[str]) -> Problem:
+def _problem(row: Row, grading: Grading, kept: list[str]) -> Problem:
     """Returns as much of a row's problem as the rewards name."""
+    needs = grading.needs
     text = row.text("problem", "question", "quiz", "prompt") if "problem" in needs else ""
     level = 0
     if "difficulty" in needs and "difficulty" not in kept:
         level = read_level(row, "level" if "level" in row else "difficulty")
     columns = {name: row.get(column_key(name)) for name in kept}
-    return Problem(text, row.text_or_json("answer"), difficulty=level, columns=columns)
+    return Problem(text, _answer(row, grading), difficulty=level, columns=columns)
+
+
+def _answer(row: Row, grading: Grading) -> str:
+    truth = row.get("answer")
+    if not isinstance(truth, list | dict):
+        return row.text("answer") if grading.needs_answer else row.optional("answer") or ""
+    try:
+        return GRADERS[grading.grader].gold(truth)
+    except InputError as error:
+        raise row.error(error) from None
 
 
 def _length(row: Row) -> int:
