@@ -10,6 +10,9 @@ COLOURS = ("#000000", "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D
 """Okabe and Ito's, which stay distinct under the common kinds of colour blindness."""
 GREY = "#888888"
 MARKERS = "os^vDPX*"
+DASHES = ((), (4, 2), (1, 1.5), (6, 2, 1, 2), (2, 2), (8, 3), (3, 1, 1, 1, 1, 1))
+"""The lengths of a line's dashes and gaps, in line widths. The first is a solid line."""
+CAPO = " + CAPO"
 RESERVED = {
     "curriculum": ("standard", "single_diff_inc", "single_diff_dec", "up_to_diff", "down_to_diff", "static", "adarft"),
     "algorithm": ("zero_shot", "grpo", "ppo", "rloo", "reinforce_pp", "sft"),
@@ -21,6 +24,11 @@ def style(axis: str, value: Any, values: Sequence[Any]) -> tuple[str, str]:
     """Returns the colour and marker of a value, given all the `values` of its axis."""
     if value is None and (axis in RESERVED or None not in values):
         return GREY, "x"
+    if axis == "label":
+        if value is None:
+            return GREY, "x"
+        place = _methods(values).index(str(value).removesuffix(CAPO))
+        return COLOURS[place % len(COLOURS)], MARKERS[list(values).index(value) % len(MARKERS)]
     reserved = RESERVED.get(axis, ())
     order = [*reserved, *(other for other in values if other not in reserved and not (reserved and other is None))]
     place = order.index(value)
@@ -30,3 +38,19 @@ def style(axis: str, value: Any, values: Sequence[Any]) -> tuple[str, str]:
     if place >= len(COLOURS) or (len(order) > len(COLOURS) and not reserved):
         return to_hex(colormaps["viridis"](0.9 * place / (len(order) - 1))), MARKERS[place % len(MARKERS)]
     return COLOURS[place], MARKERS[place]
+
+
+def dashes(axis: str, value: Any, values: Sequence[Any]) -> tuple[float, ...]:
+    """Returns the dashes of a value's line, through which a line that it coincides with stays visible.
+
+    A method and its "+ CAPO" have one colour, and the second is dashed.
+    """
+    if axis == "label" and any(str(other).endswith(CAPO) for other in values):
+        return DASHES[str(value).endswith(CAPO)]
+    present = [other for other in values if other is not None]
+    return DASHES[present.index(value) % len(DASHES)] if value in present else ()
+
+
+def _methods(labels: Sequence[Any]) -> list[str]:
+    """Returns the labels without their "+ CAPO", each once."""
+    return list(dict.fromkeys(str(label).removesuffix(CAPO) for label in labels if label is not None))
