@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from curricle_datasets.core.registry import Registry
 from curricle_datasets.graders.grading import Grading, GradingSettings
 from curricle_datasets.problem import Problem
+from curricle_datasets.reading import Reading
 
 Attachments = dict[str, tuple[str, ...]]
 """For each data file's path, the images that its rows name by a path relative to that file's folder."""
@@ -49,6 +50,8 @@ class Dataset(ABC):
     column_hashes: tuple[str | None, str | None] = (None, None)
     """Hashes of the columns that rewards name, in training and in evaluation, where the identities lack them."""
     attachments: Attachments = NO_ATTACHMENTS
+    readings: tuple[Reading, ...] = ()
+    """How the user's data was read: that of `path`, and then that of `eval_path`."""
     hub: HubData | None = None
     """What `train` downloads, so that access to it can be checked beforehand."""
 
@@ -81,6 +84,8 @@ class Benchmark(ABC):
     grader: str
     has_images: bool = False
     attachments: Attachments = NO_ATTACHMENTS
+    readings: tuple[Reading, ...] = ()
+    """How the user's data was read."""
     hub: HubData | None = None
     """What `problems` downloads, so that access to it can be checked beforehand."""
 

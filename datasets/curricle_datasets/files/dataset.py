@@ -5,9 +5,7 @@ from collections import Counter
 from curricle_datasets.checks import prefix_errors, refuse_keys, require_levels
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.dataset import Dataset
-from curricle_datasets.files.columns import USUAL_NAMES, ColumnMap, column_names, header_names
-from curricle_datasets.files.images import attachments
-from curricle_datasets.files.rows import Row, read_rows
+from curricle_datasets.files.column_map import ColumnMap
 from curricle_datasets.files.splits import (
     ByLevel,
     by_level,
@@ -19,7 +17,7 @@ from curricle_datasets.files.splits import (
     without_copies,
     wording,
 )
-from curricle_datasets.graders.grading import Grading
+from curricle_datasets.files.table import Table, read_table
 from curricle_datasets.problem import Problem
 from curricle_datasets.settings import DatasetSettings
 
@@ -40,19 +38,16 @@ class FileDataset(Dataset):
         self.attachments = {}
 
         with prefix_errors("dataset.path"):
-            rows = read_rows(settings.path, header_names(settings.columns))
-            column_map = ColumnMap.find(settings.path, rows, settings.columns, needed=tuple(USUAL_NAMES))
-            self.grader = settings.grader or column_map.infer_grader(rows)
-            self.columns = column_names(rows)
-            self._grading = Grading.of(self.grader, settings)
-            problems = column_map.problems(settings.path, rows, self.grader, self._grading)
-            levels = by_level(shuffled(problems, settings.seed, ties_in_file_order))
-            self._attach(settings.path, rows, column_map)
+            table = self._read(settings.path, settings)
+        self.grader, self.columns = table.column_map.grader, table.column_map.names
+        levels = by_level(shuffled(table.problems, settings.seed, ties_in_file_order))
         train_levels = settings.train_levels or tuple(levels)
         require_levels("train_levels", train_levels, levels, settings.path)
 
         if settings.eval_path:
-            training, evaluation = levels, self._read_evaluation(settings.eval_path, settings)
+            with prefix_errors("dataset.eval_path"):
+                asked = self._read(settings.eval_path, settings, table.column_map)
+            training, evaluation = levels, by_level(asked.problems)
             require_levels("eval_levels", settings.eval_levels or (), evaluation, settings.eval_path)
             evaluation = self._untrained(evaluation, take(levels, train_levels, None), settings)
         else:
@@ -75,14 +70,12 @@ class FileDataset(Dataset):
         self.has_traces = all(problem.trace is not None for problem in self._train)
         self.has_ratings = all(problem.rating is not None for problem in self._train)
 
-    def _read_evaluation(self, path: str, settings: DatasetSettings) -> ByLevel:
-        with prefix_errors("dataset.eval_path"):
-            rows = read_rows(path, header_names(settings.columns))
-            column_map = ColumnMap.find(
-                path, rows, settings.columns, needed=("problem", "answer", "difficulty", "image")
-            )
-            self._attach(path, rows, column_map)
-            return by_level(column_map.problems(path, rows, self.grader, self._grading))
+    def _read(self, path: str, settings: DatasetSettings, training: ColumnMap | None = None) -> Table:
+        table = read_table(path, settings, training)
+        self.readings += (table.reading,)
+        self.has_images |= bool(table.column_map.image)
+        self.attachments |= table.attachments
+        return table
 
     def _untrained(self, evaluation: ByLevel, training: list[Problem], settings: DatasetSettings) -> ByLevel:
         """Returns the rows of `eval_path` without those that are trained on, unless that would leave none."""
@@ -105,11 +98,6 @@ class FileDataset(Dataset):
                 f"dataset.eval_path: {before - after:,} of its {before:,} rows are trained on, so are not evaluated"
             )
         return kept
-
-    def _attach(self, path: str, rows: list[Row], column_map: ColumnMap) -> None:
-        if "image" in column_map.keys:
-            self.has_images = True
-            self.attachments |= attachments(path, rows, column_map.keys["image"])
 
     def train_identity(self) -> object:
         return {**self._task, "grader": self.grader, "train": self._contents[0]}

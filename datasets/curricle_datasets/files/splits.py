@@ -75,4 +75,6 @@ def _columns_digest(row: Problem) -> str:
 
 def _row_digest(row: Problem) -> str:
     """Returns a hash of one problem. The fields are listed so that a new one leaves old ids alone."""
-    return digest(row.asked, row.answer, row.trace, row.difficulty, row.rating, row.messages, row.rendered)
+    return digest(
+        row.asked, row.answer, row.trace, row.difficulty, row.rating, row.messages, row.rendered, *row.later_fields
+    )

@@ -11,6 +11,7 @@ from curricle_datasets.dataset import Dataset
 from curricle_datasets.files.splits import without_copies
 from curricle_datasets.graders.grading import Grading
 from curricle_datasets.problem import Problem
+from curricle_datasets.reading import Reading
 from curricle_datasets.settings import BenchmarkSettings, DatasetSettings, ProblemSource
 from curricle_datasets.tasks.base import GeneratedDataset
 from curricle_trainers.storage.files import local_input
@@ -74,6 +75,7 @@ class OpenBenchmark:
     grader: str
     rows: str
     has_images: bool
+    readings: tuple[Reading, ...]
 
 
 class Sources:
@@ -117,5 +119,7 @@ class Sources:
             benchmark = open_benchmark(_local(located))
             self._attachments |= benchmark.attachments
             rows = digest(benchmark.identity())
-            self._benchmarks[key] = OpenBenchmark(located, benchmark.grader, rows, benchmark.has_images)
+            self._benchmarks[key] = OpenBenchmark(
+                located, benchmark.grader, rows, benchmark.has_images, benchmark.readings
+            )
         return self._benchmarks[key]
