@@ -67,7 +67,7 @@ class FileDataset(Dataset):
         self._contents = content(self._train), content(self._evaluation)
         self.column_hashes = columns_content(self._train), columns_content(self._evaluation)
         self.train_sizes = dict(Counter(problem.difficulty for problem in self._train))
-        self.has_traces = all(problem.trace is not None for problem in self._train)
+        self.has_traces = all(own.trace is not None or own.completion is not None for own in self._train)
         self.has_ratings = all(problem.rating is not None for problem in self._train)
 
     def _read(self, path: str, settings: DatasetSettings, training: ColumnMap | None = None) -> Table:

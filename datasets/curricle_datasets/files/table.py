@@ -33,4 +33,9 @@ def read_table(path: str, settings: DatasetSettings | BenchmarkSettings, trainin
     levels = Counter(sorted(problem.difficulty for problem in problems))
     distinct = Counter(level for level, _ in sorted({(problem.difficulty, wording(problem)) for problem in problems}))
     images = attachments(path, rows, column_map.image) if column_map.image else {}
-    return Table(column_map, problems, column_map.reading(levels, distinct), images)
+    doubtful: dict[str, tuple[int, str]] = {}
+    for row, problem in zip(rows, problems, strict=True):
+        for doubt in column_map.doubts(row, problem):
+            count, first = doubtful.get(doubt, (0, row.place))
+            doubtful[doubt] = count + 1, first
+    return Table(column_map, problems, column_map.reading(levels, distinct, doubtful), images)

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from string import ascii_uppercase
 
 from curricle_datasets.core.hashing import digest
-from curricle_datasets.files.columns import TRUTH, read_level
+from curricle_datasets.files.choices import lettered
+from curricle_datasets.files.columns import TRUTH
+from curricle_datasets.files.levels import read_level
 from curricle_datasets.files.rows import Row
 from curricle_datasets.graders.boxed import last_boxed
 from curricle_datasets.graders.math import clean_gold
@@ -68,5 +70,4 @@ def choices(row: Row) -> Problem:
 
 
 def _lettered(question: str, options: Sequence[str], right: int) -> Problem:
-    lines = [f"{letter}. {option}" for letter, option in zip(ascii_uppercase, options, strict=False)]
-    return Problem("\n".join([question, *lines]), ascii_uppercase[right])
+    return Problem(lettered(question, options), ascii_uppercase[right])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +64,12 @@ class Plan:
     """The paths of the sweep's plugin files."""
     paths: dict[str, str] = field(repr=False)
     """Where its local files and models are, by path as written."""
+    data: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    """How each of the user's data sets was read: its `path` and `shape`, its `rows` and `distinct` problems by level,
+    the columns `used` and `ignored`, the `grader` and `why`, and any `notes` and `warnings`.
+    """
+    warnings: list[str] = field(default_factory=list, repr=False)
+    """What may be a mistake in the sweep or its data. Each is also printed on standard error."""
 
 
 @dataclass(frozen=True)
@@ -137,6 +143,8 @@ def plan(
         forecast=forecast(made, stages, gpus) if gpus else None,
         plugins=list(made.plugins),
         paths={written: str(path) for written, path in made.files.items()} | models,
+        data=[asdict(reading) for reading in made.readings],
+        warnings=list(made.warnings),
     )
 
 

@@ -9,7 +9,8 @@ from curricle_datasets.catalog import grader_of, sample_problems
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.plugins import load_plugins
 from curricle_datasets.dataset import TASKS
-from curricle_datasets.files.columns import column_names, named_columns, read_level
+from curricle_datasets.files.columns import column_names, named_columns
+from curricle_datasets.files.levels import read_level
 from curricle_datasets.files.rows import Row, column_key, read_rows
 from curricle_datasets.graders.base import GRADERS
 from curricle_datasets.graders.grading import Grading

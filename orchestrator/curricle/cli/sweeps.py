@@ -8,6 +8,7 @@ import typer
 
 import curricle
 from curricle.cli.app import app, print_json
+from curricle.cli.data_account import print_account
 from curricle.cli.folders import print_failures, print_warnings
 from curricle.cli.options import (
     AsJson,
@@ -41,7 +42,7 @@ def plan(
     gpus: Annotated[str | None, typer.Option(help="Forecast job sizes, disk and schedule on, say, 8x80GB.")] = None,
     prompt: Annotated[bool, typer.Option("--show-prompt", help="Print the first trial's prompt.")] = False,
 ) -> None:
-    """Check a sweep and show its trials. Starts nothing."""
+    """Check a sweep, and show how its data is read and its trials. Starts nothing."""
     if prompt:
         tell(curricle.show_prompt(sweep, overrides or (), where=where or ()))
         return
@@ -49,6 +50,8 @@ def plan(
     if as_json:
         print_json(vars(found) | {"trials": [vars(trial) for trial in found.trials]})
         return
+    for data in found.data:
+        print_account(data)
     rows = [(t.id, t.name, str(t.steps), t.work) for t in found.trials]
     rows += [(t["id"], t["name"], "", f"superseded: {', '.join(t['changed'])}") for t in found.superseded]
     print_table(columns_of(("trial", "name", "steps", "work"), rows, keys=["trial"])[: 4 if out else 3])

@@ -1,23 +1,91 @@
-"""What a plan says about its data: problems that are both trained on and evaluated, and doubtful grading."""
+"""What a plan says about its data: problems that are trained on and evaluated, doubtful prompts and grading."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
+from curricle_datasets.core.errors import InputError
+from curricle_datasets.core.section import spell_levels
 from curricle_datasets.files.dataset import FileDataset
+from curricle_datasets.files.doubts import control_character
 from curricle_datasets.files.splits import wording
 from curricle_datasets.graders.base import GRADERS
 from curricle_datasets.graders.grading import ALWAYS_GIVEN, PROBLEM_FIELDS
 from curricle_datasets.graders.reward import Reward
 from curricle_datasets.settings import MIXTURE, BenchmarkSettings, DatasetSettings
-from curricle_trainers.trial.normalize import is_rl
+from curricle_trainers.curricula.base import CURRICULA
+from curricle_trainers.curricula.weighted import WeightedSampler
+from curricle_trainers.settings import PromptConfig
+from curricle_trainers.trial.normalize import is_rl, trains
 from curricle_trainers.trial.sources import OpenDataset, Sources, read_problems
 from curricle_trainers.trial.spec import TrialSpec
 
 
-def data_warnings(specs: Iterable[TrialSpec], sources: Sources) -> list[str]:
+def data_warnings(specs: Collection[TrialSpec], sources: Sources) -> list[str]:
     """Returns each warning about these trials' data once."""
     alike = {(own.content, *(evaluation.key for evaluation in own.evaluations)): own for own in specs}
-    checks = _left_out, _overlaps, _outdated, _unfilled, _unequal_ranges
-    return list(dict.fromkeys(text for own in alike.values() for check in checks for text in check(own, sources)))
+    checks = _left_out, _unevaluated, _overlaps, _outdated, _unfilled, _unequal_ranges
+    found = [text for own in alike.values() for check in checks for text in check(own, sources)]
+    found += [text for prompt in {repr(own.prompt): own.prompt for own in specs}.values() for text in _mangled(prompt)]
+    return list(dict.fromkeys([*found, *_one_level(specs, sources)]))
+
+
+def check_graders(specs: Iterable[TrialSpec], sources: Sources) -> None:
+    """Raises InputError if a trial needs rewards or pass rates of data that has no grader."""
+    for spec in (own for own in specs if is_rl(own.config) or own.probe):
+        config = spec.config
+        if any(not GRADERS[own.dataset.grader].grades for own in sources.trained(config.dataset)):
+            method = config.algorithm.name if is_rl(config) else f"the curriculum {config.curriculum.name}"
+            raise InputError(
+                f"dataset.grader: {method} needs graded answers, and this data has the grader none. Name the answers "
+                "in dataset.columns.answer, or set dataset.grader to one that suits them or to a reward of your own"
+            )
+
+
+def _one_level(specs: Iterable[TrialSpec], sources: Sources) -> Iterator[str]:
+    """Curricula that rank single problems, as AdaRFT does, need no levels."""
+    by_data: dict[int, list[TrialSpec]] = {}
+    for spec in specs:
+        sampler = CURRICULA[spec.config.curriculum.name].sampler
+        if trains(spec.config) and isinstance(sampler, type) and issubclass(sampler, WeightedSampler):
+            by_data.setdefault(id(sources.dataset(spec.config.dataset)), []).append(spec)
+    for group in by_data.values():
+        names = list(dict.fromkeys(spec.config.curriculum.name for spec in group))
+        dataset = sources.dataset(group[0].config.dataset).dataset
+        if len(dataset.train_sizes) > 1 or len(names) == 1:
+            continue
+        remedy = "Train on more levels"
+        if dataset.readings and len(dataset.readings[0].rows) == 1:
+            ratings = [name for name, role in dataset.readings[0].used.items() if role == "rating"]
+            remedy = "Name a column of levels in dataset.columns.difficulty"
+            remedy += f"; {ratings[0]} is read as a rating from 0 to 100" if ratings else ""
+        yield f"the training data has one level, so the curricula {', '.join(names)} draw the same problems. {remedy}"
+
+
+def _unevaluated(spec: TrialSpec, sources: Sources) -> Iterator[str]:
+    """A level with one distinct problem keeps it for training."""
+    settings, bare = spec.config.dataset, []
+    for part in settings.parts().values() or [settings]:
+        dataset = sources.dataset(part).dataset
+        if dataset.readings and part.holdout and not (part.eval_path or part.eval_levels):
+            bare += [level for level in dataset.train_sizes if level not in dataset.eval_levels]
+    if not spec.evaluations:
+        cause = "no level has two distinct problems, so none is held out" if bare else "nothing is held out"
+        yield (
+            f"the evaluation set is empty, and there will be no results: {cause}. "
+            + ("Check which columns make up the prompt, or set" if bare else "Set dataset.holdout,")
+            + " dataset.eval_path or eval.benchmarks"
+        )
+    elif bare:
+        yield (
+            f"the evaluation set is empty at level {spell_levels(sorted(set(bare)))}, which has too few distinct "
+            "problems to hold one out"
+        )
+
+
+def _mangled(prompt: PromptConfig) -> Iterator[str]:
+    """YAML reads a backslash between double quotes as an escape."""
+    for key, text in prompt.non_default("system", "template", "prefill").items():
+        if phrase := control_character(text):
+            yield f"prompt.{key} has {phrase}. In YAML, single quotes keep a backslash as it is"
 
 
 def _left_out(spec: TrialSpec, sources: Sources) -> Iterator[str]:

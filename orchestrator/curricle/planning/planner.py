@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from curricle.planning.data_warnings import data_warnings
+from curricle.planning.data_account import data_readings
+from curricle.planning.data_warnings import check_graders, data_warnings
 from curricle.planning.grid_checks import check_interpolations, check_merged_points, grid_warnings
 from curricle.planning.naming import name_trials
 from curricle.planning.trial import EvalSet, Trial
@@ -18,6 +19,7 @@ from curricle.sweep.sweep_file import SweepFile
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.plugins import imported_files, load_plugins
 from curricle_datasets.core.registry import Versions, versions_in_force
+from curricle_datasets.reading import Reading
 from curricle_trainers.settings import TrialConfig
 from curricle_trainers.storage.files import local_input
 from curricle_trainers.trial.evaluations import EvalSpec
@@ -45,6 +47,8 @@ class Sweep:
     """The id of the trial that each extension (trial, steps, lr) makes."""
     attachments: dict[str, tuple[str, ...]]
     """What each of `files` needs, by relative path: a data file's images, or the files that a plugin imports."""
+    readings: list[Reading]
+    """How the user's data was read."""
 
     @property
     def plugins(self) -> tuple[str, ...]:
@@ -85,6 +89,7 @@ def _make(sweep_file: SweepFile, share: bool, begun: Mapping[str, Trial]) -> Swe
     check_interpolations(sweep_file.interpolated, grid.axes)
     builder = _spec_builder(locate, begun)
     merged = _merge(grid, builder)
+    check_graders((entry.spec for entry in merged.values()), builder.sources)
     halving = _halving(sweep_file.document.get("halving"), grid)
     validations = _validations(halving, merged, builder) if halving else {}
     extended = _extend(merged, sweep_file, builder)
@@ -101,7 +106,10 @@ def _make(sweep_file: SweepFile, share: bool, begun: Mapping[str, Trial]) -> Swe
     attachments |= {written: _imported_by(files[written]) for written in sweep_file.plugins}
     warnings = [*grid_warnings(grid, sweep_file.overridden), *data_warnings(specs.values(), builder.sources)]
     warnings += idle_settings((raw, entry.spec.config) for entry in merged.values() for raw in entry.written)
-    return Sweep(sweep_file, name_trials(trials), specs, files, warnings, halving, validations, extended, attachments)
+    readings = data_readings(specs.values(), builder.sources)
+    warnings += dict.fromkeys(f"{reading.path}: {text}" for reading in readings for text in reading.warnings)
+    named = name_trials(trials)
+    return Sweep(sweep_file, named, specs, files, warnings, halving, validations, extended, attachments, readings)
 
 
 def _imported_by(plugin: Path) -> tuple[str, ...]:

@@ -76,8 +76,8 @@ class SpecBuilder:
         config = _for_data(evaluations.with_sources(config, self.sources), image_graders, self.sources)
         if imitates(config) and not data.dataset.has_traces:
             raise InputError(
-                f"SFT needs a worked trace for each problem, and dataset {config.dataset.name} has none "
-                "(for a file, name the column in dataset.columns.trace)"
+                f"SFT needs a worked trace or a reply for each problem, and dataset {config.dataset.name} lacks some "
+                "(for a file, name the column in dataset.columns.trace or dataset.columns.completion)"
             )
         warm_config = warm_start(config)
         warm = self._make(warm_config, salt) if warm_config else None
