@@ -60,6 +60,7 @@ class ProblemSource(Section):
     """Settings that name some problems. They carry their folder's behaviour versions to wherever those are loaded."""
 
     _versions: Versions | None = PrivateAttr(default=None)
+    _shown: tuple[str, ...] = PrivateAttr(default=())
 
     @property
     def versions(self) -> Versions | None:
@@ -70,6 +71,17 @@ class ProblemSource(Section):
         """Returns a copy that keeps to these versions."""
         copy = self.model_copy()
         copy._versions = versions
+        return copy
+
+    @property
+    def shown(self) -> tuple[str, ...]:
+        """The names in `prompt.template`. A file's columns of these names are kept in `Problem.shown`."""
+        return self._shown
+
+    def showing(self, names: tuple[str, ...]) -> Self:
+        """Returns a copy whose problems show these columns."""
+        copy = self.model_copy()
+        copy._shown = names
         return copy
 
 
@@ -143,7 +155,7 @@ class DatasetSettings(TaskSettings):
             own = source.model_dump(exclude={"task"})
             own["name"] = source.task or ("file" if source.path else source.name)
             own["eval_size"] = source.eval_size or self.eval_size
-            found[source.name] = DatasetSettings(**own, **shared).under(self.versions)
+            found[source.name] = DatasetSettings(**own, **shared).under(self.versions).showing(self.shown)
         return found
 
     @model_validator(mode="after")

@@ -83,7 +83,7 @@ class PromptConfig(Section):
     """How a problem is put to the model. What is unset is the grader's or the model's own."""
 
     template: Text | None = None
-    """The user's turn, in which `{problem}` stands for the problem."""
+    """The user's turn, in which `{problem}` stands for the problem and `{name}` for a file's column of that name."""
     system: str | None = None
     """The text of a system turn."""
     prefill: str | None = None
@@ -101,8 +101,8 @@ class PromptConfig(Section):
 
     @model_validator(mode="after")
     def _has_problem(self) -> Self:
-        if self.template and "{problem}" not in self.template:
-            raise ValueError("prompt.template must contain {problem}")
+        if self.template and not re.search(r"\{.+\}", self.template):
+            raise ValueError("prompt.template must contain {problem}, or a column's name in braces")
         return self
 
 

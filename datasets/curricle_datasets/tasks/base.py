@@ -74,7 +74,7 @@ class GeneratedDataset(Dataset):
         self._eval_sizes = dict.fromkeys(self.eval_levels, settings.eval_size or task.eval_size)
 
         example = self._draw(train_levels[0], Random(0))
-        self.has_traces = example.trace is not None
+        self.has_traces = example.trace is not None or example.completion is not None
         self.has_ratings = example.rating is not None
         self.has_images = example.image is not None
         self.columns = tuple(example.columns)

@@ -1,6 +1,6 @@
 """Moves results between folders: importing another sweep's, and packing a study without its weights."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from curricle.planning.stages import resume_points
 from curricle.planning.trial import Trial
 from curricle.terminal.messages import echo
 from curricle_datasets.core.errors import InputError
+from curricle_datasets.core.hashing import digest
 from curricle_trainers.settings import ModelConfig
 from curricle_trainers.storage.files import (
     copy_file,
@@ -35,12 +36,13 @@ from curricle_trainers.storage.layout import (
 from curricle_trainers.storage.rollouts import read_groups, write_rollouts
 from curricle_trainers.storage.store import Store, files_of
 from curricle_trainers.trial.history import History
+from curricle_trainers.trial.templates import is_corrected
 
 
 def import_results(folder: Folder, other: Folder, sweep: Sweep, trials: Sequence[Trial]) -> None:
     """Copies what `other` has of these trials' states, where it was made with the same model in the same way."""
     histories: dict[ModelConfig, set[History]] = {}
-    for trial in trials:
+    for trial in _asked_alike(other, sweep, trials):
         own = histories.setdefault(sweep.specs[trial.id].config.model, set())
         own.update(filter(None, (trial.history, trial.warm_history)))
     stepped = other.store.steps_with_metrics()
@@ -62,6 +64,29 @@ def import_results(folder: Folder, other: Folder, sweep: Sweep, trials: Sequence
     for name in theirs - ours if imported else ():
         copy_file(other.root / IMAGES / name, folder.root / IMAGES / name)
     echo(f"Adopted {imported:,} steps and evaluations from {other.root}")
+
+
+def _asked_alike(other: Folder, sweep: Sweep, trials: Sequence[Trial]) -> Iterator[Trial]:
+    """Yields the trials whose tokens are the same in both folders, and warns of the rest.
+
+    An id cannot tell, since a correction's effect depends on the chat template, which a plan does not load.
+    """
+    theirs = {is_corrected(trial.training_versions) for trial in other.all_trials().values()}
+    changed: dict[str, bool] = {}
+    for trial in trials:
+        spec, differs = sweep.specs[trial.id], False
+        if theirs - {is_corrected(trial.training_versions)} and (pin := read_pin(other, spec.config.model)):
+            from curricle_trainers.data.corrections import rendering_changed
+
+            path = sweep.source.model_path(spec.config.model.name)
+            key = digest(path, spec.content, spec.prompt.non_default(), [own.key for own in spec.evaluations])
+            if key not in changed:
+                changed[key] = rendering_changed(spec, path, None if Path(path).is_dir() else pin.revision)
+            differs = changed[key]
+        if differs:
+            echo(f"warning: not reusing results for {trial.name}: its prompts or SFT targets have been corrected")
+        else:
+            yield trial
 
 
 def _agrees(folder: Folder, model: ModelConfig, pin: Pin, sweep: Sweep) -> bool:

@@ -11,6 +11,7 @@ from curricle.planning.data_account import data_readings
 from curricle.planning.data_warnings import check_graders, data_warnings
 from curricle.planning.grid_checks import check_interpolations, check_merged_points, grid_warnings
 from curricle.planning.naming import name_trials
+from curricle.planning.prompt_warnings import prompt_warnings
 from curricle.planning.trial import EvalSet, Trial
 from curricle.sweep.grid import Grid, expand
 from curricle.sweep.keys import Flat, default, explain, lookup, nest, read_section
@@ -105,6 +106,7 @@ def _make(sweep_file: SweepFile, share: bool, begun: Mapping[str, Trial]) -> Swe
     attachments = {written: builder.sources.attachments(str(path)) for written, path in files.items()}
     attachments |= {written: _imported_by(files[written]) for written in sweep_file.plugins}
     warnings = [*grid_warnings(grid, sweep_file.overridden), *data_warnings(specs.values(), builder.sources)]
+    warnings += prompt_warnings(specs.values(), builder.sources)
     warnings += idle_settings((raw, entry.spec.config) for entry in merged.values() for raw in entry.written)
     readings = data_readings(specs.values(), builder.sources)
     warnings += dict.fromkeys(f"{reading.path}: {text}" for reading in readings for text in reading.warnings)
@@ -191,7 +193,7 @@ def _extend(
 
 
 def _eval_set(evaluation: EvalSpec) -> EvalSet:
-    return EvalSet(evaluation.key, evaluation.name, evaluation.kind, evaluation.asking)
+    return EvalSet(evaluation.key, evaluation.name, evaluation.kind, evaluation.asking, evaluation.graded)
 
 
 def _config(point: Flat) -> TrialConfig:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from curricle.sweep.keys import canonical, flatten, lookup, with_defaults
@@ -20,6 +20,12 @@ class EvalSet:
     name: str
     kind: str
     asking: str
+    graded: bool = True
+    """Whether it has verdicts. Otherwise its only measure is the held-out loss."""
+
+    def to_json(self) -> dict[str, Any]:
+        """Returns its record, which for a graded one is as in the first release."""
+        return {name: value for name, value in vars(self).items() if (name, value) != ("graded", True)}
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ class Trial:
 
     def to_json(self) -> dict[str, Any]:
         """Returns the trial's record."""
-        own = {"eval_sets": [asdict(s) for s in self.eval_sets], "history": vars(self.history)}
+        own = {"eval_sets": [s.to_json() for s in self.eval_sets], "history": vars(self.history)}
         return vars(self) | own | {"warm_history": self.warm_history and vars(self.warm_history)}
 
     @classmethod

@@ -11,7 +11,9 @@ from curricle.folder.pins import Pin
 from curricle.planning.trial import Trial
 from curricle.redaction import SECRET, redact
 from curricle.results.measures import evaluations, split
+from curricle_trainers.storage.measures import HELD_OUT_LOSS
 from curricle_trainers.storage.store import Store
+from curricle_trainers.trial.templates import placeholders
 
 if TYPE_CHECKING:
     from curricle_trainers.data.card_prompt import Wording
@@ -105,6 +107,8 @@ class Card:
                 "prefill, unless `prompt` in the settings below replaces them.",
             ]
         parts = ["## Prompt", "`{problem}` stands for the problem."]
+        if columns := placeholders(self.trial.config["prompt"]["template"]):
+            parts.append(f"Where the data had such a column, its text replaced: {_span(' '.join(columns))}.")
         if wording.varies:
             parts.append("The wording differed between problems. This is that of the first.")
         for message in wording.messages:
@@ -146,8 +150,8 @@ class Card:
                 split(self.trial, eval_set, level["difficulty"]),
                 str(level["n"]),
                 str(summary["samples"]),
-                f"{level['accuracy']:.1%}",
-                f"{level['truncated_rate']:.1%}",
+                f"{level['accuracy']:.1%}" if eval_set.graded else f"held-out loss {level[HELD_OUT_LOSS]:.3f}",
+                f"{level['truncated_rate']:.1%}" if eval_set.graded else "-",
             ]
             for _, eval_set, summary in evaluations(self.store, self.trial, [self.step])
             for level in summary["levels"]
@@ -155,6 +159,8 @@ class Card:
         if not rows:
             return ["## Results", f"These weights, of step {self.step}, have not been evaluated."]
         header = ["Set", "Level", "Split", "Problems", "Samples of each", "Accuracy", "Truncated"]
+        if not all(own.graded for own in self.trial.eval_sets):
+            header[5] = "Result"
         note = f"These are of one seed, at step {self.step}. A benchmark may have its own prompt and decoding."
         return ["## Results", note, _table(header, rows)]
 

@@ -80,6 +80,8 @@ class Regrader:
         )
         if new.asking != old.asking:
             raise InputError(refusal.format("prompts"))
+        if not new.graded and new.key != old.key:  # a loss needs the model
+            raise InputError(refusal.format("problems"))
         for state in map(trial.history.state, trial.eval_steps):
             summary = self._store.evaluation(state, old.key)
             if not summary or self._store.evaluation(state, new.key):
@@ -118,7 +120,7 @@ def _own_prompts(problems: list[Problem]) -> dict[str, set[object]]:
     """Returns the messages of each problem, by its text."""
     found: dict[str, set[object]] = defaultdict(set)
     for problem in problems:
-        found[problem.asked].add((problem.messages, problem.rendered))
+        found[problem.asked].add((problem.messages, problem.rendered, problem.prefill))
     return dict(found)
 
 

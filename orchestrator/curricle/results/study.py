@@ -30,7 +30,7 @@ from curricle_datasets.settings import DatasetSettings
 from curricle_trainers.storage import layout
 from curricle_trainers.storage.evaluations import IMAGES_PER_LEVEL, METRIC_PREFIX, completion_rows
 from curricle_trainers.storage.files import Record, read_bytes, readable
-from curricle_trainers.storage.measures import MEASURES, metric_names, summarize_levels
+from curricle_trainers.storage.measures import HELD_OUT_LOSS, LOSS_MEASURE, MEASURES, metric_names, summarize_levels
 from curricle_trainers.storage.rollouts import read_rollouts
 from curricle_trainers.storage.store import Store
 
@@ -49,6 +49,9 @@ ROLLOUTS = pa.schema(
 SUMMARIZED = ("index", "difficulty", "reward", "timed_out", *(measure.column for measure in MEASURES.values()))
 """The columns of completions from which a summary is made, besides the grader's metrics."""
 
+LOSS_COLUMNS = (*IDENTIFYING, "sample", HELD_OUT_LOSS)
+"""The columns of an evaluation that has no grader."""
+
 
 @dataclass(frozen=True)
 class _Stored:
@@ -66,6 +69,9 @@ class _Stored:
         try:
             with pq.ParquetFile(readable(path)) as file:
                 stored = {name.removeprefix(METRIC_PREFIX): name for name in file.schema.names}
+                if "accuracy" not in self.summary["levels"][0]:  # a held-out loss, whose other columns are empty
+                    stored = {name: own for name, own in stored.items() if name in LOSS_COLUMNS}
+                    columns = columns or list(stored)
                 return file.read(columns and [stored[name] for name in columns if name in stored], use_threads=False)
         except (OSError, pa.ArrowException):
             raise InputError(
@@ -81,7 +87,6 @@ class FolderStudy(study.Study):
         self.name = ", ".join(dict.fromkeys(f.sweep_of(f.latest())["document"]["name"] for f in folders))
         self.folders = list({str(folder.root): folder for folder in folders}.values())
         self._entries = _by_handle(gather(self.folders, superseded))
-        self.measures = {name: study.MeasureInfo(**vars(measure)) for name, measure in MEASURES.items()}
         self._stepped: dict[Folder, dict[str, list[int]]] = {}
         self._distinct: dict[tuple[Folder, str, str, int], Distinct] = {}
         # A caller asks for one evaluation's answers and then its problems.
@@ -95,6 +100,9 @@ class FolderStudy(study.Study):
         self.trials = [self._named(trial) for trial in described]
         for clause in where:
             self.trials = self._select(clause)
+        graded = {own.graded for trial in self.trials for own in result_sets(self._entries[trial.id].trial)}
+        measures = ({} if graded == {False} else MEASURES) | ({HELD_OUT_LOSS: LOSS_MEASURE} if False in graded else {})
+        self.measures = {name: study.MeasureInfo(**vars(measure)) for name, measure in measures.items()}
         self.averages = _averages([self._entries[trial.id].trial for trial in self.trials])
 
     def metric_names(self) -> Iterator[str]:

@@ -12,7 +12,7 @@ def evaluation_metrics(trial: Trial, eval_set: EvalSet, summary: Record) -> Iter
     """Yields the names and values of an evaluation's metrics. Names lack their first part, `eval` or `validation`."""
     levels, own = summary["levels"], f"{eval_set.name}/" if eval_set.kind == "benchmark" else ""
     built_in = [*MEASURES, "pass_at_k"] if summary["samples"] > 1 else MEASURES
-    for measure in [*built_in, *metric_names(levels)]:
+    for measure in [*(built_in if eval_set.graded else ()), *metric_names(levels)]:
         if eval_set.kind == "levels":
             yield from ((f"{measure}/{name}", v) for name, v in split_means(trial, eval_set, summary, measure).items())
         else:

@@ -8,6 +8,7 @@ from curricle.planning.trial import Trial
 from curricle.results.measures import FIXED
 from curricle.tracking.metric_versions import prefix, tag_of
 from curricle.tracking.runs import legal
+from curricle_trainers.storage.measures import HELD_OUT_LOSS
 
 NAME = "attributes.`Run Name`"
 MAX_COLUMNS = 8
@@ -20,13 +21,14 @@ def view_tags(
     """Returns the experiment's tags that hold the views. The UI opens one at `?viewStateShareKey=trials`."""
     axes = [legal(FIXED.get(key, key)) for key in trials[0].axes if key != "label"][:MAX_COLUMNS]
     sets = {
-        (own.kind, own.name): prefix(own, metric_versions[tag_of(own)]) for trial in trials for own in trial.eval_sets
+        (own.kind, own.name, "accuracy" if own.graded else HELD_OUT_LOSS): prefix(own, metric_versions[tag_of(own)])
+        for trial in trials
+        for own in trial.eval_sets
     }
-    levels = dict.fromkeys(first for (kind, _), first in sets.items() if kind == "levels")
-    scores = [f"{first}/accuracy/{split}" for first in levels for split in ("in_dist", "ood")]
-    scores += [legal(f"{first}/{name}/accuracy") for (kind, name), first in sets.items() if kind == "benchmark"][
-        :MAX_COLUMNS
-    ]
+    levels = dict.fromkeys(f"{first}/{measure}" for (kind, _, measure), first in sets.items() if kind == "levels")
+    scores = [f"{first}/{split}" for first in levels for split in ("in_dist", "ood")]
+    benchmarks = [f"{first}/{name}/{measure}" for (kind, name, measure), first in sets.items() if kind == "benchmark"]
+    scores += map(legal, benchmarks[:MAX_COLUMNS])
     current = f"tags.`curricle.folder` = '{folder}' AND tags.`curricle.superseded` = 'false'"
     widths = {f"params.`{axis}`": 140 for axis in axes} | {f"metrics.`{name}`": 190 for name in scores}
     table = {

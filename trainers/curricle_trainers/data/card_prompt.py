@@ -39,9 +39,12 @@ def wording_of(data: ProblemSet) -> Wording:
 def _left_open(problem: Problem) -> Problem:
     """Returns the problem with OPEN for its text, also at the last place where its own messages quote it."""
     messages = list(problem.messages)
+    if problem.completion is not None and messages:  # a training conversation is no wording, and may be private
+        messages = [*(turn for turn in messages[:1] if turn[0] == "system"), ("user", problem.problem)]
     for i, (role, content) in reversed(list(enumerate(messages))):
         if problem.problem and problem.problem in content and role != "assistant":
             before, _, after = content.rpartition(problem.problem)
             messages[i] = role, before + OPEN + after
             break
-    return replace(problem, problem=OPEN, messages=tuple(messages))
+    shown = tuple((name, OPEN if text == problem.problem else f"{{{name}}}") for name, text in problem.shown)
+    return replace(problem, problem=OPEN, messages=tuple(messages), shown=shown)

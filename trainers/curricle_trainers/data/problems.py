@@ -14,6 +14,7 @@ from curricle_trainers.models.tokens import Tokens
 from curricle_trainers.runtime import Runtime
 from curricle_trainers.settings import PromptConfig
 from curricle_trainers.trial.sources import Split, read_graded
+from curricle_trainers.trial.templates import is_corrected
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +65,7 @@ def load_problems(
     key = (
         source.model_dump_json(),
         repr(source.versions),
+        source.shown,
         split,
         prompt.model_dump_json(),
         runtime.model,
@@ -93,7 +95,7 @@ def _load(
         if source.filter.tokenizer and (split == "train" or source.filter.eval):
             problems, dropped = length_filter(problems, grader, source.filter)
             log.info("%s: the length filter dropped, by level: %s", name, dropped)
-    renderer = PromptRenderer(runtime.model, runtime.revision, prompt, GRADERS[grader])
+    renderer = PromptRenderer(runtime.model, runtime.revision, prompt, GRADERS[grader], is_corrected(source.versions))
     problems = [renderer.in_model_coordinates(problem) for problem in problems]
     if isinstance(source, DatasetSettings) and source.max_prompt_tokens and split == "train":
         problems, too_long = _short_prompts(problems, renderer, runtime, source.max_prompt_tokens)
@@ -131,7 +133,7 @@ def length_filter(
         return [len(tokens) for tokens in tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]]
 
     asked = lengths(["\n".join(turn["content"] for turn in turns(p, grader, PromptConfig())[0]) for p in problems])
-    answered = lengths([grader_for(p, grader).target(p) if p.trace else "" for p in problems])
+    answered = lengths([p.completion or (grader_for(p, grader).sft_target(p) if p.trace else "") for p in problems])
     kept = [
         problem
         for problem, prompt, target in zip(problems, asked, answered, strict=True)

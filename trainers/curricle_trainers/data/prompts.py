@@ -1,118 +1,75 @@
 """Text to tokens and back, for chat models and base models."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
-from functools import cache
-from typing import Any
-
-from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.graders.base import Grader
 from curricle_datasets.graders.grading import grader_for
 from curricle_datasets.picture import Size
 from curricle_datasets.problem import Problem
+from curricle_trainers.data import thinking
+from curricle_trainers.data.markup import Markup, Messages, load_tokenizer
+from curricle_trainers.data.thinking import CLOSE, OPEN, Block
 from curricle_trainers.models.tokens import ImageToken, Tokens
 from curricle_trainers.models.vision.base import Vision
-from curricle_trainers.models.vision.families import load_vision
 from curricle_trainers.settings import PromptConfig
+from curricle_trainers.trial.templates import fill
 
-TEMPLATE_DATE = datetime(2024, 7, 26)
-"""The date that chat templates get. Llama's writes today's, which would make a step depend on the day it runs."""
+__all__ = ["PromptRenderer", "load_tokenizer", "stop_tokens", "turns"]
+
 FRAME = "\nA point is [x, y] in whole numbers, from [0, 0] at the top left to [{}, {}] at the bottom right."
 """The sentence that tells a model the range of its coordinates on an image."""
 
 
-def turns(problem: Problem, grader: Grader, prompt: PromptConfig) -> tuple[list[dict[str, str]], str]:
+def turns(problem: Problem, grader: Grader, prompt: PromptConfig) -> tuple[Messages, str]:
     """Returns a problem's chat messages, and the prefill: the text that opens the model's turn."""
-    grader = grader_for(problem, grader)
-    if problem.messages and not prompt.template:
-        messages, prefill = list(problem.messages), ""
+    grader, messages = grader_for(problem, grader), list(problem.messages)
+    users = [place for place, (role, _) in enumerate(messages) if role == "user"]
+    if messages and not prompt.template:
+        prefill = ""
+    elif prompt.template and users and problem.completion is not None:  # the reply needs the turns that led to it
+        messages[users[-1]] = "user", fill(prompt.template, messages[users[-1]][1], dict(problem.shown))
+        prefill = ""
     else:
         template = prompt.template or (prompt.one_shot and grader.one_shot_template) or grader.template
-        messages, prefill = [("user", template.replace("{problem}", problem.problem))], grader.prefill
+        columns = dict(problem.shown) if prompt.template else {}
+        messages, prefill = [("user", fill(template, problem.problem, columns))], grader.prefill
     if prompt.system is not None:
         messages = [("system", prompt.system), *(turn for turn in messages if turn[0] != "system")]
-    prefill = prefill if prompt.prefill is None else prompt.prefill
+    prefill = next(text for text in (prompt.prefill, problem.prefill, prefill) if text is not None)
     return [{"role": role, "content": content} for role, content in messages], prefill
 
 
-@cache
-def load_tokenizer(name: str, revision: str | None = None) -> Any:
-    """Returns a model's tokenizer, loaded once for each process."""
-    return AutoTokenizer.from_pretrained(name, revision=revision)
+def earlier_replies(problem: Problem) -> list[Problem]:
+    """Returns a problem for each earlier reply of a conversation, with the turns before it as its prompt.
 
-
-@cache
-def _limits(name: str, revision: str | None) -> tuple[int, frozenset[int]]:
-    """Returns the model's context length, and the tokens that it says end a response."""
-    config = AutoConfig.from_pretrained(name, revision=revision).get_text_config()
-    try:
-        ends = GenerationConfig.from_pretrained(name, revision=revision).eos_token_id
-    except OSError:  # the file is optional
-        ends = config.eos_token_id
-    stops = frozenset(ends if isinstance(ends, list) else [ends]) - {None}
-    return getattr(config, "max_position_embeddings", 2**20), stops
+    A greeting that comes before any turn of the user's answers nothing, so it is only context.
+    """
+    roles = [role for role, _ in problem.messages]
+    return [
+        replace(problem, messages=problem.messages[:place], prefill=None, completion=text, conversation=False)
+        for place, (role, text) in enumerate(problem.messages)
+        if problem.conversation and role == "assistant" and "user" in roles[:place]
+    ]
 
 
 def stop_tokens(model: str, revision: str | None, settings: PromptConfig) -> tuple[int, ...]:
     """Returns the tokens that end a response, beginning with the one that SFT teaches."""
-    markup = _Markup(model, revision, settings)
+    markup = Markup(model, revision, settings)
     return tuple(sorted(markup.stops, key=lambda token: (token != markup.end, token)))
 
 
-class _Markup:
-    """The part of prompting that depends on the model and not on the task: its chat template and stop tokens.
-
-    Attributes:
-        context: The most tokens that the model takes, prompt and response together.
-        end: The token that ends the model's turn, which SFT teaches.
-        stops: All the tokens that end a response.
-    """
-
-    def __init__(self, model: str, revision: str | None, settings: PromptConfig) -> None:
-        self._tokenizer, self._settings = load_tokenizer(model, revision), settings
-        self._model, self._vision = model, load_vision(model, revision)
-        template = (self._vision or self._tokenizer).chat_template
-        self._chat = bool(template) if settings.chat is None else settings.chat
-        if self._chat and not template:
-            raise InputError(f"prompt.chat: {model} has no chat template")
-        self.context, stops = _limits(model, revision)
-        self.end = self._end_of_turn()
-        self.stops = stops | {token for token in (self.end, self._tokenizer.eos_token_id) if token is not None}
-
-    def _encode(self, texts: list[str]) -> list[Tokens]:
-        encoded = self._tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"] if texts else []
-        return [tuple(tokens) for tokens in encoded]
-
-    def _apply(self, messages: list[dict[str, Any]], image_turn: int | None = None, **options: Any) -> str:
-        """Returns the messages in the chat template. The one at index `image_turn` begins with an image."""
-        if self._vision:  # their templates take each turn as a list of parts
-            options["chat_template"] = self._vision.chat_template
-            messages = [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in messages]
-            if image_turn is not None:
-                messages[image_turn]["content"].insert(0, {"type": "image"})
-        options = {"strftime_now": TEMPLATE_DATE.strftime, **self._settings.chat_template_kwargs, **options}
-        return self._tokenizer.apply_chat_template(messages, tokenize=False, **options)
-
-    def _end_of_turn(self) -> int:
-        """Returns the token that ends the model's turn. For Gemma 2 and Qwen's base models, that is not the EOS."""
-        if self._chat:
-            chat = self._apply([{"role": "user", "content": "?"}, {"role": "assistant", "content": "@@@"}])
-            added = self._tokenizer.added_tokens_decoder
-            for token in self._encode([chat.rpartition("@@@")[2]])[0]:
-                if token in added and added[token].special:
-                    return token
-        return self._tokenizer.eos_token_id
-
-
-class PromptRenderer(_Markup):
+class PromptRenderer(Markup):
     """Turns a task's problems into one model's tokens, and its responses back into text."""
 
-    def __init__(self, model: str, revision: str | None, settings: PromptConfig, grader: Grader) -> None:
+    def __init__(
+        self, model: str, revision: str | None, settings: PromptConfig, grader: Grader, corrected: bool = True
+    ) -> None:
+        """Without `corrected`, it renders as version 1 did, for a folder that began with that."""
         super().__init__(model, revision, settings)
-        self._grader = grader
+        self._grader, self._corrected = grader, corrected
         bos = self._tokenizer.bos_token_id
         self._bos: Tokens = (bos,) if self._tokenizer("a")["input_ids"][0] == bos else ()
 
@@ -125,34 +82,18 @@ class PromptRenderer(_Markup):
         frame, reframe = self._frame(problem), grader_for(problem, self._grader).reframe
         return reframe(problem, frame) if frame and reframe else problem
 
-    def turns(self, problem: Problem) -> tuple[list[dict[str, str]], str]:
+    def turns(self, problem: Problem) -> tuple[Messages, str]:
         """Returns the messages and the prefill, with the frame of any points on an image."""
         if not self._settings.template and (frame := self._frame(problem)):
             problem = replace(problem, problem=problem.problem + FRAME.format(*frame))
+        if self._corrects(problem) and problem.messages[1:] and problem.messages[-1][0] == "assistant":
+            opened = problem.messages[-1][1] + (problem.prefill or "")
+            problem = replace(problem, messages=problem.messages[:-1], prefill=opened)
         return turns(problem, self._grader, self._settings)
 
     def text(self, problem: Problem) -> str:
         """Returns the whole prompt, in which an image is one placeholder."""
-        messages, prefill = self.turns(problem)
-        rendered = problem.rendered and not self._settings.template
-        image_turn, markup = None, ""
-        if problem.image and not rendered:
-            placeholder = self._require_vision().placeholder_text
-            # verl's data marks the image's place in its text, where it would be a second placeholder.
-            messages = [turn | {"content": turn["content"].replace(placeholder, "")} for turn in messages]
-            image_turn = max((i for i, turn in enumerate(messages) if turn["role"] == "user"), default=0)
-            markup = self._require_vision().markup.format(placeholder)
-        if rendered:
-            text = messages[-1]["content"]
-        elif self._chat:
-            text = self._apply(messages, image_turn, add_generation_prompt=True)
-        else:
-            paragraphs = [turn["content"] + "\n\n" for turn in messages]
-            if image_turn is not None:
-                paragraphs[image_turn] = markup + paragraphs[image_turn]
-            text = "".join(paragraphs)
-        # Some templates open the model's turn with <think> themselves.
-        return text if text.rstrip().endswith(prefill) else text + prefill
+        return self._prompt(problem)[0]
 
     def prompts(self, problems: Sequence[Problem], source: str) -> list[Tokens]:
         """Returns each problem's prompt as tokens, with one BOS where the model has one.
@@ -172,24 +113,117 @@ class PromptRenderer(_Markup):
         """Returns the tokens that `prompts` puts before those of the text: a BOS, or none."""
         return self._opening(problem, self._encode([self.text(problem)])[0])
 
+    def reply(self, problem: Problem) -> str:
+        """Returns the text that SFT teaches after a problem's prompt, which leaves the turn with one think block."""
+        grader, reply, trace = grader_for(problem, self._grader), problem.completion, problem.trace
+        if not self._corrects(problem):
+            return grader.sft_target(problem)
+        if reply is None:
+            if trace and re.search("</?think>|<answer>", trace):
+                adds_tags = CLOSE in grader.sft_target(replace(problem, trace="trace"))
+                trace = thinking.without_tags(trace) if adds_tags else thinking.as_one_block(trace)
+            reply = grader.sft_target(replace(problem, trace=trace))
+        prompt, block, begun = self._prompt(problem)
+        reply = thinking.continued(reply, prompt, block)
+        # A grader that opens the block itself has decided how its own target ends it.
+        if block == "open" and (problem.completion is not None or OPEN not in grader.prefill):
+            reply = thinking.closed(reply, trace or "")
+        # A grader's target is encoded alone, so SentencePiece gives it the space that such a template would.
+        leads = not begun and (self.lead.strip() or (problem.completion is not None and not reply[:1].isspace()))
+        return self.lead + reply if leads else reply
+
     def targets(self, problems: Sequence[Problem]) -> list[Tokens]:
         """Returns the tokens that SFT teaches for each problem, ending with the one that ends the model's turn."""
-        texts = [grader_for(problem, self._grader).target(problem) for problem in problems]
-        return [(*tokens, self.end) for tokens in self._encode(texts)]
+        replies = [self.reply(problem) for problem in problems]
+        targets = self._encode(replies)
+        for place, (problem, reply) in enumerate(zip(problems, replies, strict=True)):
+            if problem.completion is not None:
+                targets[place] = self._word_for_word(self.text(problem), reply, targets[place])
+        return [(*tokens, self.end) for tokens in targets]
 
-    def decode(self, response: Tokens) -> str:
-        """Returns a response's text, without the token that stopped it."""
+    def decode(self, response: Tokens, problem: Problem | None = None) -> str:
+        """Returns a response's text without the token that stopped it, and given its problem, as that is graded."""
         # Special tokens stay, since </think> is one in some vocabularies.
-        return self._tokenizer.decode(list(response[:-1] if response[-1] in self.stops else response))
+        text = self._tokenizer.decode(list(response[:-1] if response[-1] in self.stops else response))
+        return self.as_graded(text, problem) if problem else text
+
+    def as_graded(self, completion: str, problem: Problem) -> str:
+        """Returns a completion with the think tags that the grader requires and the prompt has already written."""
+        grader = grader_for(problem, self._grader)
+        whole = not grader.versioned_target and grader.target(grader.example).startswith(OPEN)
+        if not (self._corrects(problem) and (whole or thinking.after(grader.prefill, "none") == "open")):
+            return completion
+        return thinking.restored(completion, self._prompt(problem)[1], whole)
 
     def too_long(self, source: str, problem: Problem, tokens: int) -> InputError:
         """Returns the error for a problem whose `tokens` do not fit the model's context."""
-        remedy = "lower prompt.max_pixels" if problem.image else "set dataset.filter"
+        limits = "with limits below the context"
+        if problem.image:
+            remedy = "Leave that level out, or lower prompt.max_pixels"
+        elif source.startswith("eval.benchmarks"):
+            remedy = "No filter applies to a benchmark, so leave that problem or level out"
+        elif source.startswith("dataset.eval"):
+            remedy = f"To drop such problems, set dataset.filter.eval to true, and dataset.filter.tokenizer, {limits}"
+        else:
+            remedy = f"To drop such problems, set dataset.filter.tokenizer, {limits}"
         return InputError(
             f"{source}: a problem of level {problem.difficulty} takes {tokens} tokens, "
-            f"and the model's context is {self.context}. Leave that level out, or {remedy}. "
-            f"It begins {problem.problem[:60]!r}"
+            f"and the model's context is {self.context}. {remedy}. It begins {problem.problem[:60]!r}"
         )
+
+    def _corrects(self, problem: Problem) -> bool:
+        """Returns whether today's rules apply. They always do to a kind of problem that version 1 did not have."""
+        return self._corrected or bool(problem.later_fields)
+
+    def _prompt(self, problem: Problem) -> tuple[str, Block, bool]:
+        """Returns the whole prompt, the think block at its end, and whether the model's turn is past its `lead`."""
+        messages, prefill = self.turns(problem)
+        rendered = problem.rendered and not self._settings.template
+        text = messages[-1]["content"] if rendered else self._conversation(problem, messages)
+        block = thinking.at_end(text)
+        if rendered and re.search(f"{OPEN}[^<]*$", text):
+            block = "open"
+        elif not (rendered or self._chat) and block == "closed":  # these are the user's last words
+            block = "none"
+        if self._corrects(problem):
+            prefill = thinking.continued(prefill, text, block)
+            if prefill and self.lead.strip() and not rendered:
+                text += self.lead
+        whole = text if text.rstrip().endswith(prefill) else text + prefill
+        return whole, thinking.after(prefill, block), rendered or bool(prefill) or block != "none"
+
+    def _conversation(self, problem: Problem, messages: Messages) -> str:
+        """Returns the messages as one text, up to where the model's turn begins."""
+        image_turn, markup = None, ""
+        if self._chat:
+            messages = self._accepted(messages, strict=self._corrects(problem))
+        if problem.image:
+            placeholder = self._require_vision().placeholder_text
+            # verl's data marks the image's place in its text, where it would be a second placeholder.
+            messages = [turn | {"content": turn["content"].replace(placeholder, "")} for turn in messages]
+            users = [place for place, turn in enumerate(messages) if turn["role"] == "user"] or [0]
+            # Every reply of a conversation is taught, so the first must see the image too.
+            image_turn = users[-1] if problem.completion is None else users[0]
+            markup = self._require_vision().markup.format(placeholder)
+        if self._chat:
+            return self._apply(messages, image_turn, add_generation_prompt=True)
+        paragraphs = [turn["content"] + "\n\n" for turn in messages]
+        if image_turn is not None:
+            paragraphs[image_turn] = markup + paragraphs[image_turn]
+        return "".join(paragraphs)
+
+    def _word_for_word(self, prompt: str, reply: str, alone: Tokens) -> Tokens:
+        """Returns the tokens of the data's own reply, without any stop token that the data has put at its end.
+
+        SentencePiece puts a space before a text that is encoded `alone`, so the reply is encoded after its prompt.
+        """
+        before, both = self._encode([prompt, prompt + reply])
+        tokens = both[len(before) :] if both[: len(before)] == before else alone
+        stops = [place for place, token in enumerate(tokens) if token in self.stops]
+        for place in stops:
+            if not self._tokenizer.decode([token for token in tokens[place:] if token not in self.stops]).strip():
+                return tokens[:place]
+        return tokens
 
     def _opening(self, problem: Problem, tokens: Tokens) -> Tokens:
         templated = self._chat and not problem.rendered

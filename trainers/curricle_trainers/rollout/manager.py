@@ -151,7 +151,7 @@ class RolloutManager:
             if self._heartbeat.stop:
                 return None
             for completion in finished:
-                text = data.renderer.decode(completion.tokens)
+                text = data.renderer.decode(completion.tokens, data.problems[indices[completion.id]])
                 pending = self._submit(data, indices[completion.id], text, completion.truncated, len(completion.tokens))
                 graded.append((completion, text, pending))
         rollouts, timeouts = [], Timeouts(data.reward_names)

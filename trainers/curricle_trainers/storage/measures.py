@@ -19,7 +19,7 @@ class Measure:
     column: str
     title: str
     """The label of a figure's axis."""
-    unit: Literal["rate", "tokens"]
+    unit: Literal["rate", "tokens", "number"]
     best: Literal["max", "min"] | None = None
     """The end that a table sets in bold, if one is better."""
 
@@ -30,6 +30,10 @@ MEASURES = {
     "format_rate": Measure("format_ok", "well formatted (%)", "rate", "max"),
     "truncated_rate": Measure("truncated", "truncated (%)", "rate", "min"),
 }
+
+HELD_OUT_LOSS = "held_out_loss"
+"""The one measure of data that has no grader. It is stored as a grader's metrics are, and the others are left out."""
+LOSS_MEASURE = Measure(HELD_OUT_LOSS, "held-out loss (nats a token)", "number", "min")
 
 
 def measures(rows: Sequence[Record]) -> dict[str, float]:
@@ -63,12 +67,14 @@ def problem_count(level: Record, measure: str) -> int:
 
 def _summary(problems: list[list[Record]]) -> Record:
     rows = [row for samples in problems for row in samples]
-    summary: Record = {
-        "n": len(problems),
-        **measures(rows),
-        "reward": fmean(row["reward"] for row in rows),
-        "pass_at_k": fmean(any(row["correct"] for row in samples) for samples in problems),
-    }
+    summary: Record = {"n": len(problems), "grader_timeouts": 0}
+    if rows[0].get("correct") is not None:
+        summary = {
+            "n": len(problems),
+            **measures(rows),
+            "reward": fmean(row["reward"] for row in rows),
+            "pass_at_k": fmean(any(row["correct"] for row in samples) for samples in problems),
+        }
     # Each problem counts once, as in the intervals, however many of its samples have the metric.
     by_problem = (_values(row.get("metrics", {}) for row in samples) for samples in problems)
     metrics = _values({name: fmean(values) for name, values in own.items()} for own in by_problem)

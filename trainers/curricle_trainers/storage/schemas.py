@@ -53,12 +53,20 @@ class LevelSchema(BaseModel):
     truncated_rate: float
 
 
+class LossSchema(BaseModel):
+    """One difficulty's figures in the summary of an evaluation that has no grader."""
+
+    difficulty: int
+    n: int
+    held_out_loss: float
+
+
 class SummarySchema(BaseModel):
     """The summary of an evaluation."""
 
     time: float
     samples: int
-    levels: list[LevelSchema]
+    levels: list[LevelSchema] | list[LossSchema]
 
 
 class MarkerSchema(BaseModel):

@@ -9,8 +9,9 @@ from curricle_datasets.core.hashing import digest
 from curricle_datasets.problem import Problem
 from curricle_trainers import distributed
 from curricle_trainers.data.problems import load_problems
+from curricle_trainers.models.policy import Policy
 from curricle_trainers.rollout.manager import RolloutManager
-from curricle_trainers.runtime import Runtime
+from curricle_trainers.runtime import Heartbeat, Runtime
 from curricle_trainers.storage import layout
 from curricle_trainers.storage.evaluations import (
     IMAGES_PER_LEVEL,
@@ -21,6 +22,7 @@ from curricle_trainers.storage.evaluations import (
 )
 from curricle_trainers.storage.files import Record, read_bytes, write_bytes
 from curricle_trainers.storage.store import Store
+from curricle_trainers.training.held_out import loss_rows
 from curricle_trainers.trial.evaluations import EvalSpec
 
 log = logging.getLogger(__name__)
@@ -67,8 +69,18 @@ def evaluate(store: Store, state: str, evaluation: EvalSpec, rollouts: RolloutMa
     distributed.all_gather(None)  # the other ranks wait until it is written
 
 
+def measure_loss(store: Store, state: str, evaluation: EvalSpec, policy: Policy, heartbeat: Heartbeat) -> None:
+    """Writes the held-out loss of the policy in `state` to the folder, for an evaluation that has no grader."""
+    data = load_problems(evaluation.source, evaluation.split, evaluation.prompt, policy.runtime)
+    rows = loss_rows(data, policy, heartbeat)
+    if distributed.rank() == 0:
+        rows = [_problem_columns(problem) | row for problem, row in zip(data.problems, rows, strict=True)]
+        write_evaluation(store, state, evaluation.key, rows, {"samples": 1, "generated": 0, "dropped": data.dropped})
+    distributed.all_gather(None)  # the other ranks wait until it is written
+
+
 def _problem_columns(problem: Problem) -> Record:
-    columns = {"problem": problem.problem, "answer": problem.answer, "difficulty": problem.difficulty}
+    columns = {"problem": problem.stated, "answer": problem.answer, "difficulty": problem.difficulty}
     return columns | {"image": problem.image.key} if problem.image else columns
 
 
@@ -91,9 +103,10 @@ def _reusable(store: Store, state: str, evaluation: EvalSpec, requests: set[str]
     found = {}
     for key in store.evaluated(state):
         for row in find_completions(store, state, key) or ():
-            spare = evaluation.max_tokens - row["response_length"]
-            if row.get("request") in requests and (spare == 0 if row["truncated"] else spare >= 0):
-                found[row["request"]] = row
+            if row.get("request") in requests:
+                spare = evaluation.max_tokens - row["response_length"]
+                if spare == 0 if row["truncated"] else spare >= 0:
+                    found[row["request"]] = row
     return found
 
 

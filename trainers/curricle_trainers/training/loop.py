@@ -20,7 +20,7 @@ from curricle_trainers.storage.files import Record, write_json
 from curricle_trainers.storage.layout import TRAINING, WEIGHTS
 from curricle_trainers.storage.rollouts import write_rollouts
 from curricle_trainers.storage.store import Store
-from curricle_trainers.training.evaluate import evaluate
+from curricle_trainers.training.evaluate import evaluate, measure_loss
 from curricle_trainers.training.trainer import Trainer
 from curricle_trainers.training.weights import merged_model
 from curricle_trainers.trial.job import Job
@@ -109,7 +109,10 @@ class TrainingLoop:
             if not _answered(self.store, self.state, evaluation.key):
                 self.heartbeat.activity, self.heartbeat.evaluating = f"evaluating {evaluation.name}", evaluation.key
                 log.info("Step %d: evaluating %s", self.step, evaluation.name)
-                evaluate(self.store, self.state, evaluation, self.rollouts, self.job.runtime)
+                if evaluation.graded:
+                    evaluate(self.store, self.state, evaluation, self.rollouts, self.job.runtime)
+                else:
+                    measure_loss(self.store, self.state, evaluation, self.policy, self.heartbeat)
                 self.heartbeat.evaluating = None
 
     def _record(self, metrics: dict[str, float], groups: list[Record], elapsed: float) -> None:

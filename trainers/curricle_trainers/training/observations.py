@@ -58,7 +58,7 @@ def _record(place: int, group: Sequence[Rollout], problem: Problem) -> Record:
     return {
         "group": place,
         "difficulty": problem.difficulty,
-        "problem": _cut(problem.problem, MAX_CHARACTERS),
+        "problem": _cut(problem.stated, MAX_CHARACTERS),
         "answer": _cut(problem.answer, MAX_CHARACTERS),
         "responses": [rollout.row() | {"completion": _cut(rollout.text, limit)} for rollout in group],
     }

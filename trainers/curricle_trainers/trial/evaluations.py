@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.hashing import digest
+from curricle_datasets.core.registry import Versions
 from curricle_datasets.dataset import Dataset
 from curricle_datasets.graders.base import GRADERS
 from curricle_datasets.graders.grading import Grading
@@ -18,6 +19,7 @@ from curricle_trainers.curricula.base import CURRICULA
 from curricle_trainers.settings import PromptConfig, TrialConfig
 from curricle_trainers.trial.normalize import SAMPLING, for_images, imitates
 from curricle_trainers.trial.sources import OpenDataset, Sources, Split
+from curricle_trainers.trial.templates import is_corrected
 
 Kind = Literal["levels", "benchmark", "probe", "validation"]
 """A probe ranks the training problems for a curriculum. Validation steers a search, and is never a result."""
@@ -39,12 +41,22 @@ class EvalSpec:
     temperature: float
     top_p: float
     samples: int
+    graded: bool = True
+    """Whether responses are sampled and graded. Otherwise its result is the loss on the data's own replies."""
 
 
-def prompt_key(grader: str, prompt: PromptConfig) -> list[object]:
+def prompt_key(grader: str, prompt: PromptConfig, versions: Versions | None) -> list[object]:
     """Returns what decides a problem's prompt. It leaves out the grader's version, so fixing a reward keeps it."""
     own = GRADERS[grader]
-    return [own.one_shot_template if prompt.one_shot else own.template, own.prefill, prompt.non_default()]
+    key: list[object] = [own.one_shot_template if prompt.one_shot else own.template, own.prefill, prompt.non_default()]
+    return [*key, "thinking off"] if turns_thinking_off(grader, prompt) and is_corrected(versions) else key
+
+
+def turns_thinking_off(grader: str, prompt: PromptConfig) -> bool:
+    """Returns whether the chat template is asked to close the think block, while the prefill would open one."""
+    prefill = GRADERS[grader].prefill if prompt.prefill is None else prompt.prefill
+    switches = (prompt.chat_template_kwargs.get(name, True) for name in ("enable_thinking", "thinking"))
+    return prefill.lstrip().startswith("<think>") and prompt.chat is not False and not all(switches)
 
 
 def settled_prompt(config: TrialConfig, graders: list[str]) -> PromptConfig:
@@ -105,6 +117,11 @@ def results(
         own = prompt if benchmark.grader == grader else prompt.model_copy(update=dict.fromkeys(_TASK_PROMPT))
         if benchmark.grader in mixed:  # whatever the weights, so that trials which differ in them are asked alike
             own = for_images(settled_prompt(config, [benchmark.grader]), [])
+        if own.template and (shown := _shown(config, sources)):
+            if (showing := sources.benchmark(settings.showing(shown))).shown == shown:
+                benchmark = showing
+            else:  # it lacks a column of the template
+                own = own.model_copy(update=dict.fromkeys(_TASK_PROMPT))
         if images := config.prompt.non_default("max_pixels", "coordinates"):
             own = for_images(own.model_copy(update=images), benchmark_image_graders([settings], sources))
         if config.eval.max_pixels and benchmark.has_images:
@@ -118,6 +135,11 @@ def results(
             f"eval.benchmarks names a benchmark twice, or as the data set is named: {twice[0]}. Give one another name"
         )
     return tuple(found)
+
+
+def _shown(config: TrialConfig, sources: Sources) -> tuple[str, ...]:
+    """Returns the columns that `prompt.template` takes from the training data."""
+    return tuple(sorted({name for part in sources.trained(config.dataset) for name in part.shown}))
 
 
 def _of_source(
@@ -168,7 +190,8 @@ def probe(config: TrialConfig, prompt: PromptConfig, sources: Sources, rows: obj
 def _graded_key(data: OpenDataset, prompt: PromptConfig) -> list[object]:
     """Returns what decides how a data set's training problems are asked and graded, beyond their rows."""
     grader = data.grading.grader
-    return [prompt_key(grader, prompt), GRADERS.version(grader), data.grading.identity(), data.dataset.column_hashes[0]]
+    asked = prompt_key(grader, prompt, data.settings.versions)
+    return [asked, GRADERS.version(grader), data.grading.identity(), data.dataset.column_hashes[0]]
 
 
 def validation(
@@ -182,6 +205,7 @@ def validation(
     if path:
         kept = config.dataset.model_dump(include={"columns", "grader_options", "rewards", "grader_timeout"})
         settings = DatasetSettings(name="file", path=path, eval_path=path, grader=own.grader, **kept)
+        settings = settings.showing(config.dataset.shown)
     elif isinstance(own, GeneratedDataset):
         settings = config.dataset.model_copy(update={"eval_levels": tuple(own.train_sizes)})
     else:
@@ -195,6 +219,8 @@ def validation(
 
 
 _TASK_PROMPT = ("template", "prefill", "one_shot")
+_NO_SAMPLING = {"max_tokens": 1, "temperature": 0.0, "samples": 1}
+"""For a held-out loss, which no setting of sampling changes."""
 
 
 def _spec(
@@ -207,13 +233,19 @@ def _spec(
     prompt: PromptConfig,
     sampling: dict[str, Any],
 ) -> EvalSpec:
+    graded = GRADERS[grader].grades
+    if not graded:
+        if kind in ("probe", "validation"):
+            needs = "a curriculum that measures pass rates" if kind == "probe" else "halving"
+            raise InputError(f"dataset.grader: {needs} needs verdicts, and the grader {grader} gives none")
+        sampling = _NO_SAMPLING
     if not sampling["temperature"]:
         if sampling["samples"] > 1:
             raise InputError(
                 f"{name}: {sampling['samples']} greedy samples would all be equal; set a temperature above 0"
             )
         sampling = sampling | {"top_p": 1.0}
-    asking = digest(prompt_key(grader, prompt), sampling, getattr(source, "seed", 0))
+    asking = digest(prompt_key(grader, prompt, source.versions), sampling, getattr(source, "seed", 0))
     grading = Grading.of(grader, source)
     key = digest(kind, asking, rows, grader, GRADERS.version(grading.grader), *grading.identity())
-    return EvalSpec(key, asking, name, kind, source, split, prompt, **sampling)
+    return EvalSpec(key, asking, name, kind, source, split, prompt, **sampling, graded=graded)

@@ -1,10 +1,11 @@
 """Opens each data set and benchmark of a plan once, and names what it holds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 from curricle_datasets.catalog import open_benchmark, open_dataset
+from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.hashing import digest
 from curricle_datasets.core.registry import Versions
 from curricle_datasets.dataset import Dataset
@@ -65,6 +66,8 @@ class OpenDataset:
     eval_rows: str
     grading: Grading
     """Its rewards, at the versions with which the folder trains."""
+    shown: tuple[str, ...]
+    """The names in `prompt.template` that its columns fill."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,15 @@ class OpenBenchmark:
     grader: str
     rows: str
     has_images: bool
+    shown: tuple[str, ...]
+    """The names in `prompt.template` that its columns fill."""
     readings: tuple[Reading, ...]
+
+
+def _filled(settings: DatasetSettings | BenchmarkSettings, read: Callable[[], Sequence[Problem]]) -> tuple[str, ...]:
+    """Returns the names that the problems show. Only a file has such columns, and every row of it has the same."""
+    first = read()[:1] if settings.shown and settings.path else ()
+    return tuple(name for problem in first for name, _ in problem.shown if name in settings.shown)
 
 
 class Sources:
@@ -94,7 +105,7 @@ class Sources:
 
     def dataset(self, settings: DatasetSettings) -> OpenDataset:
         """Returns the data set of settings whose paths are as written."""
-        key = settings.model_dump_json()
+        key = f"{settings.model_dump_json()} {settings.shown}"
         if key not in self._datasets:
             located = _relocated(settings, self._locate).under(self.training_versions)
             dataset = open_dataset(_local(located))
@@ -103,7 +114,10 @@ class Sources:
             train_rows, eval_rows = digest(dataset.train_identity()), digest(dataset.eval_identity())
             if columns := dataset.column_hashes[1]:
                 eval_rows = digest(eval_rows, columns)
-            self._datasets[key] = OpenDataset(located, dataset, train_rows, eval_rows, grading)
+            shown = _filled(settings, dataset.train)
+            if settings.eval_path and (lacking := sorted({*shown} - {*_filled(settings, dataset.evaluation)})):
+                raise InputError(f"prompt.template names {lacking[0]}, and dataset.eval_path has no such column")
+            self._datasets[key] = OpenDataset(located, dataset, train_rows, eval_rows, grading, shown)
         return self._datasets[key]
 
     def trained(self, settings: DatasetSettings) -> list[OpenDataset]:
@@ -113,13 +127,14 @@ class Sources:
 
     def benchmark(self, settings: BenchmarkSettings) -> OpenBenchmark:
         """Returns the benchmark of settings whose path is as written."""
-        key = settings.model_dump_json()
+        key = f"{settings.model_dump_json()} {settings.shown}"
         if key not in self._benchmarks:
             located = _relocated(settings, self._locate).under(self.evaluation_versions)
             benchmark = open_benchmark(_local(located))
             self._attachments |= benchmark.attachments
             rows = digest(benchmark.identity())
+            shown = _filled(settings, benchmark.problems)
             self._benchmarks[key] = OpenBenchmark(
-                located, benchmark.grader, rows, benchmark.has_images, benchmark.readings
+                located, benchmark.grader, rows, benchmark.has_images, shown, benchmark.readings
             )
         return self._benchmarks[key]

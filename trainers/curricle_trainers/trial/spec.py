@@ -13,7 +13,8 @@ from curricle_trainers.trial.history import History
 from curricle_trainers.trial.identity import base_state
 from curricle_trainers.trial.normalize import for_images, imitates, normalize, warm_start
 from curricle_trainers.trial.schedule import Schedule
-from curricle_trainers.trial.sources import Sources
+from curricle_trainers.trial.sources import OpenDataset, Sources
+from curricle_trainers.trial.templates import PROBLEM, is_corrected, placeholders
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,12 @@ class SpecBuilder:
 
     def _make(self, config: TrialConfig, salt: str) -> TrialSpec:
         config = normalize(config)
+        if is_corrected(self.sources.training_versions):
+            shown = config.dataset.showing(placeholders(config.prompt.template))
+            config = config.model_copy(update={"dataset": shown})
         data = self.sources.dataset(config.dataset)
         parts = self.sources.trained(config.dataset)
+        _check_template(config.prompt.template, parts)
         graders = [part.dataset.grader for part in parts]
         image_graders = [grader for part in parts for grader in evaluations.image_graders(part.dataset)]
         config = _for_data(evaluations.with_sources(config, self.sources), image_graders, self.sources)
@@ -87,7 +92,7 @@ class SpecBuilder:
         rows = identity.rows_key(config, data.train_rows)
         probe = evaluations.probe(config, prompt, self.sources, rows)
         rewards = [identity.reward_key(config, part.grading, part.dataset.column_hashes[0]) for part in parts]
-        prompts = [evaluations.prompt_key(grader, prompt) for grader in graders]
+        prompts = [evaluations.prompt_key(grader, prompt, data.settings.versions) for grader in graders]
         reward, asked = (rewards, prompts) if config.dataset.sources else (rewards[0], prompts[0])
         data_key = [rows, asked, reward, probe and probe.key]
         invariants = identity.invariants_hash(config, data_key, schedule)
@@ -111,6 +116,16 @@ class SpecBuilder:
             content=identity.content_hash(config, data.train_rows, reward, warm.content if warm else None),
             trains_vision=bool(image_graders) and not config.train.freeze_vision,
         )
+
+
+def _check_template(template: str | None, parts: list[OpenDataset]) -> None:
+    """Raises InputError for a template that would ask every problem in the same words."""
+    for part in parts:
+        if template and PROBLEM not in template and not part.shown:
+            raise InputError(
+                f"prompt.template must contain {PROBLEM}, or in braces a column of "
+                f"{part.settings.path or part.settings.name} other than its answer"
+            )
 
 
 def _for_data(config: TrialConfig, image_graders: list[str], sources: Sources) -> TrialConfig:
