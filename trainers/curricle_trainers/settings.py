@@ -308,4 +308,4 @@ class TrialConfig(Section):
     checkpoint: CheckpointConfig = CheckpointConfig()
     resources: ResourcesConfig = ResourcesConfig()
     label: Text | None = None
-    """The trial's name in tables."""
+    """The name of the trial's method in tables. Under `grid`, it may map each name to that method's settings."""

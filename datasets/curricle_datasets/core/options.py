@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from curricle_datasets.core.errors import InputError, suggest
+from curricle_datasets.core.errors import InputError, sentences, suggest
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Options:
             elif self.takes_any:
                 found[name] = value
             else:
-                hint = f"{suggest(name, named)} It takes: {', '.join(named)}" if named else "It takes none."
+                hint = sentences(suggest(name, named), f"It takes: {', '.join(named)}") if named else "It takes none."
                 raise InputError(f"{key}.{name}: {owner} has no such option. {hint}")
         for name, parameter in named.items():
             if parameter.default is parameter.empty and name not in given:

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import AfterValidator
 
-from curricle_datasets.core.errors import InputError, suggest
+from curricle_datasets.core.errors import InputError, sentences, suggest
 
 T = TypeVar("T")
 
@@ -21,7 +21,8 @@ FROM_PLUGIN = "plugin"
 """The version of an entry that a plugin adds, until the loader puts the hash of its code there."""
 
 
-def _spelling(name: str) -> str:
+def spelling(name: str) -> str:
+    """Returns a name without its case and separators, which is how names are matched."""
     return re.sub(r"[\s_-]", "", name.lower().replace("+", "p"))
 
 
@@ -42,24 +43,26 @@ class Registry(Generic[T]):
 
     def add(self, name: str, entry: T, version: int | str = 1, earlier: Mapping[int, T] | None = None) -> None:
         """Registers an entry. `earlier` holds it as it was before each fix, by version."""
-        if _spelling(name) in self._names:
+        if spelling(name) in self._names:
             raise InputError(f"there is already a {self.kind} named {name!r}")
-        self._names[_spelling(name)] = name
+        self._names[spelling(name)] = name
         self._entries[name] = entry
         self.versions[name] = version
         self._earlier |= {f"{name}@{number}": old for number, old in (earlier or {}).items()}
 
     def remove(self, name: str) -> None:
-        del self._names[_spelling(name)], self._entries[name], self.versions[name]
+        del self._names[spelling(name)], self._entries[name], self.versions[name]
+
+    def __contains__(self, name: str) -> bool:
+        return spelling(name) in self._names
 
     def canonical(self, name: str) -> str:
         """Returns a name as it was registered. Raises InputError for an unknown one."""
         try:
-            return self._names[_spelling(name)]
+            return self._names[spelling(name)]
         except KeyError:
-            raise InputError(
-                f"unknown {self.kind} {name!r}. {suggest(name, self._entries)} Known: {', '.join(self._entries)}"
-            ) from None
+            known = f"Known: {', '.join(self._entries)}"
+            raise InputError(sentences(f"unknown {self.kind} {name!r}.", suggest(name, self._entries), known)) from None
 
     def at(self, name: str, versions: Versions | None) -> str:
         """Returns the name under which to look an entry up for a folder, such as `mathgap@1`. None means today's."""

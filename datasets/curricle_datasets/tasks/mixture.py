@@ -94,7 +94,8 @@ def _fractions(settings: DatasetSettings) -> dict[str, float]:
         raise InputError("dataset.sources: a mixture needs a list of sources, each with a name of its own")
     for name in settings.weights:
         if name not in names:
-            raise InputError(f"dataset.weights.{name}: there is no such source. {suggest(name, names)}")
+            hint = suggest(name, names) or f"The sources are {', '.join(names)}"
+            raise InputError(f"dataset.weights.{name}: there is no such source. {hint}")
     weights = {name: settings.weights.get(name, 1.0) for name in names}
     if not (total := sum(weights.values())):
         raise InputError("dataset.weights: at least one must be above 0")

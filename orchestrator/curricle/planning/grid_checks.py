@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from curricle.sweep.grid import Grid
+from curricle.sweep.habits import several, spelled
 from curricle.sweep.keys import LEAVES, lookup
+from curricle.sweep.sweep_file import SweepFile
 from curricle_datasets.core.errors import InputError
 
 
@@ -17,11 +19,23 @@ def check_interpolations(interpolated: Sequence[str], axes: Sequence[str]) -> No
             )
 
 
+def check_models(grid: Grid, sweep_file: SweepFile) -> None:
+    """Refuses several models written as one, as in `a,b`. No id on the hub has a comma."""
+    for name in {point.get("model.name", "") for point in grid.points}:
+        if (names := several(name)) and not sweep_file.locate(name).is_dir():
+            raise InputError(f"{name!r} is not one model. For several, write under `grid`, model: {spelled(names)}")
+
+
 def check_merged_points(first: dict[str, Any], second: dict[str, Any], axes: list[str]) -> None:
     """Refuses two points that become one trial, if that would lose a setting which was asked for."""
     for key in LEAVES:
         about_evaluation = key.startswith(("eval.", "dataset.eval_"))
         if (key in axes or about_evaluation) and lookup(first, key) != lookup(second, key):
+            if key == "label":
+                raise InputError(
+                    f"grid: the methods {first[key]} and {second[key]} train the same weights with the algorithm "
+                    f"{first['algorithm']['name']}. Make them differ, or leave one out with `exclude`"
+                )
             hint = " It defaults to rollout.max_tokens." if key == "eval.max_tokens" else ""
             raise InputError(
                 f"grid: two points train the same weights and differ in {key}, which changes nothing in their "
@@ -34,7 +48,7 @@ def grid_warnings(grid: Grid, overridden: Sequence[str]) -> list[str]:
 
     A condition that matches no point is an error instead, unless an override may be the cause.
     """
-    warnings = []
+    warnings = list(grid.warnings)
     reshaped = [key for key in overridden if key.startswith(("grid", "rules", "exclude", "search", "vars"))]
     if not any(point.get("lora.rank") for point in grid.points):
         idle = {key for point in grid.points for key in ("lora.alpha", "lora.targets") if point.get(key)}

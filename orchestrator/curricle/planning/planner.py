@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from curricle.planning.data_account import data_readings
 from curricle.planning.data_warnings import check_graders, data_warnings
-from curricle.planning.grid_checks import check_interpolations, check_merged_points, grid_warnings
+from curricle.planning.grid_checks import check_interpolations, check_merged_points, check_models, grid_warnings
 from curricle.planning.naming import name_trials
 from curricle.planning.prompt_warnings import prompt_warnings
 from curricle.planning.trial import EvalSet, Trial
@@ -88,6 +88,7 @@ def _make(sweep_file: SweepFile, share: bool, begun: Mapping[str, Trial]) -> Swe
     load_plugins([local_input(locate(path)) for path in sweep_file.plugins])
     grid = expand(sweep_file.document, sweep_file.overridden)
     check_interpolations(sweep_file.interpolated, grid.axes)
+    check_models(grid, sweep_file)
     builder = _spec_builder(locate, begun)
     merged = _merge(grid, builder)
     check_graders((entry.spec for entry in merged.values()), builder.sources)

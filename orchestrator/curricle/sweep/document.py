@@ -10,7 +10,9 @@ from omegaconf import OmegaConf
 from omegaconf._yaml import get_yaml_loader
 from omegaconf.errors import OmegaConfBaseException
 
-from curricle.sweep.keys import flatten
+from curricle.sweep.dialects import TOP_KEYS
+from curricle.sweep.habits import several, spelled
+from curricle.sweep.keys import LEAVES, SECTIONS, accepts, can_be_axis, flatten, translated
 from curricle_datasets.core.errors import InputError, suggest
 
 Document = dict[str, Any]
@@ -53,7 +55,11 @@ def read_document(path: Path) -> Document:
     """Returns a sweep file's YAML, with dotted keys at its top nested."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"the file is over the limit of {MAX_BYTES // 2**20} MiB")
-    document = parse_yaml(path.read_bytes())
+    return as_document(parse_yaml(path.read_bytes()))
+
+
+def as_document(document: object) -> Document:
+    """Returns plain values as a sweep's document, which takes them over."""
     if not isinstance(document, dict) or not document:
         raise InputError("expected YAML with `base` and `grid` at the top")
     base = document.get("base")
@@ -99,13 +105,14 @@ def apply_overrides(document: Document, overrides: Sequence[str]) -> list[str]:
     changed: list[str] = []
     for override in overrides:
         key, equals, text = (part.strip() for part in override.partition("="))
-        key = re.sub(r"^base\.(?=tracking\b)", "", key)
+        key = re.sub(r"^base\.(?=tracking\b)", "", key.lstrip("+"))  # Hydra's +key and ++key
         top, _, rest = key.partition(".")
+        if key.startswith("~"):
+            raise InputError(f"override {key}: to unset a setting, write {key[1:]}=null")
         if not equals:
             raise InputError(f"override {override!r}: expected key=value, such as base.train.lr=3e-6")
         if top not in TOP_LEVEL:
-            flatten({key: None}, f"override {key}")
-            raise InputError(f"override {key}: write base.{key}={text}, or grid.{key}=[...] for an axis")
+            raise InputError(f"override {key}: {_where_it_goes(document, key, text)}")
         try:
             plain_text = " #" in text and text[0] not in "[{\"'"  # the rest is no comment
             value = text if plain_text else parse_yaml(text)
@@ -124,6 +131,18 @@ def apply_overrides(document: Document, overrides: Sequence[str]) -> list[str]:
             _assign(document, name.split("."), new, name)
         changed += settings
     return changed
+
+
+def _where_it_goes(document: Document, key: str, text: str) -> str:
+    """Returns how to write an override that names a setting and not its place in the file."""
+    (leaf, *_) = flatten({key: None}, f"override {key}") or [key]
+    values, grids = several(text), document.get("grid")
+    axes = {name for grid in (grids if isinstance(grids, list) else [grids]) if isinstance(grid, dict) for name in grid}
+    if values and can_be_axis(key) and accepts(key, values) and not leaf.endswith("_levels"):
+        return f"write 'grid.{key}={spelled(values)}'"
+    if key in axes or (text.startswith("[") and can_be_axis(key) and not leaf.endswith(("_levels", ".targets"))):
+        return f"write 'grid.{key}={text if text.startswith('[') else f'[{text}]'}'"
+    return f"write base.{key}={text}"
 
 
 def _is_name_axis(document: Document, key: str) -> bool:
@@ -164,13 +183,21 @@ def resolve(document: Document) -> Document:
     """Returns a document with its interpolations resolved, and without `vars` and the `x-` keys."""
     for key in document:
         if key not in TOP_LEVEL and not str(key).startswith("x-"):
-            raise InputError(f"unknown key {key!r} at the top. {suggest(str(key), TOP_LEVEL)} Settings go under `base`")
+            raise InputError(f"unknown key {key!r} at the top. {_advise_at_top(str(key), document[key])}")
     try:
         resolved: Any = OmegaConf.to_container(OmegaConf.create(document), resolve=True)
     except (OmegaConfBaseException, RecursionError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(f"{getattr(error, 'full_key', '')}: {reason}. To mean a plain ${{, write \\${{") from None
     return {key: value for key, value in resolved.items() if key in TOP_LEVEL and key != "vars"}
+
+
+def _advise_at_top(key: str, value: object) -> str:
+    if key in LEAVES or key in SECTIONS:
+        return "Settings go under `base`"
+    if foreign := translated(key, value):
+        return f"{foreign} Settings go under `base`"
+    return TOP_KEYS.get(key) or suggest(key, TOP_LEVEL) or f"The keys there are {', '.join(TOP_LEVEL)}"
 
 
 def literal(value: Any) -> Any:

@@ -8,14 +8,35 @@ from itertools import product
 from typing import Any
 
 from curricle.sweep.document import Document
-from curricle.sweep.keys import FREE_FORM, SECTIONS, Flat, canonical, default, flatten, read
+from curricle.sweep.habits import is_distribution, several, spelled
+from curricle.sweep.keys import FREE_FORM, SECTIONS, Flat, accepts, can_be_axis, canonical, default, flatten, read
 from curricle.sweep.search import read_search
 from curricle_datasets.core.errors import InputError
 
 MAX_TRIALS = 100_000
 
-Axis = list[Flat]
-"""The settings that each of its values stands for."""
+
+@dataclass(frozen=True)
+class Axis:
+    """One key of a grid, and the settings that each of its values stands for."""
+
+    name: str
+    values: list[Flat]
+    warning: str | None = None
+
+    @property
+    def keys(self) -> list[str]:
+        """The settings that any of its values sets."""
+        return list(dict.fromkeys(key for settings in self.values for key in settings))
+
+    def how_to_set(self, key: str) -> str:
+        """Returns advice on overriding a setting that this axis sets."""
+        if self.keys == [key]:
+            return f"override that axis: 'grid.{key.removesuffix('.name')}=[...]'"
+        return (
+            f"change it in the values of the axis `{self.name}`, in the file. "
+            "`curricle init FILE --from SWEEP` copies a ready sweep"
+        )
 
 
 @dataclass
@@ -49,19 +70,19 @@ class Grid:
     axes: list[str]
     """The keys that tell points apart."""
     conditions: list[Condition]
+    warnings: list[str]
 
 
 def expand(document: Document, overridden: Sequence[str]) -> Grid:
     """Returns the grid of a resolved document. `overridden` are the keys that overrides have set."""
     base = read(document.get("base") or {}, "base")
     grids = [_axes(grid, place) for place, grid in _items(document, "grid")] or [[]]
-    count = sum(math.prod(map(len, axes)) for axes in grids)
+    count = sum(math.prod(len(axis.values) for axis in axes) for axes in grids)
     if count > MAX_TRIALS:
         raise InputError(f"grid: {count:,} points is over the limit of {MAX_TRIALS:,}")
     search = read_search(document["search"], MAX_TRIALS // count) if document.get("search") else []
-    if twice := {key for axes in grids for axis in axes for settings in axis for key in settings} & set(
-        search[0] if search else ()
-    ):
+    setters = {key: axis for axes in grids for axis in axes for key in axis.keys}
+    if twice := setters.keys() & set(search[0] if search else ()):
         raise InputError(f"search: the grid sets {twice.pop()} too")
     rules = [_rule(rule, place) for place, rule in _items(document, "rules")]
     excluded = [_condition(when, place) for place, when in _items(document, "exclude")]
@@ -69,14 +90,13 @@ def expand(document: Document, overridden: Sequence[str]) -> Grid:
 
     points = []
     for axes in grids:
-        for values in product(*axes, search or [{}]):
+        for values in product(*(axis.values for axis in axes), search or [{}]):
             chosen = {key: value for settings in values for key, value in settings.items()}
             if clash := pinned & chosen.keys():
                 key = clash.pop()
-                raise InputError(
-                    f"override base.{key}: the grid sets it too, so override that axis: "
-                    f"grid.{key.removesuffix('.name')}=[...]"
-                )
+                if key not in setters:
+                    raise InputError(f"override base.{key}: search.space draws it, so take it out of there")
+                raise InputError(f"override base.{key}: the grid sets it too, so {setters[key].how_to_set(key)}")
             point = base | chosen
             for when, settings in rules:
                 if when.matches(point):
@@ -87,7 +107,8 @@ def expand(document: Document, overridden: Sequence[str]) -> Grid:
     if not points:
         raise InputError("exclude: it leaves no trial")
     conditions = [when for when, _ in rules] + excluded
-    return Grid(points, [*_distinguishing_keys(grids), *(search[0] if search else ())], conditions)
+    warnings = [axis.warning for axes in grids for axis in axes if axis.warning]
+    return Grid(points, [*_distinguishing_keys(grids), *(search[0] if search else ())], conditions, warnings)
 
 
 def _refuse_overwrite(place: str, settings: Flat, chosen: Flat, overridden: Sequence[str]) -> None:
@@ -108,26 +129,51 @@ def _items(document: Document, key: str) -> Iterator[tuple[str, Mapping[str, Any
         yield place, item
 
 
-def _lists(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+def _entries(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in settings.items():
         key = f"{prefix}{name}"
-        if isinstance(value, Mapping) and (key in SECTIONS or key in FREE_FORM):
-            yield from _lists(value, f"{key}.")
+        if isinstance(value, Mapping) and (key in FREE_FORM or (key in SECTIONS and not several(value))):
+            yield from _entries(value, f"{key}.")
         else:
-            yield key, value if isinstance(value, list) else [] if value is None else [value]
+            yield key, value
+
+
+def _axis(key: str, value: Any, place: str) -> Axis:
+    if value is None or value == [] or (key == "label" and value == {}):
+        raise InputError(f"{place}: the axis {key} is empty")
+    if isinstance(value, list):
+        return Axis(key, [read({key: own}, place) for own in value])
+    if key == "label" and isinstance(value, Mapping) and not several(value):
+        return Axis(key, [_method(name, settings, f"{place}.label.{name}") for name, settings in value.items()])
+    values, alone = several(value), accepts(key, [value])
+    if not alone and is_distribution(value):
+        example = f"search: {{trials: 8, space: {{{key}: {{uniform: [LOW, HIGH]}}}}}}"
+        raise InputError(f"{place}: the axis {key} takes a list. To draw values at random, write {example}")
+    if values and not alone:
+        listed = _axis(key, values, place)  # which raises for a value that would be refused in a list too
+        if can_be_axis(listed.keys[0]):
+            raise InputError(f"{place}: write the values of {key} as a list: {spelled(values)}")
+    ambiguous = values and alone and can_be_axis(key) and not key.endswith("_levels") and not key.startswith("prompt.")
+    warning = f"{place}: {key} has the one value {value!r}. For several, write a list: {spelled(values or [])}"
+    return Axis(key, [read({key: value}, place)], warning if ambiguous else None)
+
+
+def _method(name: object, settings: object, place: str) -> Flat:
+    """Returns the settings of a named method, with its name as their label."""
+    own = read({} if settings is None else settings, place)
+    if "label" in own:
+        raise InputError(f"{place}: a method's name is its label, so it sets no other")
+    return read({"label": name}, place) | own
 
 
 def _axes(grid: Mapping[str, Any], place: str) -> list[Axis]:
     axes: list[Axis] = []
     taken: set[str] = set()
-    for key, values in _lists(grid):
-        if not values:
-            raise InputError(f"{place}: the axis {key} is empty")
-        axes.append([read({key: value}, place) for value in values])
-        keys = {leaf for settings in axes[-1] for leaf in settings}
-        if twice := taken & keys:
+    for key, value in _entries(grid):
+        axes.append(_axis(key, value, place))
+        if twice := taken.intersection(axes[-1].keys):
             raise InputError(f"{place}: two axes set {twice.pop()}")
-        taken |= keys
+        taken.update(axes[-1].keys)
     return axes
 
 
@@ -150,16 +196,14 @@ def _distinguishing_keys(grids: list[list[Axis]]) -> list[str]:
     """Of the keys that an axis sets together, only those needed to tell its values apart."""
     distinguishing = []
     for axis in (axis for axes in grids for axis in axes):
-        keys = sorted(
-            dict.fromkeys(key for settings in axis for key in settings), key=lambda k: not k.endswith(".name")
-        )
+        keys = ["label"] if axis.name == "label" else sorted(axis.keys, key=lambda key: not key.endswith(".name"))
         kept: list[str] = []
         for key in keys:
-            if len(axis) == 1 or _distinct(axis, [*kept, key]) > _distinct(axis, kept):
+            if len(axis.values) == 1 or _distinct(axis, [*kept, key]) > _distinct(axis, kept):
                 kept.append(key)
         distinguishing += kept
     return list(dict.fromkeys(distinguishing))
 
 
 def _distinct(axis: Axis, keys: list[str]) -> int:
-    return len({json.dumps([settings.get(key) for key in keys]) for settings in axis})
+    return len({json.dumps([settings.get(key) for key in keys]) for settings in axis.values})

@@ -7,10 +7,13 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from curricle_datasets.core.errors import InputError, suggest
+from curricle.sweep.dialects import translate
+from curricle.sweep.habits import several, spelled
+from curricle_datasets.core.errors import InputError, sentences, suggest
 from curricle_datasets.core.section import Section
 from curricle_datasets.settings import BenchmarkSettings
 from curricle_trainers.settings import TrialConfig
+from curricle_trainers.trial.identity import outside_id
 
 Flat = dict[str, Any]
 S = TypeVar("S", bound=Section)
@@ -41,7 +44,7 @@ def flatten(settings: Mapping[Any, Any], place: str, prefix: str = "") -> Flat:
         elif key in LEAVES or key.rpartition(".")[0] in FREE_FORM:
             found = {key: value}
         elif key not in SECTIONS:
-            raise InputError(f"{place}: unknown key {key!r}. {_nearest(key)}")
+            raise InputError(f"{place}: unknown key {key!r}. {advise(key, value)}")
         elif value is None:  # elsewhere than in base, it must undo what base has set
             found = {leaf: default(leaf) for leaf in LEAVES if leaf.startswith(f"{key}.") and place != "base"}
         elif f"{key}.name" in LEAVES:
@@ -55,9 +58,38 @@ def flatten(settings: Mapping[Any, Any], place: str, prefix: str = "") -> Flat:
     return flat
 
 
-def _nearest(key: str) -> str:
-    elsewhere = [known for known in LEAVES if known.endswith("." + key.lower().rpartition(".")[2])]
-    return suggest(key, elsewhere or [*LEAVES, *SECTIONS])
+def advise(key: str, value: object = None) -> str:
+    """Returns what to write for an unknown key: the setting that was meant, or else those that could stand there."""
+    section, _, name = key.lower().rpartition(".")
+    namesakes = [known for known in LEAVES if f".{known}".endswith(f".{name}")]
+    if near := suggest(key, [*LEAVES, *SECTIONS]) or translated(key, value):
+        return near
+    if namesakes:
+        own = [known for known in namesakes if not known.startswith("warm_start.")] or namesakes
+        return f"Did you mean {' or '.join(map(repr, own))}?"
+    while section and section not in SECTIONS:
+        section = section.rpartition(".")[0]
+    names = [known.rpartition(".")[2] for known in (*SECTIONS, *LEAVES) if known.rpartition(".")[0] == section]
+    return f"{f'The keys of {section}' if section else 'The settings'} are {', '.join(names)}"
+
+
+def translated(key: str, value: object) -> str:
+    """Returns a sentence on the first setting of verl or TRL in a key and what is nested under it, or ""."""
+    nested = value.items() if isinstance(value, Mapping) else ()
+    return translate(key) or next(filter(None, (translated(f"{key}.{name}", own) for name, own in nested)), "")
+
+
+def can_be_axis(key: str) -> bool:
+    """Returns whether a setting changes the weights, so that a grid can compare its values."""
+    return not outside_id(f"{key}." if key in SECTIONS else key) or key == "dataset.path"
+
+
+def accepts(key: str, values: list[Any]) -> bool:
+    """Returns whether a setting, or a section, would take each of some values."""
+    try:
+        return all(read({key: value}, "") is not None for value in values)
+    except InputError:
+        return False
 
 
 def read(settings: object, place: str) -> Flat:
@@ -81,12 +113,18 @@ def canonical(key: str, value: object, place: str) -> Any:
     try:
         return _adapter(key).dump_python(_adapter(key).validate_python(value), mode="json")
     except ValidationError as error:
-        hint = (
-            " To try several values, make it an axis of the grid."
-            if isinstance(value, list) and key not in ("eval.benchmarks", "extend")
-            else ""
-        )
-        raise InputError(f"{place}: {key} cannot be {value!r}: {explain(error)}.{hint}") from None
+        reason = f"{place}: {key} cannot be {value!r}: {explain(error).removesuffix('.')}"
+        raise InputError(sentences(reason if reason.endswith("?") else f"{reason}.", _as_axis(key, value))) from None
+
+
+def _as_axis(key: str, value: object) -> str:
+    """Returns how to sweep a value that looks like several, if that would work."""
+    values = value if isinstance(value, list) else several(value)
+    if not values or not accepts(key, values):
+        return ""
+    if not can_be_axis(key):
+        return "It takes one value, since it does not change what is trained."
+    return f"To try several values, make it an axis: under `grid`, {key.removesuffix('.name')}: {spelled(values)}"
 
 
 def read_section(kind: type[S], settings: object, place: str) -> S:
@@ -105,7 +143,7 @@ def explain(error: ValidationError, section: type[Section] = BenchmarkSettings) 
         reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         if problem["type"] == "extra_forbidden":
             word = str(problem["loc"][-1])
-            reason = f"unknown key {word!r}. {suggest(word, section.model_fields)}"
+            reason = sentences(f"unknown key {word!r}.", suggest(word, section.model_fields))
         reasons.append(reason)
     return ", or ".join(dict.fromkeys(reasons))
 

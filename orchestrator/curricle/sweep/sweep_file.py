@@ -1,17 +1,23 @@
 """A sweep as given: its resolved document, and where the files that it names are."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
+
+from pydantic_core import to_jsonable_python
 
 from curricle.redaction import (
     TRACKING_URI,
     redact_message,
 )
-from curricle.sweep.document import Document, apply_overrides, find_sweep, literal, read_document, resolve
+from curricle.sweep.cells import plugins_for
+from curricle.sweep.document import MAX_NODES, Document, apply_overrides, as_document, find_sweep, literal, read_document, resolve
 from curricle_datasets.core.errors import InputError
+
+SweepSource = str | Path | Mapping[str, Any]
+"""A YAML file, the name of a ready sweep, or a dict with the keys of a file."""
 
 
 @dataclass(frozen=True)
@@ -33,14 +39,20 @@ class SweepFile:
     """The git commit of the directory, if that is on another machine."""
 
     @classmethod
-    def read(cls, sweep: str | Path, overrides: Sequence[str] = ()) -> Self:
-        """Returns the sweep at a path, or the ready sweep of that name, with `key=value` overrides applied."""
-        path = find_sweep(sweep)
+    def read(cls, sweep: SweepSource, overrides: Sequence[str] = ()) -> Self:
+        """Returns a sweep with `key=value` overrides applied. A dict's paths are relative to the working directory."""
+        path = Path("sweep") if isinstance(sweep, Mapping) else find_sweep(sweep)
+        file = str(path if isinstance(sweep, Mapping) else sweep)
         try:
-            document = {"name": path.stem} | read_document(path)
-        except (InputError, OSError) as error:
-            raise InputError(f"{sweep}: {error}") from None
-        return cls(str(sweep), path.resolve().parent, {})._with(document, overrides)
+            if isinstance(sweep, Mapping):
+                document = as_document(to_jsonable_python(dict(sweep), fallback=_plain))
+            else:
+                document = read_document(path)
+        except (ValueError, OSError) as error:
+            raise InputError(f"{file}: {error}") from None
+        read = cls(file, path.resolve().parent, {})._with({"name": path.stem} | document, overrides)
+        cells = plugins_for(read.document, [str(read.locate(plugin)) for plugin in read.plugins])
+        return replace(read, document=read.document | {"plugins": [*read.plugins, *cells]})
 
     def overriding(self, overrides: Sequence[str]) -> Self:
         """Returns the same sweep with further overrides."""
@@ -81,6 +93,16 @@ class SweepFile:
     def model_folders(self, names: Iterable[str]) -> list[str]:
         """Returns the paths of those models that are folders on this machine."""
         return sorted({str(path) for path in map(self.locate, set(names)) if path.is_dir()})
+
+
+def _plain(value: Any) -> Any:
+    """Returns a range, or NumPy's numbers, as a file would hold them."""
+    if isinstance(value, range) and len(value) <= MAX_NODES:
+        return list(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    hint = " Register a function with its decorator, such as curricle.reward, and give its name." * callable(value)
+    raise InputError(f"a sweep holds text, numbers, lists and dicts, and not {value!r:.60}.{hint}")
 
 
 def _checked(document: Document) -> Document:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from curricle_datasets.core.options import Options
-from curricle_datasets.core.registry import FROM_PLUGIN
+from curricle.sweep import cells
 from curricle_trainers.algorithms.base import (
     ALGORITHMS,
     POLICY_LOSSES,
@@ -45,7 +45,7 @@ def estimator(name: str) -> Callable[[Estimator], Estimator]:
                 raise TrainingError(f"estimator {name} gave shape {found.shape} for a batch of {batch.mask.shape}")
             return Advantages(found * batch.mask)
 
-        ALGORITHMS.add(name, AlgorithmSpec(estimate, options=options), FROM_PLUGIN)
+        cells.register(ALGORITHMS, name, AlgorithmSpec(estimate, options=options), advantages)
         return advantages
 
     return register
@@ -69,7 +69,7 @@ def loss(name: str) -> Callable[[Loss], Loss]:
                 raise TrainingError(f"loss {name} has no gradient: it must be computed from inputs.logprobs")
             return found, found.new_zeros(len(found))
 
-        POLICY_LOSSES.add(name, PolicyLoss(compute, options, scales_with_advantage=False, uses_clip=False), FROM_PLUGIN)
+        cells.register(POLICY_LOSSES, name, PolicyLoss(compute, options, scales_with_advantage=False, uses_clip=False), function)
         return function
 
     return register

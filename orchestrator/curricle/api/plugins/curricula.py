@@ -9,7 +9,7 @@ import cloudpickle
 
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.options import Options
-from curricle_datasets.core.registry import FROM_PLUGIN
+from curricle.sweep import cells
 from curricle_trainers.curricula.base import CURRICULA, CurriculumSpec, Feedback, SamplerInputs
 from curricle_trainers.curricula.levels import LevelSampler
 from curricle_trainers.curricula.weighted import WeightedSampler, probabilities
@@ -32,9 +32,8 @@ def curriculum(name: str) -> Callable[[Curriculum], Curriculum]:
     """
 
     def register(plugin: Curriculum) -> Curriculum:
-        CURRICULA.add(
-            name, _of_class(name, plugin) if inspect.isclass(plugin) else _of_function(name, plugin), FROM_PLUGIN
-        )
+        spec = _of_class(name, plugin) if inspect.isclass(plugin) else _of_function(name, plugin)
+        cells.register(CURRICULA, name, spec, plugin)
         return plugin
 
     return register

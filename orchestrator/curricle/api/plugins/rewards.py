@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from curricle_datasets.core.errors import InputError
-from curricle_datasets.core.registry import FROM_PLUGIN
+from curricle.sweep import cells
 from curricle_datasets.graders.base import GRADERS, Grader
 from curricle_datasets.graders.reward import Reward
 from curricle_datasets.problem import Problem
@@ -54,7 +54,7 @@ def reward(
             isolated=True,
             concurrency=concurrency or (ASYNC_CONCURRENCY if inspect.iscoroutinefunction(grade) else 1),
         )
-        GRADERS.add(name, grader, FROM_PLUGIN)
+        cells.register(GRADERS, name, grader, grade)
         return grade
 
     return register

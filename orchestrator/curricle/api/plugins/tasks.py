@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from curricle_datasets.core.registry import FROM_PLUGIN
+from curricle.sweep import cells
 from curricle_datasets.dataset import TASKS
 from curricle_datasets.problem import Problem
 from curricle_datasets.tasks.base import GeneratedTask
@@ -30,7 +30,7 @@ def task(
     """
 
     def register(generate: Generate) -> Generate:
-        TASKS.add(name, GeneratedTask(generate, grader, train_levels, eval_levels, disjoint=disjoint), FROM_PLUGIN)
+        cells.register(TASKS, name, GeneratedTask(generate, grader, train_levels, eval_levels, disjoint=disjoint), generate)
         return generate
 
     return register
