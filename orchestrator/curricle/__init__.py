@@ -1,5 +1,6 @@
 """Curricle: sweeps over LLM post-training. The names here are the whole public Python API."""
 
+from curricle.api.authoring import init, schema
 from curricle.api.clusters import Check, doctor, fetch, logs, resubmit, stop, submit
 from curricle.api.folders import clean, pack, regrade, status
 from curricle.api.forwarding import on_cluster
@@ -42,6 +43,7 @@ __all__ = [
     "extend",
     "fetch",
     "figure",
+    "init",
     "logs",
     "loss",
     "on_cluster",
@@ -54,6 +56,7 @@ __all__ = [
     "reward",
     "run",
     "save_model",
+    "schema",
     "score",
     "show_prompt",
     "status",

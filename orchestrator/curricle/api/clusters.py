@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from curricle.api.sweeps import existing
+from curricle.api.sweeps import existing, shrink, smoke_folder
 from curricle.cluster.health import check_node, run_check, storage_probe, version_string
 from curricle.cluster.protocol import ClusterSetup, NodeRequirements
 from curricle.cluster.tune_process import TuneProcess
@@ -23,7 +23,7 @@ from curricle.planning.planner import Sweep, make_sweep
 from curricle.planning.stages import Target, build_stage_tree
 from curricle.planning.trial import select
 from curricle.scheduling.resources import CheckResult
-from curricle.sweep.sweep_file import SweepFile
+from curricle.sweep.sweep_file import SweepFile, SweepSource
 from curricle.terminal.messages import echo
 from curricle_datasets.core.errors import InputError
 from curricle_trainers.storage.files import Record, is_remote, locate, remove_if_empty
@@ -47,7 +47,7 @@ class Check:
 
 
 def submit(
-    sweep: str | Path,
+    sweep: SweepSource,
     overrides: Sequence[str] = (),
     *,
     address: str,
@@ -58,6 +58,7 @@ def submit(
     time_limit: str | None = None,
     cpus: int | None = None,
     gpus: str | None = None,
+    smoke: bool = False,
 ) -> str:
     """Starts `run` as a Ray job, and returns the job's id once the cluster has passed its checks.
 
@@ -66,7 +67,10 @@ def submit(
     """
     from curricle.jobs.bundle import bundle_sweep
 
-    made = make_sweep(SweepFile.read(sweep, overrides), share)
+    sweep_file = SweepFile.read(sweep, overrides)
+    if smoke:
+        sweep_file, out, where = shrink(sweep_file, where), smoke_folder(out), ()
+    made = make_sweep(sweep_file, share)
     select(made.trials, where)
     source, files = bundle_sweep(made)
     request = {"verb": "run", "source": source, "where": where, "share": share}
@@ -151,7 +155,7 @@ def logs(folder: str | Path, *, where: Sequence[str] = (), follow: bool = False)
     return read_logs(opened, trial if where else None, follow)
 
 
-def fetch(sweep: str | Path, overrides: Sequence[str] = (), *, out: str | Path | None = None) -> list[str]:
+def fetch(sweep: SweepSource, overrides: Sequence[str] = (), *, out: str | Path | None = None) -> list[str]:
     """Fills the hub's cache with a sweep's models and data, and returns their names.
 
     `sweep` and `overrides` are those of `plan`. The revisions that the folder `out` has pinned are fetched too.
@@ -160,7 +164,7 @@ def fetch(sweep: str | Path, overrides: Sequence[str] = (), *, out: str | Path |
 
 
 def doctor(
-    sweep: str | Path | None = None,
+    sweep: SweepSource | None = None,
     overrides: Sequence[str] = (),
     *,
     out: str | Path | None = None,

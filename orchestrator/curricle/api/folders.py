@@ -11,6 +11,7 @@ from curricle.folder.lease import Lease
 from curricle.folder.records import Folder
 from curricle.folder.status import TrialStatus, statuses
 from curricle.planning.trial import select
+from curricle.results.measures import latest_accuracy
 from curricle.terminal.messages import echo
 from curricle.tracking.process import Tracking
 from curricle_datasets.core.errors import InputError
@@ -22,7 +23,9 @@ from curricle_trainers.storage.layout import WEIGHTS
 def status(folder: str | Path, *, where: Sequence[str] = ()) -> list[TrialStatus]:
     """Returns the status of each trial in a sweep folder, or of those that match `where`."""
     opened = Folder(folder)
-    return statuses(opened, select(opened.trials(), where))
+    trials = select(opened.trials(), where)
+    found = zip(trials, statuses(opened, trials), strict=True)
+    return [replace(own, accuracy=latest_accuracy(opened.store, trial, own.step)) for trial, own in found]
 
 
 def clean(folder: str | Path, *, where: Sequence[str] = ()) -> int:

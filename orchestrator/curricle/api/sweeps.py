@@ -1,8 +1,8 @@
 """Planning, running and resuming a sweep."""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,12 @@ from curricle.jobs.submissions import forget
 from curricle.planning import show_prompt as prompts
 from curricle.planning.halving import SuccessiveHalving
 from curricle.planning.planner import Sweep, make_sweep
+from curricle.planning.smoke import smoke_test
 from curricle.planning.stages import Target, build_stage_tree
 from curricle.planning.trial import Trial, select
 from curricle.scheduling.forecast import forecast
-from curricle.sweep.sweep_file import SweepFile
-from curricle.terminal.messages import echo
+from curricle.sweep.sweep_file import SweepFile, SweepSource
+from curricle.terminal.messages import counted, echo
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.hashing import digest
 from curricle_trainers.storage.files import locate
@@ -94,7 +95,7 @@ class Result:
 
 
 def plan(
-    sweep: str | Path,
+    sweep: SweepSource,
     overrides: Sequence[str] = (),
     *,
     where: Sequence[str] = (),
@@ -105,7 +106,7 @@ def plan(
     """Checks a sweep, and returns what running it would do. It starts nothing.
 
     Args:
-        sweep: A YAML file, or the name of a ready sweep.
+        sweep: A YAML file, the name of a ready sweep, or a dict with the keys of a file.
         overrides: Changes to the file, such as `base.train.lr=3e-6`.
         where: Clauses such as `seed=0`, which select the trials that match all of them.
         share: Whether the steps that trials have in common run once.
@@ -148,7 +149,7 @@ def plan(
     )
 
 
-def show_prompt(sweep: str | Path, overrides: Sequence[str] = (), *, where: Sequence[str] = ()) -> str:
+def show_prompt(sweep: SweepSource, overrides: Sequence[str] = (), *, where: Sequence[str] = ()) -> str:
     """Returns the first selected trial's first training prompt as its model would see it, with any SFT target.
 
     The arguments are those of `plan`. This loads the model's tokenizer.
@@ -158,7 +159,7 @@ def show_prompt(sweep: str | Path, overrides: Sequence[str] = (), *, where: Sequ
 
 
 def run(
-    sweep: str | Path,
+    sweep: SweepSource,
     overrides: Sequence[str] = (),
     *,
     out: str | Path | None = None,
@@ -170,6 +171,7 @@ def run(
     cpus: int | None = None,
     gpus: str | None = None,
     address: str | None = None,
+    smoke: bool = False,
 ) -> Result:
     """Runs what a folder lacks of a sweep, and returns how that ended. A failed trial raises nothing.
 
@@ -183,10 +185,28 @@ def run(
         cpus: The cores to use, or that a cluster grows to. The default is all.
         gpus: The GPUs to use, or that a cluster grows to, such as `2` or `8x80GB`.
         address: A running Ray to attach to from one of its nodes: the head's HOST:PORT, or `auto`.
+        smoke: Whether only to try the sweep: a trial of each kind, for two short steps, in the folder `<out>-smoke`.
     """
     source = SweepFile.read(sweep, overrides)
     options = RunOptions(time_limit, cpus, gpus, address, halving)
-    return run_sweep_file(source, out or Path("runs") / Path(sweep).stem, where, share, options, reuse)
+    out = out or Path("runs") / (Path(source.name).name if isinstance(sweep, Mapping) else Path(sweep).stem)
+    if smoke:
+        return run_sweep_file(shrink(source, where), smoke_folder(out), (), share, options)
+    return run_sweep_file(source, out, where, share, options, reuse)
+
+
+def shrink(source: SweepFile, where: Sequence[str]) -> SweepFile:
+    """Checks a sweep at its full size, and returns its smoke test."""
+    made = _make(source, True, None)
+    trials = select(made.trials, where)
+    small = smoke_test(made, trials)
+    echo(f"Trying {len(small.document['grid']['label'])} of {counted(len(trials), 'trial')}, made small.")
+    return small
+
+
+def smoke_folder(out: str | Path) -> Path:
+    """Returns the folder of a sweep's smoke test, which lies beside the sweep's own."""
+    return locate(f"{str(locate(out)).rstrip('/')}-smoke")
 
 
 def run_sweep_file(

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from curricle.sweep.cells import plugins_for
 from curricle.sweep.keys import read_section
 from curricle_datasets.catalog import grader_of, sample_problems
 from curricle_datasets.core.errors import InputError
@@ -43,7 +44,7 @@ def data(
     """
     if n > MAX_PROBLEMS:
         raise InputError(f"{n:,} problems is over the limit of {MAX_PROBLEMS:,}")
-    load_plugins(plugins)
+    load_plugins([*plugins, *plugins_for(task, plugins)])
     problems = sample_problems(TASKS.canonical(task), level, n, seed, dict(options or {}))
     if images:
         for problem in problems:
@@ -85,7 +86,7 @@ def score(
         rewards: As `dataset.rewards`.
         timeout: As `dataset.grader_timeout`.
     """
-    load_plugins(plugins)
+    load_plugins([*plugins, *plugins_for([task, *(rewards or ())], plugins)])
     written = {"grader_options": options or {}, "rewards": rewards or {}, "grader_timeout": timeout}
     grading = Grading.of(grader_of(task), read_section(DatasetSettings, written, "dataset"))
     rows = read_rows(file, ("completion", "answer"))

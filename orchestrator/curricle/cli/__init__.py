@@ -3,13 +3,13 @@
 import os
 import sys
 
-from curricle.cli import clusters, folders, results, sweeps, tasks
+from curricle.cli import authoring, clusters, folders, results, status, sweeps, tasks
 from curricle.cli.app import app
 from curricle.cli.errors import explain
 from curricle.terminal.messages import echo
 from curricle.terminal.streams import shield_terminal
 
-__all__ = ["clusters", "folders", "main", "results", "sweeps", "tasks"]
+__all__ = ["authoring", "clusters", "folders", "main", "results", "status", "sweeps", "tasks"]
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -19,9 +19,9 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="curricle")
     except Exception as error:
-        status, message = explain(error)
+        exit_status, message = explain(error)
         echo(f"error: {message}")
-        sys.exit(status)
+        sys.exit(exit_status)
     finally:
         _flush()
 

@@ -4,13 +4,17 @@ import json
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import redirect_stderr
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
+from curricle.cli.help import Commands
 from curricle.terminal.streams import Shield, tell
 
 app = typer.Typer(
-    help="Sweeps over LLM post-training.",
+    cls=Commands,
+    help="Runs studies of LLM post-training from one YAML grid, and says which differences are beyond noise.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -18,8 +22,19 @@ app = typer.Typer(
 )
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"curricle {version('curricle')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _let_progress_bars_draw(context: typer.Context) -> None:
+def _let_progress_bars_draw(
+    context: typer.Context,
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
     # The live table and the hub's download bars move the cursor. Usage errors and tracebacks come after this ends.
     if isinstance(sys.stderr, Shield):
         context.with_resource(redirect_stderr(sys.stderr.bare))

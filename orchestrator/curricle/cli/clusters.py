@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import curricle
+from curricle.api.sweeps import smoke_folder
 from curricle.cli.app import app, print_json
 from curricle.cli.options import (
     Address,
@@ -17,6 +18,7 @@ from curricle.cli.options import (
     Halving,
     Overrides,
     Share,
+    Smoke,
     SweepArgument,
     TimeLimit,
     Where,
@@ -42,11 +44,12 @@ def submit(
     time_limit: TimeLimit = None,
     cpus: Cpus = None,
     gpus: Gpus = None,
+    smoke: Smoke = False,
 ) -> None:
     """Run a sweep on a cluster, detached from this terminal. Prints the Ray job's id."""
     options = run_options(where, time_limit, cpus, gpus, address)
-    print(curricle.submit(sweep, overrides or (), out=out, share=share, halving=halving, **options))
-    echo(f"To watch it: curricle logs {shlex.quote(str(locate(out)))} --follow")
+    print(curricle.submit(sweep, overrides or (), out=out, share=share, halving=halving, smoke=smoke, **options))
+    echo(f"To watch it: curricle logs {shlex.quote(str(smoke_folder(out) if smoke else locate(out)))} --follow")
 
 
 @app.command()

@@ -14,6 +14,10 @@ SweepArgument = Annotated[str, typer.Argument(metavar="SWEEP", help="A YAML file
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as base.train.lr=3e-6.")]
 Share = Annotated[bool, typer.Option("--share/--no-share", help="Run the steps that trials have in common once.")]
 Halving = Annotated[bool, typer.Option("--halving/--no-halving", help="Follow the sweep's successive halving.")]
+Smoke = Annotated[
+    bool,
+    typer.Option("--smoke", help="Only try it: a trial of each kind, for two short steps, in the folder OUT-smoke."),
+]
 TimeLimit = Annotated[str | None, typer.Option(help="Such as 4h. Stops before then, with exit status 75.")]
 Cpus = Annotated[int | None, typer.Option(help="Cores to use, or that a cluster grows to. Default: all.")]
 Gpus = Annotated[str | None, typer.Option(help="GPUs to use, or that a cluster grows to, such as 2 or 8x80GB.")]

@@ -9,7 +9,6 @@ import typer
 import curricle
 from curricle.cli.app import app, print_json
 from curricle.cli.data_account import print_account
-from curricle.cli.folders import print_failures, print_warnings
 from curricle.cli.options import (
     AsJson,
     Cpus,
@@ -19,11 +18,13 @@ from curricle.cli.options import (
     Head,
     Overrides,
     Share,
+    Smoke,
     SweepArgument,
     TimeLimit,
     Where,
     run_options,
 )
+from curricle.cli.status import print_failures, print_warnings
 from curricle.jobs.submissions import recall
 from curricle.redaction import redact
 from curricle.terminal.messages import counted, echo
@@ -105,12 +106,23 @@ def run(
     cpus: Cpus = None,
     gpus: Gpus = None,
     address: Head = None,
+    smoke: Smoke = False,
 ) -> None:
     """Run what the folder lacks, then print the summary."""
-    options = run_options(where, time_limit, cpus, gpus, address)
-    print_and_exit(
-        curricle.run(sweep, overrides or (), out=out, share=share, reuse=reuse or (), halving=halving, **options)
-    )
+    options = run_options(where, time_limit, cpus, gpus, address) | {"halving": halving, "smoke": smoke}
+    result = curricle.run(sweep, overrides or (), out=out, share=share, reuse=reuse or (), **options)
+    if smoke and not result.stopped:
+        _print_smoke_and_exit(result)
+    print_and_exit(result)
+
+
+def _print_smoke_and_exit(result: curricle.Result) -> None:
+    """Prints which trials worked. The accuracies of a few problems, cut short, would only mislead."""
+    print_table(columns_of(("tried", "state"), ((t.name.removeprefix("label="), t.state) for t in result.trials)))
+    print_failures(result.trials, error=True)
+    verdict = "failed" if result.exit_status else "passed. Run the sweep again without --smoke"
+    tell(f"\nThe smoke test {verdict}. Its folder can be deleted: {result.folder}")
+    raise typer.Exit(result.exit_status)
 
 
 @app.command()

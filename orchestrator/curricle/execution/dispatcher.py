@@ -119,6 +119,9 @@ class Dispatcher:
         self._journal.run.write(layout.STARTED, number, record)
 
     def _heartbeat(self, number: int, heartbeat: Heartbeat) -> None:
+        if "seconds" in heartbeat.metrics:
+            self._journal.time_left.advance(self._live[number].stage, heartbeat.step, heartbeat.metrics["seconds"])
+            self._journal.estimate()
         self._progress.update(number, heartbeat)
         if heartbeat.checkpoints > self._checkpoints[number]:
             self._checkpoints[number] = heartbeat.checkpoints
@@ -142,6 +145,9 @@ class Dispatcher:
             news = f"not run on {cause}"
         else:
             news = f"failed: {cause}" if failed or not stage.trials else f"trying again after: {cause}"
+        if result.kind == "done":
+            self._journal.time_left.finish(stage)
+        self._journal.estimate(now=True)
         self._progress.end(number, news, result.kind == "done")
         prune(self._folder.store, self._checkpoint_owners, along=stage.spec.history)
         log = layout.process_log_path(self._logs(number), result.process)

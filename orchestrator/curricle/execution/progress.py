@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from curricle.terminal.messages import counted, echo
+from curricle.terminal.messages import counted, duration, echo
 from curricle.terminal.table import columns_of, lay_out
 from curricle_trainers.runtime import Heartbeat
 from curricle_trainers.storage.alarms import alarm_name
@@ -26,6 +26,7 @@ class Progress:
         self._record = record
         self._stages = 0
         self._done = 0
+        self.seconds_left: float | None = None
         self._began = time.monotonic()
         self._console = Console(stderr=True)
         self._draws = sys.stderr.isatty() and self._console.is_interactive
@@ -78,7 +79,7 @@ class Progress:
         when, last = self._printed[number]
         if text != last and time.monotonic() - when > LINE_SECONDS:
             self._printed[number] = time.monotonic(), text
-            self.echo(f"{name}: {text}", shown=not self._draws)
+            self.echo(f"{name}: {text}{self._time_left()}", shown=not self._draws)
         self._draw()
 
     def end(self, number: int, news: str, done: bool) -> None:
@@ -86,8 +87,11 @@ class Progress:
         self._done += done
         del self._printed[number]
         name, _, _ = self._rows.pop(number)
-        self.echo(f"{name}: {news} ({self._done} of {self._stages})" if done else f"{name}: {news}")
+        self.echo(f"{name}: {news} ({self._done} of {self._stages}){self._time_left()}" if done else f"{name}: {news}")
         self._draw()
+
+    def _time_left(self) -> str:
+        return "" if self.seconds_left is None else f"; about {duration(self.seconds_left)} left"
 
     def _warn(self, number: int, name: str, heartbeat: Heartbeat) -> None:
         """Announces each alarm once for a job, and with its remedy once for the run."""
@@ -106,5 +110,5 @@ class Progress:
             while len(lines := list(lay_out(columns_of(("", ""), shown), width))[1:]) > height - 3 and shown[1:]:
                 shown.pop()
             more = f"; {len(rows) - len(shown):,} more are running" if rows[len(shown) :] else ""
-            title = f"{self._done} of {counted(self._stages, 'stage')} done{more}"
+            title = f"{self._done} of {counted(self._stages, 'stage')} done{more}{self._time_left()}"
             self._live.update(Text("\n".join([title, *lines])), refresh=True)

@@ -141,6 +141,7 @@ class Runner:
             steps = sum(job.stage.end - job.stage.start for job in jobs)
             journal.progress.echo(f"{counted(steps, 'step')} to run, in {counted(len(jobs), 'stage')}")
             journal.progress.expect(len(jobs))
+            journal.time_left.expect(job.stage for job in jobs)
             if self._on_start:
                 self._on_start()
         return scheduler

@@ -91,6 +91,15 @@ class Run:
         """Leaves a request to stop, which the run's process finds when it next polls."""
         write_json(self.path / layout.STOP_REQUEST, {"time": time.time()})
 
+    def note_time_left(self, seconds: float | None) -> None:
+        """Replaces the run's estimate of its time left."""
+        write_json(self.path / layout.TIME_LEFT, {"seconds": seconds})
+
+    def time_left(self) -> float | None:
+        """Returns the run's latest estimate of its seconds left, if it has one."""
+        seconds = (read_json(self.path / layout.TIME_LEFT) or {}).get("seconds")
+        return seconds if isinstance(seconds, float) and 0 <= seconds < 1e12 else None
+
     def write(self, kind: str, name: object, record: Record) -> None:
         """Records an event. `kind` is a key of `EVENTS`, and `name` is a job's number or a trial's id."""
         write_json(self.path / kind / f"{name}.json", {"time": time.time()} | record)

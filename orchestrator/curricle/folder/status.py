@@ -1,9 +1,9 @@
 """Where each trial stands, worked out from the folder alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 from curricle.folder.lease import holder
 from curricle.folder.records import Folder
@@ -29,6 +29,9 @@ class TrialStatus:
         error: Why it failed or was halted, or None.
         log: The path of the log of the process that failed, or None.
         warnings: The alarms that its latest steps raise, such as "no gradient: ...", each with its remedy.
+        seconds_left: While it waits or runs, an estimate of the time until the whole run ends, or None.
+        reward: The mean reward of its last step, or None.
+        accuracy: That of its latest evaluation: `in_dist`, `ood` and each benchmark. Only `status` fills it in.
     """
 
     id: str
@@ -39,6 +42,9 @@ class TrialStatus:
     error: str | None = None
     log: str | None = None
     warnings: list[str] = field(default_factory=list, hash=False)
+    seconds_left: float | None = field(default=None, compare=False)
+    reward: float | None = field(default=None, compare=False)
+    accuracy: dict[str, float] = field(default_factory=dict, compare=False)
 
 
 def is_done(store: Store, trial: Trial) -> bool:
@@ -58,6 +64,7 @@ def statuses(folder: Folder, trials: Sequence[Trial]) -> list[TrialStatus]:
     running: set[str] = set()
     queued: set[str] = set()
     failures: dict[str, Record] = {}
+    time_left = None
     for run in folder.runs():
         selected = {trial.id for trial in trials} if run.record["selected"] is None else set(run.record["selected"])
         failures = (
@@ -66,7 +73,7 @@ def statuses(folder: Folder, trials: Sequence[Trial]) -> list[TrialStatus]:
             | run.read(layout.HALTED)
         )
         if live and live["run"] == run.number and not run.ended:
-            queued = selected
+            queued, time_left = selected, run.time_left()
             started, ended = run.read(layout.STARTED), run.read(layout.ENDED)
             running = {id for name, event in started.items() if name not in ended for id in event["trials"]}
 
@@ -85,10 +92,12 @@ def statuses(folder: Folder, trials: Sequence[Trial]) -> list[TrialStatus]:
         step = trial.steps if state == "done" else max(trial.history.stored_steps(stepped), default=0)
         log = str(folder.root / failure["log"]) if failure and failure.get("log") else None
         error = failure["error"] if failure else None
-        warnings = _warnings(folder.store, trial, step)
-        found.append(TrialStatus(trial.id, trial.name, state, step, trial.steps, error, log, warnings))
+        metrics = _metrics_by_step(folder.store, trial)
+        left = time_left if trial.id in queued and state in ("pending", "running") else None
+        live_figures = alarms(metrics, step), left, (metrics(step) or {}).get("reward") if step else None
+        found.append(TrialStatus(trial.id, trial.name, state, step, trial.steps, error, log, *live_figures))
     return found
 
 
-def _warnings(store: Store, trial: Trial, last: int) -> list[str]:
-    return alarms(cache(lambda step: step_metrics(store, trial.history.state(step))), last)
+def _metrics_by_step(store: Store, trial: Trial) -> Callable[[int], Any]:
+    return cache(lambda step: step_metrics(store, trial.history.state(step)))

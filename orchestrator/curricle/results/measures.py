@@ -92,3 +92,17 @@ def overall(summary: Record, measure: str) -> float:
     """Returns a measure's mean over the problems that have it, which is how a benchmark is scored."""
     levels = [row for row in summary["levels"] if measure in row]
     return fmean([row[measure] for row in levels], [problem_count(row, measure) for row in levels])
+
+
+def latest_accuracy(store: Store, trial: Trial, reached: int) -> dict[str, float]:
+    """Returns `in_dist`, `ood` and each benchmark's accuracy at a trial's last evaluation up to step `reached`."""
+    found: dict[str, float] = {}
+    for step in (step for step in reversed(trial.eval_steps) if step <= reached):
+        for _, eval_set, summary in evaluations(store, trial, [step]):
+            if eval_set.kind == "levels":
+                found |= split_means(trial, eval_set, summary, "accuracy")
+            elif any("accuracy" in row for row in summary["levels"]):
+                found[eval_set.name] = overall(summary, "accuracy")
+        if found:
+            break
+    return {name: value for name, value in found.items() if name != "gap"}

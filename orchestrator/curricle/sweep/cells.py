@@ -132,7 +132,7 @@ def _binding(name: str, value: Any, source: str) -> str:
 
 
 def _literal(value: Any) -> str | None:
-    """Returns a value as Python, with sets sorted so that it is the same in every process, or None if it is not plain."""
+    """Returns a value as Python, or None if it is not plain. Sets are sorted, so that every process agrees."""
     if type(value) in (list, tuple, set, dict) and value:
         items = [_literal(item) for item in (value.items() if isinstance(value, dict) else value)]
         texts = [item for item in items if item]

@@ -21,19 +21,20 @@ MAX_BYTES = 2**20
 MAX_DEPTH = 20
 MAX_NODES = 30_000
 """With aliases expanded."""
-TOP_LEVEL = (
-    "name",
-    "base",
-    "grid",
-    "rules",
-    "exclude",
-    "search",
-    "halving",
-    "plugins",
-    "tracking",
-    "max_concurrent",
-    "vars",
-)
+TOP_LEVEL = {
+    "name": "The sweep's name, which is also its MLflow experiment's. Unset, the file's name.",
+    "base": "The settings of every trial, nested or dotted.",
+    "grid": "Axes, each a setting with a list of values, of which every combination runs. Or a list of such grids.",
+    "rules": "Settings for the points that match, as {when: ..., set: ...}. A rule may not overwrite an axis.",
+    "exclude": "Points to leave out, matched after the rules.",
+    "search": "Settings that are drawn at random for each point of the grid.",
+    "halving": "Successive halving, which stops the worse trials early.",
+    "plugins": "Python files that register tasks, rewards, curricula, estimators or losses.",
+    "tracking": "Its `uri` is an MLflow server or database. Unset, `mlflow.db` in the sweep folder.",
+    "max_concurrent": "The most jobs to run at once. Unset, as many as fit.",
+    "vars": "Any values, which the file reads as ${vars.name}.",
+}
+"""The keys at the top of a sweep file, with their meanings."""
 
 
 def ready_sweeps() -> dict[str, Path]:

@@ -32,7 +32,7 @@ class Axis:
     def how_to_set(self, key: str) -> str:
         """Returns advice on overriding a setting that this axis sets."""
         if self.keys == [key]:
-            return f"override that axis: 'grid.{key.removesuffix('.name')}=[...]'"
+            return f"override that axis: grid.{key.removesuffix('.name')}=[...]"
         return (
             f"change it in the values of the axis `{self.name}`, in the file. "
             "`curricle init FILE --from SWEEP` copies a ready sweep"

@@ -62,7 +62,7 @@ def advise(key: str, value: object = None) -> str:
     """Returns what to write for an unknown key: the setting that was meant, or else those that could stand there."""
     section, _, name = key.lower().rpartition(".")
     namesakes = [known for known in LEAVES if f".{known}".endswith(f".{name}")]
-    if near := suggest(key, [*LEAVES, *SECTIONS]) or translated(key, value):
+    if near := translated(key, value) or suggest(key, [*LEAVES, *SECTIONS]):
         return near
     if namesakes:
         own = [known for known in namesakes if not known.startswith("warm_start.")] or namesakes

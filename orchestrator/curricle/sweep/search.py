@@ -28,20 +28,30 @@ class Search(Section):
     """The `search` section: how many points to draw, and from which ranges."""
 
     trials: Count
+    """The number of draws."""
     seed: Whole = 0
+    """The seed of the draws."""
     space: Annotated[dict[str, Any], Field(min_length=1)]
+    """For each dotted setting, a list of choices, or `uniform`, `log_uniform` or `int_uniform` with [low, high]."""
 
 
 class Halving(Section):
     """The `halving` section: at each step in `rungs`, the fraction `keep` of the trials goes on."""
 
     rungs: Annotated[tuple[Count, ...], AS_LIST, Field(min_length=1), AfterValidator(lambda v: tuple(sorted(set(v))))]
+    """The steps at which trials are compared."""
     keep: Annotated[Share, Field(gt=0, lt=1)] = 0.5
+    """The fraction of the trials that goes on at each rung."""
     metric: Annotated[Literal["accuracy", "reward"], AnyCase] = "accuracy"
+    """What ranks the trials, on validation problems that are never a result."""
     within: Annotated[tuple[str, ...], AS_LIST, AfterValidator(_keys)] = ("model.name",)
+    """The settings in which trials must agree to be compared."""
     size: SetSize = 64
+    """Validation problems at each training level."""
     path: Text | None = None
+    """A file of validation problems, which data that is not generated needs."""
     max_tokens: Count = 2000
+    """The longest validation response. Unset, the largest `rollout.max_tokens` of the sweep."""
 
     def evaluation(self, spec: TrialSpec, sources: Sources) -> EvalSpec:
         """Returns a trial's validation. It ignores `eval`, so changing how results are measured reopens no decision."""

@@ -13,7 +13,16 @@ from curricle.redaction import (
     redact_message,
 )
 from curricle.sweep.cells import plugins_for
-from curricle.sweep.document import MAX_NODES, Document, apply_overrides, as_document, find_sweep, literal, read_document, resolve
+from curricle.sweep.document import (
+    MAX_NODES,
+    Document,
+    apply_overrides,
+    as_document,
+    find_sweep,
+    literal,
+    read_document,
+    resolve,
+)
 from curricle_datasets.core.errors import InputError
 
 SweepSource = str | Path | Mapping[str, Any]

@@ -31,6 +31,7 @@ PACKED = (SWEEPS, RUNS, INPUTS, PINS, DECISIONS, STEPS, ROLLOUTS, EVALS, IMAGES,
 RUN_RECORD = "run.json"
 RUN_END = "end.json"
 STOP_REQUEST = "stop.json"
+TIME_LEFT = "time_left.json"
 PROGRESS_LOG = "progress.log"
 LOGS = "logs"
 STARTED, ENDED = "started", "ended"

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from curricle_datasets.core.options import Options
 from curricle.sweep import cells
+from curricle_datasets.core.options import Options
 from curricle_trainers.algorithms.base import (
     ALGORITHMS,
     POLICY_LOSSES,
@@ -69,7 +69,9 @@ def loss(name: str) -> Callable[[Loss], Loss]:
                 raise TrainingError(f"loss {name} has no gradient: it must be computed from inputs.logprobs")
             return found, found.new_zeros(len(found))
 
-        cells.register(POLICY_LOSSES, name, PolicyLoss(compute, options, scales_with_advantage=False, uses_clip=False), function)
+        cells.register(
+            POLICY_LOSSES, name, PolicyLoss(compute, options, scales_with_advantage=False, uses_clip=False), function
+        )
         return function
 
     return register

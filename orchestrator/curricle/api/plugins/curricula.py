@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
+from curricle.sweep import cells
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.options import Options
-from curricle.sweep import cells
 from curricle_trainers.curricula.base import CURRICULA, CurriculumSpec, Feedback, SamplerInputs
 from curricle_trainers.curricula.levels import LevelSampler
 from curricle_trainers.curricula.weighted import WeightedSampler, probabilities

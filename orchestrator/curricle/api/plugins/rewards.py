@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import TypeVar
 
-from curricle_datasets.core.errors import InputError
 from curricle.sweep import cells
+from curricle_datasets.core.errors import InputError
 from curricle_datasets.graders.base import GRADERS, Grader
 from curricle_datasets.graders.reward import Reward
 from curricle_datasets.problem import Problem

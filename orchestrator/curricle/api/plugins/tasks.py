@@ -30,7 +30,9 @@ def task(
     """
 
     def register(generate: Generate) -> Generate:
-        cells.register(TASKS, name, GeneratedTask(generate, grader, train_levels, eval_levels, disjoint=disjoint), generate)
+        cells.register(
+            TASKS, name, GeneratedTask(generate, grader, train_levels, eval_levels, disjoint=disjoint), generate
+        )
         return generate
 
     return register
