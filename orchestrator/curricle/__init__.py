@@ -5,6 +5,7 @@ from curricle.api.clusters import Check, doctor, fetch, logs, resubmit, stop, su
 from curricle.api.folders import clean, pack, regrade, status
 from curricle.api.forwarding import on_cluster
 from curricle.api.models import save_model
+from curricle.api.notebook import teach_notebook as _teach_notebook
 from curricle.api.plugins.algorithms import estimator, loss
 from curricle.api.plugins.curricula import curriculum
 from curricle.api.plugins.rewards import reward
@@ -66,3 +67,5 @@ __all__ = [
     "task",
     "ui",
 ]
+
+_teach_notebook()

@@ -1,8 +1,8 @@
 """Planning, running and resuming a sweep."""
 
 import math
-from dataclasses import asdict, dataclass, field, replace
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 

@@ -55,7 +55,7 @@ def submit(
 @app.command()
 def logs(
     folder: Directory,
-    trial: Annotated[str | None, typer.Argument(metavar="[TRIAL]", help="An id, unless --where picks one.")] = None,
+    trial: Annotated[str | None, typer.Argument(metavar="TRIAL", help="An id, unless --where picks one.")] = None,
     where: Where = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
     address: Address = None,
@@ -75,7 +75,7 @@ def stop(folder: Directory, address: Address = None) -> None:
 
 @app.command()
 def doctor(
-    sweep: Annotated[str | None, typer.Argument(metavar="[SWEEP]", help="Also check its models and MLflow.")] = None,
+    sweep: Annotated[str | None, typer.Argument(metavar="SWEEP", help="Also check its models and MLflow.")] = None,
     overrides: Overrides = None,
     out: Out = None,
     address: Annotated[str | None, typer.Option(help="A dashboard's URL, a head's HOST:PORT, or auto.")] = None,

@@ -21,7 +21,7 @@ def sync(folder: Directory, uri: Annotated[str | None, typer.Option(help="Publis
 
 @app.command()
 def clean(folder: Directory, where: Where = None) -> None:
-    """Free disk. Finished trials lose their optimisers, and unfinished ones their older checkpoints."""
+    """Free disk space. Finished trials lose their optimisers, and unfinished ones their older checkpoints."""
     print(f"Freed {curricle.clean(folder, where=where or ()) / 2**20:,.1f} MiB")
 
 
@@ -42,7 +42,7 @@ def pack(folder: Directory, out: Annotated[Path, typer.Option("--out", "-o", hel
 def save_model(
     folder: Directory,
     out: Annotated[Path, typer.Option("--out", "-o", help="A new folder.")],
-    trial: Annotated[str | None, typer.Argument(metavar="[TRIAL]", help="An id, unless --where picks one.")] = None,
+    trial: Annotated[str | None, typer.Argument(metavar="TRIAL", help="An id, unless --where picks one.")] = None,
     where: Where = None,
     adapter: Annotated[bool, typer.Option("--adapter", help="Write only the LoRA adapter.")] = False,
 ) -> None:

@@ -34,7 +34,7 @@ GROUPS = {
     "Use a cluster": {
         "doctor": ["study.yaml"],
         "fetch": ["study.yaml"],
-        "submit": ["study.yaml --address http://head:8265 --out s3://bucket/study"],
+        "submit": ["study.yaml --address http://head:8265 --out /nfs/study"],
     },
     "Look after a study": {
         "extend": ["runs/study --steps 400"],
@@ -73,7 +73,9 @@ class Commands(TyperGroup):
         for title, group in GROUPS.items():
             with formatter.section(title):
                 helps = {name: " ".join((self.commands[name].help or "").split()) for name in group}
-                formatter.write_dl([(name.ljust(width), own.split(". ")[0].rstrip(".")) for name, own in helps.items()])
+                formatter.write_dl(
+                    [(name.ljust(width), own.split(". ")[0].rstrip(".") + ".") for name, own in helps.items()]
+                )
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         """Returns the command. One that takes overrides first refuses settings that are given as flags."""

@@ -11,7 +11,9 @@ Where = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 SweepArgument = Annotated[str, typer.Argument(metavar="SWEEP", help="A YAML file, or the name of a ready sweep.")]
-Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as base.train.lr=3e-6.")]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Changes to the sweep, such as base.train.lr=3e-6.")
+]
 Share = Annotated[bool, typer.Option("--share/--no-share", help="Run the steps that trials have in common once.")]
 Halving = Annotated[bool, typer.Option("--halving/--no-halving", help="Follow the sweep's successive halving.")]
 Smoke = Annotated[

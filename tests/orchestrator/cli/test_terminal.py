@@ -9,9 +9,11 @@ import shutil
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import typer
+from rich.console import ConsoleDimensions
 
 import curricle
 from curricle.api.summary import print_summary
@@ -176,6 +178,33 @@ def test_status(columns, out):
     for trial in curricle.status(out):
         assert re.search(rf"^{trial.id}  .* {trial.state} +{trial.step}/4$", screen.text, re.MULTILINE)
     assert "6 done, 2 failed" in screen.text and screen.text.count(f"boom {SPELLED}") == 2
+
+
+@covers("init", "schema")
+@widths
+def test_a_first_file(columns):
+    assert re.fullmatch(r"curricle \d+\.\d+\.\d+", readable(columns, "--version").text)
+    assert readable(columns, "init", "a b.yaml").prose.endswith("curricle plan 'a b.yaml'")
+    assert "6 trials" in readable(columns, "plan", "a b.yaml").text
+    assert "exists already" in readable(columns, "init", "a b.yaml", status=2).prose
+    with pytest.MonkeyPatch.context() as patch:  # the emulator would take seconds over all of it
+        patch.setattr(curricle, "schema", lambda: {"title": "A"})
+        assert json.loads(readable(columns, "schema").text) == {"title": "A"}
+
+
+@widths
+def test_watching_keeps_to_the_screen_and_ends_with_the_run(columns, out, monkeypatch):
+    ended = curricle.status(out)
+    running = [replace(trial, state="running", step=1, seconds_left=700.0, reward=0.25) for trial in ended * 5]
+    answers = iter([running, running, ended])
+    monkeypatch.setattr(curricle, "on_cluster", lambda *_: lambda *_, **__: next(answers))
+    monkeypatch.setattr("curricle.cli.status.WATCH_SECONDS", 0)
+    monkeypatch.setattr("rich.console.Console.size", ConsoleDimensions(columns, ROWS))  # it would ask pytest's streams
+    screen = call(columns, "status", out, "--watch")
+    screen.assert_readable(live=True)
+    assert re.search(r"running +1/4 +0.250 .*about 12 min left in the run \(\d+ not shown", screen.sent.decode(), re.S)
+    assert "running" not in screen.text and "6 done, 2 failed" in screen.text
+    assert f"{ended[0].accuracy['in_dist']:.1%}" in screen.text
 
 
 def figures_by_column(text):

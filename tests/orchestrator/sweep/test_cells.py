@@ -5,14 +5,17 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
 import curricle
 from curricle import InputError
+from curricle.api.notebook import teach_notebook
 from curricle.sweep import cells
 
 from tests.support.inline import inline
+from tests.support.synthetic import build
 
 HELPERS = """
 import re
@@ -109,6 +112,19 @@ def test_what_cannot_be_written_as_code_is_refused(cell, source, message):
     cell(HELPERS, REWARD, source)
     with pytest.raises(InputError, match=message):
         trial_id()
+
+
+def test_our_tables_display_with_their_text_as_text_and_other_tables_are_left_alone(cell, tmp_path):
+    shown = cell().display_formatter.formatters["text/html"]
+    shown.enabled = True
+    teach_notebook()
+    folder = build(tmp_path / "out", {"seed": [0, 1]}, text="<script>").root
+    summary = curricle.export(folder, "summary")
+    row = summary.to_pylist()[0]
+    assert "<td>{:.1f} [{:.1f}, ".format(100 * row["in_dist"], 100 * row["in_dist_low"]) in shown(summary)
+    assert "&lt;script&gt;" in (samples := shown(curricle.export(folder, "samples"))) and "<script>" not in samples
+    assert "first 100 of 288 rows" in shown(curricle.plan("curriculum_limits"))
+    assert shown(pa.table({"mine": [1]})) is None
 
 
 def test_a_dict_takes_pythons_own_values_and_is_not_changed():

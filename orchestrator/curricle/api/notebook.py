@@ -1,0 +1,56 @@
+"""Shows tables, plans and figures in a notebook. Elsewhere it does nothing, and imports nothing."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from html import escape
+from typing import Any
+
+from curricle.api.sweeps import Plan, Result
+from curricle.terminal.messages import counted
+
+MAX_ROWS = 100
+
+
+def teach_notebook() -> None:
+    """Has a running IPython show our tables, plans and results as HTML."""
+    if shell := "IPython" in sys.modules and sys.modules["IPython"].get_ipython():
+        formatter = shell.display_formatter.formatters["text/html"]
+        formatter.for_type_by_name("pyarrow.lib", "Table", _results)
+        formatter.for_type(Plan, _plan)
+        formatter.for_type(Result, _result)
+
+
+def _results(table: Any) -> str | None:
+    """Returns a table as `export` prints it, or None for a table that is not ours."""
+    from curricle_dashboards.columns import hints_of
+    from curricle_dashboards.tables.display import display
+
+    if not any("role" in hints_of(field) for field in table.schema):
+        return None
+    shown = display(table.slice(0, MAX_ROWS))
+    rows = ([f"{cell.text} {cell.interval}".strip() for cell in row] for row in shown.rows)
+    rates = any(hints_of(field).get("unit") == "rate" for field in table.schema)
+    return _html(shown.header, rows, len(table), "Rates are in percent here, and fractions in the table." * rates)
+
+
+def _plan(plan: Plan) -> str:
+    rows = ((trial.id, trial.name, trial.steps) for trial in plan.trials[:MAX_ROWS])
+    note = f"{counted(len(plan.trials), 'trial')}, {counted(plan.steps_total, 'step')}; {plan.steps_to_run:,} to run."
+    return _html(("trial", "name", "steps"), rows, len(plan.trials), note)
+
+
+def _result(result: Result) -> str:
+    rows = ((t.id, t.name, t.state, t.error or "; ".join(t.warnings)) for t in result.trials[:MAX_ROWS])
+    note = f"In {result.folder}." + (f" It stopped early: {result.stopped}." if result.stopped else "")
+    return _html(("trial", "name", "state", "notes"), rows, len(result.trials), note)
+
+
+def _html(header: Sequence[str], rows: Iterable[Sequence[object]], total: int, note: str) -> str:
+    def line(tag: str, cells: Iterable[object]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
+
+    body = "".join(line("td", row) for row in rows)
+    cut = f" These are the first {MAX_ROWS} of {total:,} rows." if total > MAX_ROWS else ""
+    # The classes keep MathJax from reading a completion's dollar signs.
+    table = f'<table class="tex2jax_ignore mathjax_ignore"><thead>{line("th", header)}</thead>{body}</table>'
+    return f"{table}<p>{escape(note + cut)}</p>"
