@@ -1,7 +1,7 @@
 """The interfaces through which trainers and the planner see any source of problems, and their registries."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
 
 from curricle_datasets.core.registry import Registry
@@ -70,11 +70,11 @@ class Dataset(ABC):
         """Returns JSON that changes exactly when `evaluation` does."""
 
     @abstractmethod
-    def train(self) -> list[Problem]:
-        """Returns the training problems, in order of level."""
+    def train(self) -> Sequence[Problem]:
+        """Returns the training problems, in order of level. Those of a large set are read as they are asked for."""
 
     @abstractmethod
-    def evaluation(self) -> list[Problem]:
+    def evaluation(self) -> Sequence[Problem]:
         """Returns the evaluation problems, in order of level."""
 
 
@@ -94,7 +94,7 @@ class Benchmark(ABC):
         """Returns JSON that changes exactly when `problems` does."""
 
     @abstractmethod
-    def problems(self) -> list[Problem]:
+    def problems(self) -> Sequence[Problem]:
         """Returns the problems, in their published order."""
 
 

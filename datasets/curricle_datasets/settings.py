@@ -1,10 +1,11 @@
 """Settings of a data set and of a benchmark."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, PrivateAttr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from curricle_datasets.column_settings import Columns
 from curricle_datasets.core.errors import InputError
@@ -21,6 +22,22 @@ SetSize = Annotated[Count, Field(le=1_000_000)]
 GraderName = Annotated[str, AfterValidator(GRADERS.canonical)]
 Timeout = Annotated[Positive, Field(le=86_400)]
 """A time limit in seconds."""
+DataPath = str | tuple[str, ...]
+"""A file, a folder, a glob or a hub id, or several of those."""
+PathSetting = Annotated[
+    Text | Annotated[tuple[Text, ...], Field(min_length=1)],
+    BeforeValidator(lambda value: value[0] if isinstance(value, list | tuple) and len(value) == 1 else value),
+]
+
+
+def path_entries(path: str | Sequence[str] | None) -> list[str]:
+    """Returns the entries of a `path`, which may be unset, one entry or a list."""
+    return [path] if isinstance(path, str) else list(path or ())
+
+
+def spell_path(path: str | Sequence[str] | None) -> str:
+    """Returns a `path` as messages and tables show it, or "" if it is unset."""
+    return ", ".join(path_entries(path))
 
 
 def _unset() -> Any:
@@ -106,10 +123,13 @@ class TaskSettings(ProblemSource):
     """Further rewards by name, with their weights in the sum. The grader's own is 1 unless it is named here."""
     options: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for the function that generates the task's problems."""
-    path: Text | None = None
-    """The data file of the task `file`, or a local copy of a published training set."""
-    eval_path: Text | None = None
-    """A file of evaluation problems, used in place of rows held out of `path`."""
+    path: PathSetting | None = None
+    """The data of the task `file`, or a local copy of a published training set.
+
+    It is a file, a folder, a glob, a data set on the hub as `owner/name:config:split@revision`, or a list of those.
+    """
+    eval_path: PathSetting | None = None
+    """Evaluation problems, named as in `path` and used in place of rows held out of it."""
     columns: Columns = Columns()
     """Which column of the file holds what."""
     holdout: Annotated[Share, Field(lt=1)] = 0.2
@@ -170,8 +190,8 @@ class BenchmarkSettings(ProblemSource):
 
     name: Annotated[str, AfterValidator(_set_name)]
     """A published benchmark such as `math500`, a task, or any name for the problems of `task` or `path`."""
-    path: Text | None = None
-    """A file of problems. Under a published benchmark's name, a local copy to read in place of the hub's."""
+    path: PathSetting | None = None
+    """Problems, named as in `dataset.path`. Under a published benchmark's name, a local copy of that benchmark."""
     size: SetSize | None = None
     """How many problems to evaluate, from the first; of a task, at each level. Unset, all."""
     task: Annotated[str, AfterValidator(TASKS.canonical)] | None = _unset()

@@ -29,17 +29,17 @@ def read_picture(row: Row, key: str) -> Picture:
     return cell
 
 
-def attachments(path: str, rows: Iterable[Row], key: str | None = None) -> Attachments:
+def attachments(rows: Iterable[Row], key: str | None = None) -> Attachments:
     """Returns the image files that rows name by a relative path. A bad row is left for `read_picture` to report."""
-    names: dict[str, None] = {}
+    names: dict[str, dict[str, None]] = {}
     for row in rows:
         try:
             cell = _cell(row, key or image_key(row))
         except InputError:
             continue
         if isinstance(cell, str) and not os.path.isabs(cell) and os.path.isfile(row.file.parent / cell):
-            names[cell] = None
-    return {path: tuple(names)} if names else {}
+            names.setdefault(str(row.file), {})[cell] = None
+    return {file: tuple(own) for file, own in names.items()}
 
 
 def _cell(row: Row, key: str) -> Picture | str:

@@ -32,26 +32,16 @@ def shuffled(problems: Iterable[Problem], seed: int, ties_in_file_order: bool = 
     With `ties_in_file_order`, rows with one wording and answer keep the file's order, as in version 1 of the tasks.
     """
     if not ties_in_file_order:
-        problems = sorted(problems, key=lambda problem: (_row_digest(problem), _columns_digest(problem)))
+        problems = sorted(problems, key=lambda problem: (row_digest(problem), columns_digest(problem)))
     return sorted(problems, key=lambda problem: (digest(seed, wording(problem)), problem.answer))
 
 
 def without_copies(problems: Iterable[Problem]) -> list[Problem]:
     """Returns the first of each level's copies of a problem. Copies are no further evidence in an evaluation."""
-    first: dict[tuple[int, str, str], Problem] = {}
+    first: dict[tuple[int, str, str, str | None], Problem] = {}
     for problem in problems:
-        first.setdefault((problem.difficulty, wording(problem), problem.answer), problem)
+        first.setdefault((problem.difficulty, wording(problem), problem.answer, problem.completion), problem)
     return list(first.values())
-
-
-def held_out(levels: ByLevel, fraction: float) -> set[str]:
-    """Returns the wordings of the first `fraction` of each level: at least one unless that is 0, and never all."""
-    held: set[str] = set()
-    for problems in levels.values():
-        wordings = list(dict.fromkeys(map(wording, problems)))
-        count = max(1, round(fraction * len(wordings))) if fraction else 0
-        held.update(wordings[: min(count, len(wordings) - 1)])
-    return held
 
 
 def take(levels: Mapping[int, list[Problem]], chosen: Iterable[int], size: int | None) -> list[Problem]:
@@ -61,19 +51,15 @@ def take(levels: Mapping[int, list[Problem]], chosen: Iterable[int], size: int |
 
 def content(problems: Iterable[Problem]) -> str:
     """Returns a hash that names the problems, in their order."""
-    return digest([_row_digest(problem) for problem in problems])
+    return digest([row_digest(problem) for problem in problems])
 
 
-def columns_content(problems: list[Problem]) -> str | None:
-    """Returns a hash of the problems' kept columns, or None if they have none."""
-    return digest([_columns_digest(problem) for problem in problems]) if any(p.columns for p in problems) else None
-
-
-def _columns_digest(row: Problem) -> str:
+def columns_digest(row: Problem) -> str:
+    """Returns a hash of the columns that a problem keeps, or "" if it has none."""
     return digest(to_jsonable_python(row.columns, bytes_mode="hex", fallback=str)) if row.columns else ""
 
 
-def _row_digest(row: Problem) -> str:
+def row_digest(row: Problem) -> str:
     """Returns a hash of one problem. The fields are listed so that a new one leaves old ids alone."""
     return digest(
         row.asked, row.answer, row.trace, row.difficulty, row.rating, row.messages, row.rendered, *row.later_fields

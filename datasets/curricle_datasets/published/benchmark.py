@@ -43,9 +43,9 @@ class PublishedBenchmark(Benchmark):
         self._problems: list[Problem] | None = None
         if settings.path:
             with prefix_errors(f"eval.benchmarks: path of {settings.name}"):
-                rows = read_rows(settings.path, IMAGE_HEADER if self.has_images else HEADER)
+                rows = read_rows(settings.path, IMAGE_HEADER if self.has_images else HEADER, evaluated=True)
                 self._problems = self._read(rows)
-            self.attachments = attachments(settings.path, rows) if self.has_images else {}
+            self.attachments = attachments(rows) if self.has_images else {}
             self._identity["rows"] = content(self._problems)
         else:
             self.hub = published.hub

@@ -13,7 +13,7 @@ from curricle_datasets.files.splits import ByLevel, by_level, content, shuffled,
 from curricle_datasets.problem import Problem
 from curricle_datasets.published.benchmark import HEADER, IMAGE_HEADER
 from curricle_datasets.published.hub import HubFile, HubSplit
-from curricle_datasets.settings import DatasetSettings
+from curricle_datasets.settings import DatasetSettings, spell_path
 
 log = logging.getLogger(__name__)
 
@@ -58,10 +58,10 @@ class PublishedDataset(Dataset):
             with prefix_errors("dataset.path"):
                 rows = read_rows(settings.path, IMAGE_HEADER if self.has_images else HEADER)
                 self._levels = self._answered(self._read(rows))
-            self.attachments = attachments(settings.path, rows) if self.has_images else {}
+            self.attachments = attachments(rows) if self.has_images else {}
             counts = {level: len(problems) for level, problems in self._levels.items()}
         chosen = settings.train_levels or published.train_levels
-        require_levels("train_levels", chosen, counts, settings.path or published.hub.repository)
+        require_levels("train_levels", chosen, counts, spell_path(settings.path) or published.hub.repository)
         self.train_sizes = {level: min(counts[level], self._size or counts[level]) for level in chosen}
 
         sizes = [list(pair) for pair in self.train_sizes.items()]

@@ -15,6 +15,7 @@ from curricle.results.measures import latest_accuracy
 from curricle.terminal.messages import echo
 from curricle.tracking.process import Tracking
 from curricle_datasets.core.errors import InputError
+from curricle_datasets.files.shards import has_data
 from curricle_datasets.graders.sandbox import GraderSandbox
 from curricle_trainers.storage.files import locate
 from curricle_trainers.storage.layout import WEIGHTS
@@ -65,7 +66,7 @@ def regrade(folder: str | Path) -> tuple[int, int]:
     gone = {
         written: copy
         for written, copy in source.copies.items()
-        if not (source.directory / written).expanduser().exists()
+        if not has_data(source.directory / Path(written).expanduser())
     }
     today = opened.plan(replace(source, copies=gone), share=True)
     with Lease(opened.root, "regrade"), GraderSandbox() as sandbox:

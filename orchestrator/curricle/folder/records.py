@@ -20,6 +20,7 @@ from curricle.sweep.sweep_file import SweepFile
 from curricle.terminal.messages import echo
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.hashing import digest
+from curricle_datasets.files.hub import PIN_SUFFIX
 from curricle_trainers.storage import layout
 from curricle_trainers.storage.files import (
     Record,
@@ -293,7 +294,9 @@ class Folder:
             return trial.id in started or trial.history.final in evaluated or trained_alone
 
         begun = {id: trial for id, trial in self.all_trials().items() if has_begun(trial)}
-        return Replanner(self.root, tuple(extensions), begun)
+        files = (item for run in runs for item in self.sweep_of(run)["files"].items())
+        pins = {written: self.root / path for written, path in files if path.endswith(PIN_SUFFIX)}
+        return Replanner(self.root, tuple(extensions), begun, pins)
 
     def _numbers(self) -> list[int]:
         return sorted(map(int, names_with_spares(self.root, layout.RUNS, layout.NUMBER_PATTERN)))

@@ -9,6 +9,7 @@ from curricle.planning.planner import Sweep, make_sweep
 from curricle.planning.trial import Trial
 from curricle.sweep.sweep_file import SweepFile
 from curricle_datasets.core.errors import InputError
+from curricle_datasets.files.shards import pinned
 
 
 @dataclass(frozen=True)
@@ -20,14 +21,17 @@ class Replanner:
     """What `curricle extend` has added in the folder. A sweep file with none of its own gets these."""
     begun: dict[str, Trial]
     """The folder's begun trials, by id. Each goes on sharing its states, or not, as before."""
+    pins: dict[str, Path]
+    """The pin of each hub id that the folder has read. Later runs keep to its commit."""
 
     def plan(self, sweep_file: SweepFile, share: bool) -> Sweep:
         """Returns the plan of a sweep. A damaged copy of one of its files is made again from the original."""
-        copies = sweep_file.copies
+        copies = self.pins | sweep_file.copies
         whole = {written: copy for written, copy in copies.items() if matches_copy(self.root, copy, copy)}
         damaged = [written for written in copies if written not in whole]
         for written in damaged:
-            if not matches_copy(self.root, copies[written], (sweep_file.directory / written).expanduser()):
+            original = pinned(written, sweep_file.directory / Path(written).expanduser())
+            if not matches_copy(self.root, copies[written], original):
                 raise InputError(
                     f"{copies[written]} is missing or damaged, and {written} no longer has its content. "
                     "Restore either one"

@@ -14,10 +14,10 @@ def bundle_sweep(sweep: Sweep) -> tuple[Record, dict[str, Path]]:
     """Returns a sweep as JSON, and the files to upload with it, by their names in the upload."""
     source, copies = sweep.source, {}
     files: dict[str, Path] = {}
-    for number, (written, path) in enumerate(item for item in sweep.files.items() if item[1].is_file()):
-        members = {f"files/{number}/{name}": own for name, own in bundle(path, sweep.attachments[written]).items()}
-        copies[written] = next(iter(members))
-        files |= members
+    for number, (written, path) in enumerate(sweep.files.items()):
+        first, members = bundle(path, sweep.attachments[written])
+        copies[written] = f"files/{number}/{first}"
+        files |= {f"files/{number}/{name}": own for name, own in members.items()}
     record: Record = {"file": source.file, "directory": str(source.directory), "commit": git_commit(source.directory)}
     record["models"] = source.model_folders(spec.config.model.name for spec in sweep.specs.values())
     return record | {"document": source.document, "overridden": source.overridden, "copies": copies}, files

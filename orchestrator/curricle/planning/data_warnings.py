@@ -6,11 +6,11 @@ from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.section import spell_levels
 from curricle_datasets.files.dataset import FileDataset
 from curricle_datasets.files.doubts import control_character
-from curricle_datasets.files.splits import wording
+from curricle_datasets.files.stored import count_shared
 from curricle_datasets.graders.base import GRADERS
 from curricle_datasets.graders.grading import ALWAYS_GIVEN, PROBLEM_FIELDS
 from curricle_datasets.graders.reward import Reward
-from curricle_datasets.settings import MIXTURE, BenchmarkSettings, DatasetSettings
+from curricle_datasets.settings import MIXTURE, BenchmarkSettings, DatasetSettings, spell_path
 from curricle_trainers.curricula.base import CURRICULA
 from curricle_trainers.curricula.weighted import WeightedSampler
 from curricle_trainers.settings import PromptConfig
@@ -107,13 +107,12 @@ def _overlaps(spec: TrialSpec, sources: Sources) -> Iterator[str]:
         datasets = [own for stage in stages for own in sources.trained(stage) if _comparable(own, source)]
         if not datasets:
             continue
-        trained = {wording(problem) for own in datasets for problem in own.dataset.train()}
         problems = read_problems(source, "eval")[1]
-        if shared := sum(wording(problem) in trained for problem in problems):
+        if shared := count_shared(problems, [own.dataset.train() for own in datasets]):
             yield (
                 f"eval.benchmarks: {shared:,} of the {len(problems):,} problems of {evaluation.name} are in "
-                f"{spec.config.dataset.path or spec.dataset.name} too, so its score counts problems that were "
-                "trained on"
+                f"{spell_path(spec.config.dataset.path) or spec.dataset.name} too, so its score counts problems "
+                "that were trained on"
             )
 
 

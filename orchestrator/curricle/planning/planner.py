@@ -1,4 +1,4 @@
-"""Turns a sweep's points into trials. It starts nothing, and needs no network."""
+"""Turns a sweep's points into trials. It starts nothing, and needs the network only for a `path` on the hub."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,9 +20,10 @@ from curricle.sweep.sweep_file import SweepFile
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.plugins import imported_files, load_plugins
 from curricle_datasets.core.registry import Versions, versions_in_force
+from curricle_datasets.files.shards import data_files, pinned
 from curricle_datasets.reading import Reading
 from curricle_trainers.settings import TrialConfig
-from curricle_trainers.storage.files import local_input
+from curricle_trainers.storage.files import is_remote, local_input
 from curricle_trainers.trial.evaluations import EvalSpec
 from curricle_trainers.trial.idle import idle_settings
 from curricle_trainers.trial.normalize import ignores
@@ -39,7 +40,7 @@ class Sweep:
     specs: dict[str, TrialSpec]
     """By trial id."""
     files: dict[str, Path]
-    """The data files and plugins that it reads, by path as written."""
+    """The data and plugins that it reads, by path as written: files, folders, globs, and the pins of hub ids."""
     warnings: list[str]
     halving: Halving | None
     validations: dict[str, EvalSpec]
@@ -82,7 +83,10 @@ def _make(sweep_file: SweepFile, share: bool, begun: Mapping[str, Trial]) -> Swe
     files: dict[str, Path] = {}
 
     def locate(written: str) -> str:
-        files[written] = sweep_file.locate(written)
+        if written not in files:
+            located = sweep_file.locate(written)
+            is_settled = written in sweep_file.copies or written in sweep_file.plugins
+            files[written] = located if is_settled else pinned(written, located)
         return str(files[written])
 
     load_plugins([local_input(locate(path)) for path in sweep_file.plugins])
@@ -104,7 +108,7 @@ def _make(sweep_file: SweepFile, share: bool, begun: Mapping[str, Trial]) -> Swe
         specs[id] = entry.spec if shared else builder.make(_config(entry.points[0]), share=False)
         trial = _trial(specs[id], entry, axes, shared, builder.sources)
         trials.append(_with_rungs(trial, halving, validations[id]) if halving and id in validations else trial)
-    attachments = {written: builder.sources.attachments(str(path)) for written, path in files.items()}
+    attachments = {written: _images(path, builder.sources) for written, path in files.items()}
     attachments |= {written: _imported_by(files[written]) for written in sweep_file.plugins}
     warnings = [*grid_warnings(grid, sweep_file.overridden), *data_warnings(specs.values(), builder.sources)]
     warnings += prompt_warnings(specs.values(), builder.sources)
@@ -113,6 +117,13 @@ def _make(sweep_file: SweepFile, share: bool, begun: Mapping[str, Trial]) -> Swe
     warnings += dict.fromkeys(f"{reading.path}: {text}" for reading in readings for text in reading.warnings)
     named = name_trials(trials)
     return Sweep(sweep_file, named, specs, files, warnings, halving, validations, extended, attachments, readings)
+
+
+def _images(path: Path, sources: Sources) -> tuple[str, ...]:
+    """Returns the images that a file names, relative to it, or those of a folder's or a glob's files in full."""
+    if is_remote(path) or path.is_file():
+        return sources.attachments(str(path))
+    return tuple(str(file.parent / name) for file in data_files(path) for name in sources.attachments(str(file)))
 
 
 def _imported_by(plugin: Path) -> tuple[str, ...]:

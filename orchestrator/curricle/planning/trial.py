@@ -94,6 +94,8 @@ def format_value(key: str, value: Any) -> str:
     """Returns a setting's value as a person would write it."""
     if key.endswith("_levels") and value:
         return spell_levels(value)
+    if key.endswith("path") and isinstance(value, list):
+        return "+".join(value)
     if isinstance(value, float):
         return f"{value:g}"
     return value if isinstance(value, str) else json.dumps(value)

@@ -12,6 +12,7 @@ from curricle.results.measures import FIXED, column, labels, scalar
 from curricle.sweep.keys import FREE_FORM, LEAVES, flatten, lookup, nest
 from curricle_dashboards.analysis.arms import bucket
 from curricle_datasets.core.errors import InputError
+from curricle_datasets.settings import spell_path
 from curricle_trainers.settings import TrialConfig
 from curricle_trainers.trial.identity import outside_id
 from curricle_trainers.trial.normalize import ignores, normalize
@@ -105,7 +106,7 @@ class _Table:
                 row.inert = row.inert | {name} if inert else row.inert - {name}
 
         def path(seeds: Seeds) -> Any:
-            return seeds.first.trial.config["dataset"]["path"]
+            return spell_path(seeds.first.trial.config["dataset"]["path"]) or None
 
         if any(a.content != b.content and path(a) != path(b) for a, b in self._alike()):
             self.add("dataset.path", path)

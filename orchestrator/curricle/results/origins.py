@@ -18,6 +18,7 @@ from curricle_datasets.core.hashing import digest
 from curricle_datasets.core.plugins import code_version
 from curricle_datasets.dataset import TASKS
 from curricle_datasets.graders.base import GRADERS
+from curricle_datasets.settings import path_entries
 from curricle_trainers.algorithms import ALGORITHMS
 from curricle_trainers.algorithms.base import OBJECTIVES
 from curricle_trainers.curricula.base import CURRICULA
@@ -99,12 +100,12 @@ class _Reader:
         run = self._last_runs[trial.id] if entry.superseded else self._latest
         sweep = self._folder.sweep_of(run)
         # The copy of a file lies in inputs/<hash of its bytes>/.
-        copy = sweep["files"].get(trial.config["dataset"]["path"])
+        copies = filter(None, map(sweep["files"].get, path_entries(trial.config["dataset"]["path"])))
         plugins = [path for path in sweep["files"].values() if path.endswith(".py")] if _uses_plugin(trial) else []
         return Origin(
             name=f"{self._name} run {run.number}" if entry.superseded else self._name,
             pins=self._pinned(trial),
-            data=copy and PurePosixPath(copy).parts[1],
+            data=" ".join(PurePosixPath(copy).parts[1] for copy in copies) or None,
             code=digest(sorted(map(self._code_of, plugins))) if plugins else None,
             reward=_reward_version(trial),
         )

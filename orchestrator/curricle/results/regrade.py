@@ -1,6 +1,7 @@
 """Scores a folder's stored completions again with today's graders and gold answers. It needs no model."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 from curricle.folder.records import Folder
@@ -36,7 +37,7 @@ class Regrader:
         self._versions = training | {k: v for k, v in versions_in_force(None).items() if k.startswith(GRADERS.kind)}
         self._specs = SpecBuilder(lambda path: str(today.source.locate(path)), training, self._versions)
         self._same_prompts: set[tuple[str, str]] = set()
-        self._problems: dict[str, tuple[Grading, list[Problem]]] = {}
+        self._problems: dict[str, tuple[Grading, Sequence[Problem]]] = {}
         self.completions = self.changed = 0
 
     def regrade(self, trial: Trial) -> Trial:
@@ -110,13 +111,13 @@ class Regrader:
             self.changed += sum(a != b for a, b in zip(rows, graded, strict=True))
         return replace(old, key=new.key)
 
-    def _load(self, evaluation: EvalSpec) -> tuple[Grading, list[Problem]]:
+    def _load(self, evaluation: EvalSpec) -> tuple[Grading, Sequence[Problem]]:
         if evaluation.key not in self._problems:
             self._problems[evaluation.key] = read_graded(evaluation.source, evaluation.split)
         return self._problems[evaluation.key]
 
 
-def _own_prompts(problems: list[Problem]) -> dict[str, set[object]]:
+def _own_prompts(problems: Sequence[Problem]) -> dict[str, set[object]]:
     """Returns the messages of each problem, by its text."""
     found: dict[str, set[object]] = defaultdict(set)
     for problem in problems:
@@ -124,7 +125,7 @@ def _own_prompts(problems: list[Problem]) -> dict[str, set[object]]:
     return dict(found)
 
 
-def _problem_of(row: Record, problems: list[Problem], namesake: Problem, grader: str) -> Problem:
+def _problem_of(row: Record, problems: Sequence[Problem], namesake: Problem, grader: str) -> Problem:
     """Returns a stored row's problem as it is today, in the frame in which it was answered.
 
     Copies of a problem may differ in their answers, so the one in the row's own place comes first.

@@ -26,7 +26,7 @@ from curricle_dashboards import study
 from curricle_datasets.catalog import grader_of, open_dataset
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.hashing import digest
-from curricle_datasets.settings import DatasetSettings
+from curricle_datasets.settings import DatasetSettings, path_entries, spell_path
 from curricle_trainers.storage import layout
 from curricle_trainers.storage.evaluations import IMAGES_PER_LEVEL, METRIC_PREFIX, completion_rows
 from curricle_trainers.storage.files import Record, read_bytes, readable
@@ -194,7 +194,10 @@ class FolderStudy(study.Study):
         for name, id in named.items():
             first = self._entries[id].records[0]
             written, source = first.trial.config["dataset"], first.folder.source()
-            paths = {key: str(source.locate(written[key])) for key in ("path", "eval_path") if written[key]}
+            located = {
+                key: [str(source.locate(own)) for own in path_entries(written[key])] for key in ("path", "eval_path")
+            }
+            paths = {key: path for key, path in located.items() if path}
             try:
                 dataset = open_dataset(DatasetSettings(**written | paths))
             except ValidationError:
@@ -306,7 +309,7 @@ def _conditions(entry: Entry) -> dict[str, tuple[str, Any]]:
     found |= {key: (f"{model} {dataset['name']}", value) for key, value in evaluation_settings(entry).items()}
     found["eval.benchmarks"] = dataset["name"], benchmark_names(entry)
     if origin.data:
-        found["data file"] = dataset["path"], origin.data
+        found["data file"] = spell_path(dataset["path"]), origin.data
     if origin.code:
         found["plugin code"] = "", origin.code
     if origin.reward:

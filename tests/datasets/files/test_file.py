@@ -159,15 +159,6 @@ def test_a_missing_file_gets_the_nearest_name(write):
         rows.read_rows(write("").with_name("date.csv"))
 
 
-def test_files_past_the_limits_are_refused(write, tmp_path):
-    with write("").open("wb") as sparse:
-        sparse.truncate(rows.MAX_BYTES + 1)
-    pq.write_table(pa.table({"a": pa.nulls(rows.MAX_ROWS + 1)}), tmp_path / "long.parquet")
-    for name, limit in ("data.csv", "256 MiB"), ("long.parquet", "1,000,000"):
-        with pytest.raises(InputError, match=f"limit of {limit}"):
-            rows.read_rows(tmp_path / name)
-
-
 def test_verl_rows_keep_their_own_prompt_and_are_graded_as_mathematics(dataset, write):
     row = {
         "prompt": [{"role": "system", "content": "Box it."}, {"role": "user", "content": "1 + 1?"}],

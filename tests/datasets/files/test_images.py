@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from curricle_datasets.core.errors import InputError
-from curricle_datasets.files import rows as tables
+from curricle_datasets.files import limits
 from curricle_datasets.picture import FORMATS, Picture
 
 from tests.support.screens import encoded, write_parquet
@@ -162,6 +162,6 @@ def test_one_large_row_group_is_read_in_little_memory(tmp_path, dataset, monkeyp
     path = write_parquet(tmp_path / "a.parquet", rows, write_batch_size=10)
     store, before = Picture.from_bytes, pa.total_allocated_bytes()
     monkeypatch.setattr(Picture, "from_bytes", lambda data: peaks.append(pa.total_allocated_bytes()) or store(data))
-    monkeypatch.setattr(tables, "MAX_BYTES", 2**20)
+    monkeypatch.setattr(limits, "MAX_HELD_BYTES", 2**20)
     assert len(dataset("file", path=path, holdout=0).train()) == 500
     assert max(peaks) - before < 10 * 2**20 < (tmp_path / "a.parquet").stat().st_size / 2.5

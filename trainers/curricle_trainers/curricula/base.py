@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from curricle_datasets.core.options import Options
 from curricle_datasets.core.registry import Registry
+from curricle_datasets.files.stored import levels_of
 from curricle_datasets.problem import Problem
 from curricle_trainers.curricula.settings import CurriculumConfig
 
@@ -65,8 +66,8 @@ class SamplerInputs:
     def rows(self) -> dict[int, list[int]]:
         """The indices of each level's problems, in order of level."""
         rows = defaultdict(list)
-        for index, problem in enumerate(self.problems):
-            rows[problem.difficulty].append(index)
+        for index, level in enumerate(levels_of(self.problems)):
+            rows[level].append(index)
         return dict(sorted(rows.items()))
 
 

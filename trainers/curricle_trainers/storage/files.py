@@ -20,6 +20,7 @@ from typing import IO, Any, cast
 from pydantic import BaseModel
 
 from curricle_datasets.core.errors import InputError
+from curricle_datasets.files.cache import file_hash
 from curricle_trainers.storage import layout
 
 Record = dict[str, Any]
@@ -329,7 +330,7 @@ def local_input(path: str) -> str:
         whole = target.is_file() and target.stat().st_size == details["size"]
         # A file that has no images gives its folder its hash for a name.
         if whole and len(listing) == 1:
-            whole = sha256(target).startswith(content_hash)
+            whole = file_hash(target).startswith(content_hash)
         if not whole and not key.endswith("/"):
             draft = target.with_name(f".{uuid.uuid4().hex}")
             copy_file(source / name, draft)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from curricle_datasets.core.errors import InputError
+from curricle_datasets.files.stored import levels_of
 from curricle_datasets.graders.base import GRADERS
 from curricle_trainers import distributed
 from curricle_trainers.curricula.base import CURRICULA, Sampler, SamplerInputs
@@ -45,7 +46,7 @@ class Trainer:
         spec, config = job.spec, job.spec.config
         self._spec, self._store, self._heartbeat = spec, Store(job.folder), heartbeat
         self._data = load_problems(spec.dataset, "train", spec.prompt, job.runtime)
-        self._levels = {problem.difficulty for problem in self._data.problems}
+        self._levels = set(levels_of(self._data.problems))
         self._sampler = _make_sampler(spec, self._data, self._store)
         self._sampler_state = self._sampler.state_dict()
         """As of the last whole step. A step that is interrupted may already have drawn its batch."""
