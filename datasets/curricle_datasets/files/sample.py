@@ -9,6 +9,7 @@ SAMPLE_ROWS, SAMPLE_BYTES = 20_000, 16 * 2**20
 """The most that a sample holds, besides its rare rows. Data with more is large."""
 FEW_VALUES = 128
 """A column with at most this many different short values has each of them in the sample."""
+MAX_KINDS = 2000
 
 
 def head(records: Iterable[Found]) -> tuple[list[Row], bool]:
@@ -23,19 +24,22 @@ def head(records: Iterable[Found]) -> tuple[list[Row], bool]:
 
 
 def spread(records: Iterable[Found]) -> list[Row]:
-    """Returns evenly spaced rows, with the first that has each set of columns and each value of a column with few."""
+    """Returns evenly spaced rows, and the first row with each rare thing.
+
+    Those are a column's kinds of value, blank and filled, and each value of a column that has few.
+    """
     even: dict[int, Found] = {}
     stride, size = 1, 0
-    firsts: dict[str | None, dict[object, tuple[int, Found]] | None] = {}
+    kinds: dict[tuple[str, type, bool], tuple[int, Found]] = {}
+    values: dict[str, dict[object, tuple[int, Found]] | None] = {}
     for number, found in enumerate(records):
         record = found[1]
-        for name, value in (None, tuple(zip(record, map(type, record.values()), strict=True))), *record.items():
-            if (seen := firsts.setdefault(name, {})) is None or (name is not None and not _is_short(value)):
-                continue
-            if len(seen) < FEW_VALUES:
+        for name, value in record.items() if len(kinds) < MAX_KINDS else ():
+            kinds.setdefault((name, type(value), bool(value)), (number, found))
+            if _is_short(value) and (seen := values.setdefault(name, {})) is not None:
                 seen.setdefault(value, (number, found))
-            elif name is not None and value not in seen:
-                firsts[name] = None
+                if len(seen) > FEW_VALUES:
+                    values[name] = None
         if number % stride == 0:
             even[number] = found
             size += size_of(record)
@@ -43,7 +47,7 @@ def spread(records: Iterable[Found]) -> list[Row]:
                 stride *= 2
                 even = {kept: own for kept, own in even.items() if kept % stride == 0}
                 size = sum(size_of(own[1]) for own in even.values())
-    even.update(first for seen in firsts.values() if seen for first in seen.values())
+    even.update(first for seen in (kinds, *values.values()) if seen for first in seen.values())
     return [Row(*even[number]) for number in sorted(even)]
 
 

@@ -21,8 +21,9 @@ from curricle_datasets.files import limits, sample
 from curricle_datasets.files.cache import cache_folder, file_hash, is_hashed, is_writable, locked, recall, remember
 from curricle_datasets.files.column_map import ColumnMap
 from curricle_datasets.files.columns import column_names, header_names
+from curricle_datasets.files.doubts import UNSEEN
 from curricle_datasets.files.images import attachments
-from curricle_datasets.files.rows import Row, scan
+from curricle_datasets.files.rows import Row, column_key, scan
 from curricle_datasets.files.shards import Shards, find_shards
 from curricle_datasets.files.stored import INDEX, Index, ProblemFile, StoredProblems, entry, store
 from curricle_datasets.graders.base import GRADERS
@@ -126,8 +127,10 @@ class _Reader:
         return ColumnMap.find(self._shards.name, rows, self._settings, names=names, training=training)
 
     def _survey(self, first: ColumnMap | None, names: list[str]) -> ColumnMap:
-        """Returns the map of a large set. `first`, that of its first rows, says which columns are worth reading."""
-        return self._find(sample.spread(scan(self._shards, self._expected, first.uses if first else None)), names)
+        """Returns the map of a large set. `first` is that of its first rows, in which a column may still be blank."""
+        telling = {key.partition(".")[0] for key in (*self._expected, *UNSEEN)}
+        uses = first and (lambda name: first.uses(name) or column_key(name).partition(".")[0] in telling)
+        return self._find(sample.spread(scan(self._shards, self._expected, uses)), names)
 
     def _rows(self, column_map: ColumnMap) -> Iterable[Row]:
         return (Row(*found) for found in scan(self._shards, self._expected, column_map.uses))
