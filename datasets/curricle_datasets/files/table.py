@@ -124,7 +124,9 @@ class _Reader:
 
     def _find(self, rows: list[Row], names: Iterable[str] = ()) -> ColumnMap:
         training = self._training.column_map if self._training else None
-        return ColumnMap.find(self._shards.name, rows, self._settings, names=names, training=training)
+        return ColumnMap.find(
+            self._shards.name, rows, self._settings, names=names, keep=self._settings.shown, training=training
+        )
 
     def _survey(self, first: ColumnMap | None, names: list[str]) -> ColumnMap:
         """Returns the map of a large set. `first` is that of its first rows, in which a column may still be blank."""
@@ -175,12 +177,9 @@ class _Reader:
         files = [[file_hash(file), file.suffixes[-2:], shards.partition(file)] for file in shards.files]
         values = settings.model_dump(mode="json", exclude=NOT_READING)
         named = [*sorted(settings.rewards or {}), *sorted(settings.grader_options or {})]
-        unwritten = {
-            name: repr(own) for name, own in (settings.__pydantic_private__ or {}).items() if name != "_versions"
-        }
         plugins = {name: version for name, version in GRADERS.versions.items() if isinstance(version, str)}
         code = [_code_version(), versions_in_force(settings.versions), plugins]
-        return digest(files, values, named, unwritten, code, self._training and self._training.key())
+        return digest(files, values, named, settings.shown, code, self._training and self._training.key())
 
 
 class _Tally:
