@@ -35,7 +35,7 @@ def open_benchmark(settings: BenchmarkSettings) -> Benchmark:
     except InputError as error:
         # These are read by the code of `dataset`, whose messages name that section's keys.
         cause = re.sub(r"(^|set )dataset\.(train_|eval_)?", r"\1", str(error))
-        raise InputError(f"eval.benchmarks: {settings.name}: {cause}") from None
+        raise type(error)(f"eval.benchmarks: {settings.name}: {cause}") from None
 
 
 def sample_problems(task: str, level: int, n: int, seed: int, options: dict[str, Any]) -> list[Problem]:

@@ -33,4 +33,4 @@ def prefix_errors(key: str) -> Iterator[None]:
     except InputError as error:
         if str(error).startswith("dataset."):
             raise
-        raise InputError(f"{key}: {error}") from None
+        raise type(error)(f"{key}: {error}") from None

@@ -3,13 +3,13 @@
 import hashlib
 import io
 import os
-import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from curricle_datasets.core.cache import cache_folder, write_whole
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.hashing import digest
 
@@ -93,20 +93,15 @@ class Picture:
 
 def cache_path(name: str) -> Path:
     """Returns the path of an entry in this machine's cache of images."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "curricle" / "images" / name[:2] / name
+    return cache_folder("images") / name[:2] / name
 
 
 def write_to_cache(name: str, data: bytes) -> None:
     """Writes an entry of the cache, whole or not at all, since other processes may be using the same name."""
     target = cache_path(name)
-    draft = target.with_name(f".{uuid.uuid4().hex}")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(data)
-        draft.replace(target)
+        write_whole(target, data)
     except OSError as error:
-        if draft.exists():
-            draft.unlink()
         raise InputError(
             f"cannot unpack images to {target.parent.parent}: {error.strerror}. Set XDG_CACHE_HOME to another folder."
         ) from error

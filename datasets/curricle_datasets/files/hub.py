@@ -11,10 +11,10 @@ from typing import Self
 
 from pydantic import BaseModel
 
+from curricle_datasets.core.cache import write_whole
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.hashing import digest
 from curricle_datasets.core.retries import PassingError, causes, http_status, is_passing, retrying
-from curricle_datasets.files.cache import write_whole
 
 PREFIX = "hf://datasets/"
 PIN_SUFFIX = ".hub.json"

@@ -198,5 +198,5 @@ def _missing(path: Path, top: Path) -> InputError:
     if glob.has_magic(str(path.relative_to(top))):
         return InputError(f"{path}: no {formats} file matches")
     neighbours = [other.name for other in islice(top.iterdir(), 1000)] if top == path.parent else []
-    hint = "" if path.suffix else "A data set on the hub is named owner/name."
+    hint = "" if path.suffix else f"For a data set on the hub, write {hub.PREFIX}OWNER/NAME"
     return InputError(f"{path}: no such file. {(neighbours and suggest(path.name, neighbours)) or hint}".strip())

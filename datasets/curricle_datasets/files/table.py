@@ -13,12 +13,12 @@ from typing import TypeVar
 import numpy as np
 
 from curricle_datasets.column_settings import Columns
+from curricle_datasets.core.cache import cache_folder, file_hash, is_hashed, is_writable, locked, recall, remember
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.hashing import digest
 from curricle_datasets.core.registry import versions_in_force
 from curricle_datasets.dataset import Attachments
 from curricle_datasets.files import limits, sample
-from curricle_datasets.files.cache import cache_folder, file_hash, is_hashed, is_writable, locked, recall, remember
 from curricle_datasets.files.column_map import ColumnMap
 from curricle_datasets.files.columns import column_names, header_names
 from curricle_datasets.files.doubts import UNSEEN
@@ -124,9 +124,7 @@ class _Reader:
 
     def _find(self, rows: list[Row], names: Iterable[str] = ()) -> ColumnMap:
         training = self._training.column_map if self._training else None
-        return ColumnMap.find(
-            self._shards.name, rows, self._settings, names=names, keep=self._settings.shown, training=training
-        )
+        return ColumnMap.find(self._shards.name, rows, self._settings, names=names, training=training)
 
     def _survey(self, first: ColumnMap | None, names: list[str]) -> ColumnMap:
         """Returns the map of a large set. `first` is that of its first rows, in which a column may still be blank."""

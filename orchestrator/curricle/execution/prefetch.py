@@ -11,6 +11,7 @@ from curricle.planning.planner import Sweep
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.retries import is_passing, retrying
 from curricle_datasets.dataset import BENCHMARKS, TASKS
+from curricle_datasets.files.hub import PIN_SUFFIX
 from curricle_datasets.tasks.base import GeneratedTask
 from curricle_trainers.trial.sources import read_problems
 
@@ -33,6 +34,8 @@ def fetch_all(sweep: Sweep, folder: Folder | None) -> Iterator[str]:
         if name and not Path(name).is_dir():
             _download(name, None, TOKENIZER)
             yield f"tokenizer {name}"
+    # Planning has already downloaded these.
+    yield from (f"data set {written}" for written, path in sweep.files.items() if path.name.endswith(PIN_SUFFIX))
     parts = (part for spec in specs for part in spec.dataset.parts().values() or [spec.dataset])
     sets = {part.name: part for part in parts if not part.path}
     for name, dataset in sets.items():

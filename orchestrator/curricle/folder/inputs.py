@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from curricle.planning.planner import Sweep
+from curricle_datasets.core.cache import file_hash
 from curricle_datasets.core.hashing import digest
-from curricle_datasets.files.cache import file_hash
 from curricle_datasets.files.shards import anchor, data_files
 from curricle_trainers.storage.files import (
     ABSENT,

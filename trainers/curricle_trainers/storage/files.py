@@ -19,8 +19,8 @@ from typing import IO, Any, cast
 
 from pydantic import BaseModel
 
+from curricle_datasets.core.cache import cache_folder, file_hash
 from curricle_datasets.core.errors import InputError
-from curricle_datasets.files.cache import file_hash
 from curricle_trainers.storage import layout
 
 Record = dict[str, Any]
@@ -321,7 +321,7 @@ def local_input(path: str) -> str:
     if not (match := re.fullmatch(rf"(s3://.+?/{layout.INPUTS}/({layout.HASH_PATTERN}))/(.+)", path)):
         return path
     home, content_hash, member = match.groups()
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "curricle" / "inputs" / content_hash
+    cache = cache_folder("inputs") / content_hash
     source = cast(Any, locate(home, patient=True))
     listing = source.fs.find(source.path, detail=True)
     for key, details in listing.items():
