@@ -19,12 +19,19 @@ HINTS: dict[str, Hints] = {
     "pass_at_k": RATE,
 }
 
+UNGRADED_LACK = ["accuracy", "response_length", "format_rate", "truncated_rate", "pass_at_k", "grader_timeouts"]
+"""The columns of `levels` that are empty where the only measure is a held-out loss."""
+
 
 def levels(study: Study, step: Step = "all", k: int | None = None) -> pa.Table:
     """Returns a row for each trial, evaluation step, set and difficulty. With `k`, it also has pass@k."""
     table = study.levels(step)
-    low, high = wilson(table["accuracy"].to_numpy(), table["n"].to_numpy())
-    table, hints = table.append_column("accuracy_low", [low]).append_column("accuracy_high", [high]), _hints(study)
+    hints, accuracy = _hints(study), table["accuracy"].to_numpy()
+    if "accuracy" in study.measures:
+        for name, values in zip(("low", "high"), wilson(accuracy, table["n"].to_numpy()), strict=True):
+            table = table.append_column(f"accuracy_{name}", pa.array(values, mask=np.isnan(accuracy)))
+    else:  # nothing was generated or graded
+        table = table.drop_columns(UNGRADED_LACK)
     if k:
         rates, own = _pass_rates(study, table, k), with_bounds(f"pass@{k}", RATE)
         for name, values in zip(own, (rates, *wilson(rates, table["n"].to_numpy())), strict=True):
@@ -42,6 +49,9 @@ def _pass_rates(study: Study, table: pa.Table, k: int) -> Floats:
     for (trial, step, eval_set), rows in groupby(places, itemgetter("trial", "step", "eval_set")):
         answers = study.answers(trial, step, eval_set, columns)
         assert answers is not None, "a row of levels is of a finished evaluation"
+        if "correct" not in answers.column_names:
+            rates += [np.nan for _ in rows]
+            continue
         index, difficulty, correct = (answers[name].to_numpy() for name in columns)
         firsts, chances = pass_at_k(index, correct, k)
         rates += [chances[difficulty[firsts] == row["difficulty"]].mean() for row in rows]

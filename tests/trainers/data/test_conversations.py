@@ -103,6 +103,11 @@ def test_an_opened_assistant_turn_is_continued(tiny, opened):
     assert renderer.reply(problem) == "So 2.</think><answer>2</answer>"
 
 
+def test_an_opened_turn_is_kept_even_where_the_question_ends_as_it_does(tiny):
+    problem = Problem("A or B", "B", prefill="B")
+    assert renderer_with(tiny, None, "none").text(problem) == "A or B\n\nB"
+
+
 @pytest.mark.parametrize("chat", [ALTERNATES, DROPS])
 def test_a_system_turn_joins_the_users_where_the_template_has_none(tiny, chat):
     text = renderer_with(tiny, chat, "none", system="Be brief.").text(PROBLEM)

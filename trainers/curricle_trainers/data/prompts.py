@@ -189,7 +189,8 @@ class PromptRenderer(Markup):
             prefill = thinking.continued(prefill, text, block)
             if prefill and self.lead.strip() and not rendered:
                 text += self.lead
-        whole = text if text.rstrip().endswith(prefill) else text + prefill
+        # A template may end on the prefill itself. The data's own is never taken for that.
+        whole = text if problem.prefill is None and text.rstrip().endswith(prefill) else text + prefill
         return whole, thinking.after(prefill, block), rendered or bool(prefill) or block != "none"
 
     def _conversation(self, problem: Problem, messages: Messages) -> str:
