@@ -67,10 +67,10 @@ class ColumnMap:
 
         Args:
             names: The file's columns, of which the sample may lack some.
-            keep: Names to show besides `settings.shown`. Those of columns that give the answer away are passed over.
+            keep: The names in `prompt.template`. Those of columns that give the answer away are passed over.
             training: For an evaluation file, the map of the data that it evaluates.
         """
-        columns, keep = settings.columns or Columns(), (*keep, *settings.shown)
+        columns, keep = settings.columns or Columns(), tuple(keep)
         first_release = isinstance(settings, DatasetSettings) and TASKS.at("file", settings.versions) != "file"
         grader = training.grader if training else settings.grader
         finder = Finder(path, sample, names, columns, optional=("trace", "rating", "completion") if training else ())

@@ -127,6 +127,13 @@ def test_an_overlong_evaluation_problem_names_the_setting_that_drops_it(tmp_path
     assert load(eval=True).dropped == {0: 1}
 
 
+def test_the_length_filter_counts_the_columns_that_are_shown(tmp_path, tiny):
+    write(tmp_path / "rows.jsonl", [{"problem": "Sum?", "answer": 4, "context": "x" * size} for size in (9, 900)])
+    settings = DatasetSettings(name="file", path=str(tmp_path / "rows.jsonl"), holdout=0, filter={"tokenizer": tiny})
+    prompt = PromptConfig(template="{context} {problem}")
+    assert load_problems(settings.showing(("context",)), "train", prompt, Runtime(tiny)).dropped == {0: 1}
+
+
 def first_version():
     """Within it, new folders begin with version 1 of the rendering, as those of the first release did."""
     return patch.multiple(RENDERING, versions={"rendering": 1}, _entries={"rendering": False}, _earlier={})

@@ -60,7 +60,8 @@ class Markup:
             raise InputError(f"prompt.chat: {model} has no chat template")
         self._lost: dict[tuple[str, ...], list[str] | None] = {}
         self.context, stops = _limits(model, revision)
-        self.lead, self.end = self._around_reply() if self._chat else ("", self._tokenizer.eos_token_id)
+        around: tuple[str, int] = self._around_reply() if self._chat else ("", self._tokenizer.eos_token_id)
+        self.lead, self.end = around
         self.stops = stops | {token for token in (self.end, self._tokenizer.eos_token_id) if token is not None}
 
     def _encode(self, texts: list[str]) -> list[Tokens]:

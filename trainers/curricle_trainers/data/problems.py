@@ -134,7 +134,7 @@ def _dropped(problems: Sequence[Problem], kept: Sequence[Problem]) -> dict[int, 
 
 
 def length_filter(
-    problems: Sequence[Problem], grader_name: str, limits: LengthFilter, spell_path
+    problems: Sequence[Problem], grader_name: str, limits: LengthFilter
 ) -> tuple[Sequence[Problem], dict[int, int]]:
     """Returns the problems that fit the limits, and the number dropped at each level.
 
@@ -146,8 +146,12 @@ def length_filter(
     def lengths(texts: list[str]) -> list[int]:
         return [len(tokens) for tokens in tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]]
 
+    def plain(problem: Problem) -> str:
+        messages, _ = turns(problem, grader, PromptConfig())
+        return "\n".join(turn["content"] for turn in messages) + problem.stated.removeprefix(problem.problem)
+
     def fit(batch: list[Problem]) -> list[bool]:
-        asked = lengths(["\n".join(turn["content"] for turn in turns(p, grader, PromptConfig())[0]) for p in batch])
+        asked = lengths([plain(problem) for problem in batch])
         answered = lengths([p.completion or (grader_for(p, grader).sft_target(p) if p.trace else "") for p in batch])
         return [
             prompt <= limits.max_prompt_tokens and prompt + target <= limits.max_total_tokens

@@ -3,6 +3,7 @@
 import io
 import logging
 from collections import Counter
+from collections.abc import Sequence
 from statistics import fmean
 
 from curricle_datasets.core.hashing import digest
@@ -84,7 +85,7 @@ def _problem_columns(problem: Problem) -> Record:
     return columns | {"image": problem.image.key} if problem.image else columns
 
 
-def _save_images(store: Store, problems: list[Problem]) -> None:
+def _save_images(store: Store, problems: Sequence[Problem]) -> None:
     counts: Counter[int] = Counter()
     for problem in problems:
         counts[problem.difficulty] += 1
