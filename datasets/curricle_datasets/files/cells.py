@@ -10,8 +10,8 @@ from typing import Any
 from curricle_datasets.files.rows import Row
 
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
-_WITHOUT_COMMAS = re.compile(rf"\[\s*{_QUOTED}\s+['\"]")
-"""How NumPy prints an array of texts. Python would join them into one."""
+_MEMBER = re.compile(rf"""({_QUOTED}|\}})(\s+(?=['"{{]))?""", re.DOTALL)
+"""A text or an object's end, and any space with which NumPy, in place of a comma, parts it from the next."""
 
 
 def decoded(value: object) -> Any:
@@ -20,8 +20,7 @@ def decoded(value: object) -> Any:
         return value
     with suppress(ValueError, RecursionError):
         return json.loads(text)
-    if _WITHOUT_COMMAS.match(text):
-        text = f"[{', '.join(re.findall(_QUOTED, text))}]"
+    text = _MEMBER.sub(lambda match: f"{match[1]}, " if match[2] else match[1], text)
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), warnings.catch_warnings():
         warnings.simplefilter("error")  # an unknown escape, as in `\sqrt`, shows that Python did not print this
         if isinstance(literal := ast.literal_eval(text), list | dict):

@@ -107,7 +107,7 @@ class Choices:
     ) -> "Choices":
         """Returns the one way of reading that fits the sample. Raises InputError if none does, or several do."""
         forms = fitting_forms(sample, keys, answer)
-        if len(forms) > 1 and training and training.form in forms:
+        if training and training.form and (training.form in forms or {training.form, *forms} == {"index0", "index1"}):
             forms = [training.form]
         if len(forms) > 1:
             raise InputError(

@@ -140,6 +140,7 @@ class ColumnMap:
             *((key, field) for field, key in self.keys.items() if key != prompts.chat),
             (prompts.input, "problem"),
             (prompts.system, "system turn"),
+            (prompts.history, "earlier turns"),
             *((key, "options") for key in (self.choices.keys if self.choices else ())),
             *((column_key(name), "template") for name in self.shown),
             *((column_key(name), "reward") for name in self.kept),
@@ -215,7 +216,8 @@ class ColumnMap:
 
     def doubts(self, row: Row, problem: Problem) -> Iterator[str]:
         """Yields what is doubtful in a row that was read, as phrases that follow a number of rows."""
-        keys = (self.keys[field] for field in ("problem", "answer", "trace") if field in self.keys)
+        keys = [self.keys[field] for field in ("problem", "answer", "trace") if field in self.keys]
+        keys += self.choices.keys if self.choices else ()
         return doubts.row_doubts(
             row, problem, keys, any_counts=self.grading.needs_answer and not _is_users(self.grader)
         )
@@ -292,7 +294,7 @@ def _find_choices(
     first_release: bool,
 ) -> Choices | None:
     answer, named = keys.get("answer"), "options" in finder.named
-    if not (found := finder.options(answer)):
+    if not (found := finder.options(keys["problem"], answer)):
         if columns.answer_is and not training:
             raise finder.error("options", "has none for dataset.columns.answer_is; name it.")
         return None

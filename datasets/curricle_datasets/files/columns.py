@@ -1,12 +1,13 @@
 """Finds which columns of a user's file hold what, by the settings or by their usual names."""
 
+import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from string import ascii_lowercase
 
 from curricle_datasets.column_settings import Columns
 from curricle_datasets.core.errors import InputError, suggest
-from curricle_datasets.files.choices import fitting_forms, read_options
+from curricle_datasets.files.choices import fitting_forms
 from curricle_datasets.files.images import IMAGE_NAMES
 from curricle_datasets.files.levels import usual_words
 from curricle_datasets.files.messages import holds_messages
@@ -146,15 +147,13 @@ class Finder:
         # Beside a completion, a label says whether that is a good one.
         return found + [key for key in self.filled(USUAL_NAMES["answer"]) if key != "label" or not has_completions]
 
-    def options(self, answer: str | None) -> tuple[str, ...]:
+    def options(self, problem: str, answer: str | None) -> tuple[str, ...]:
         """Returns the column that lists the options, or the columns that hold one each, or () if there are none."""
         if "options" in self.named:
             return tuple(key for key in self.named["options"] if key in self.names)
         for key in self.filled(USUAL_NAMES["options"]):
-            for row in self.sample:
-                with suppress(InputError):
-                    read_options(row, [key])
-                    return (key,)
+            if any(_holds_several(row.get(key), str(row.get(problem))) for row in self.sample):
+                return (key,)
         for prefix in ("", "option_", "choice_"):
             wanted = [prefix + letter for letter in ascii_lowercase]
             keys = tuple(wanted[: next((n for n, key in enumerate(wanted) if not self._flat([key])), None)])
@@ -163,3 +162,10 @@ class Finder:
                 if len(keys) > 2 and answer and set(fitting_forms(self.sample, keys, answer)) - {"text"}:
                     return keys
         return ()
+
+
+def _holds_several(cell: object, question: str) -> bool:
+    """Options that are run together in one text count, so that they are refused, unless the question has that text."""
+    if isinstance(cell, str):
+        return bool(re.search(r"[,;|\n]|^\s*\[", cell)) and cell.strip() not in question
+    return isinstance(cell, list | dict)

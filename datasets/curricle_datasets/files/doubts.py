@@ -45,7 +45,8 @@ def row_doubts(row: Row, problem: Problem, keys: Iterable[str], any_counts: bool
     `keys` are its columns of text, and `any_counts` says that a list of answers holds accepted ones.
     """
     # The cells are searched as well as the problem, since trimming removes the form feed of a leading `\frac`.
-    cells = [cell for key in keys if isinstance(cell := row.get(key), str)]
+    values = (decoded(row.get(key)) for key in keys)
+    cells = [one for value in values for one in (value if isinstance(value, list) else [value]) if isinstance(one, str)]
     texts = [*cells, *(text for _, text in (*problem.messages, *problem.shown)), problem.completion or ""]
     if phrase := next(filter(None, map(control_character, texts)), None):
         yield f"with {phrase}"
@@ -63,7 +64,8 @@ def unread_columns(
 ) -> Iterator[str]:
     """Yields a warning for each column that is not read, though its name says that it matters."""
     prompts = ["\n".join([own.stated, *(text for _, text in own.messages)]) for own in problems]
-    for key in finder.filled(key for key in UNSEEN if key not in used):
+    declined = USUAL_NAMES["options"] if "options" in finder.named else ()
+    for key in finder.filled(key for key in UNSEEN if key not in used and key not in declined):
         if not all(_is_in(row.get(key), prompt) for row, prompt in zip(rows, prompts, strict=True)):
             yield f"the model is not shown the column {key!r}. {UNSEEN[key].format(key)}"
     if not any(problem.completion for problem in problems):

@@ -1,7 +1,9 @@
 """Reads a row's difficulty: a level as a whole number, a word or a number to bin, and a rating."""
 
+import math
 import re
 from bisect import bisect_right
+from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
@@ -24,7 +26,7 @@ USUAL_WORDS = (
 """Scales of words, easiest first. A file gets the first that has all its words, so new ones go at the end."""
 
 _WHOLE = re.compile(r"(?:level\s*)?(\d{1,9})(?:[.,]00?)?", re.IGNORECASE)
-_NUMBER = re.compile(r"(?:level\s*)?([+-]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:e[+-]?\d{1,2})?)", re.IGNORECASE | re.ASCII)
+_NUMBER = re.compile(r"(?:level\s*)?([+-]?(?:\d+(?:\.\d*|,\d+)?|\.\d+)(?:e[+-]?\d{1,3})?)", re.IGNORECASE)
 _OR_IGNORE = "or ignore the column with dataset.columns.difficulty: none"
 
 
@@ -60,9 +62,10 @@ def read_rating(row: Row, key: str) -> float | None:
 
 
 def usual_words(sample: list[Row], key: str) -> tuple[str, ...]:
-    """Returns the first usual scale that has all the words in a column, or () if none has."""
-    found = {column_key(str(row[key])) for row in sample if row.get(key) is not None} - {""}
-    return next((words for words in USUAL_WORDS if found and found.issubset(words)), ())
+    """Returns the first usual scale with the most of a column's values, or () unless that is at least half."""
+    found = Counter(column_key(str(row.get(key))) for row in sample)
+    best = max(USUAL_WORDS, key=lambda words: sum(found[word] for word in words))
+    return best if sum(found[word] for word in best) * 2 >= len(sample) else ()
 
 
 @dataclass(frozen=True)
@@ -103,12 +106,12 @@ class Scale:
     def _number(self, row: Row) -> float:
         text = row.text(self.key)
         match = _NUMBER.fullmatch(text)
-        if not match:
+        if not match or not math.isfinite(value := float(match[1].replace(",", "."))):
             raise row.error(f"{self.key!r} is {text[:60]!r}, and dataset.columns.bins needs a plain number")
-        if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", number := match[1]):
+        if re.fullmatch(r"[+-]?[1-9]\d*,\d{3}", number := match[1]):
             meanings = f"{number.replace(',', '.')} or {number.replace(',', '')}"
             raise row.error(f"{self.key!r} is {text!r}, which may mean {meanings}; write one of those")
-        return float(number.replace(",", "."))
+        return value
 
     @property
     def note(self) -> str | None:

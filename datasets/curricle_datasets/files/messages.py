@@ -42,10 +42,19 @@ def read_messages(row: Row, key: str, *, has_image: bool = False, any_role: bool
 
     With `has_image`, a message may mark the place of the row's image. With `any_role`, an unknown role stays as it is.
     """
-    turns = decoded(row[key])
+    turns = decoded(row.get(key))
     if not isinstance(turns, list) or not turns or not all(isinstance(turn, dict) for turn in turns):
         raise row.error(f"{key!r} must be {_FORM}, not {str(turns)[:60]!r}")
     return [_message(row, key, turn, has_image, any_role) for turn in turns]
+
+
+def read_history(row: Row, key: str) -> list[Message]:
+    """Returns the earlier turns that LLaMA-Factory keeps as pairs of a question and a reply."""
+    pairs = decoded(row.get(key)) or []
+    for pair in pairs if isinstance(pairs, list) else [None]:
+        if not isinstance(pair, list) or [type(text) for text in pair] != [str, str]:
+            raise row.error(f"{key!r} must be a list of pairs, each a question and its reply, not {str(pairs)[:60]!r}")
+    return [Message(role, text) for pair in pairs for role, text in zip(("user", "assistant"), pair, strict=True)]
 
 
 def _message(row: Row, key: str, turn: dict[str, Any], has_image: bool, any_role: bool) -> Message:

@@ -7,7 +7,7 @@ from typing import Self
 
 from curricle_datasets.files.choices import lettered, lists
 from curricle_datasets.files.columns import FIRST_ANSWERS, INPUT_NAMES, SYSTEM_NAMES, Finder
-from curricle_datasets.files.messages import Message, holds_messages, read_messages
+from curricle_datasets.files.messages import Message, holds_messages, read_history, read_messages
 from curricle_datasets.files.rows import Row
 from curricle_datasets.problem import Problem
 
@@ -30,6 +30,8 @@ class Prompts:
     system: str | None
     input: str | None
     """The column whose text follows the problem's."""
+    history: str | None
+    """The column of earlier questions and replies, which SFT teaches too."""
     replies: bool
     """Whether a chat's last assistant turn is a reply to teach. Otherwise it opens the model's turn."""
     has_image: bool
@@ -47,8 +49,11 @@ class Prompts:
         own_turns = completion or (chat and (chat != "prompt" or keys.get("answer") not in FIRST_ANSWERS))
         systems = finder.filled(SYSTEM_NAMES) if own_turns and not first_release else []
         inputs = finder.filled(INPUT_NAMES) if problem == "instruction" and "problem" not in finder.named else []
-        system, further = (next((key for key in found if key not in shown), None) for found in (systems, inputs))
-        prompts = cls(problem, chat, completion, system, further, False, "image" in keys, first_release)
+        pasts = finder.filled(["history"]) if completion and not chat else []
+        system, further, history = (
+            next((key for key in found if key not in shown), None) for found in (systems, inputs, pasts)
+        )
+        prompts = cls(problem, chat, completion, system, further, history, False, "image" in keys, first_release)
         if not chat or completion or (chat == "prompt" and (has_grader or "answer" in keys)):
             return prompts
         ends = (turns[-1] for row in finder.sample if (turns := prompts._chat(row)))
@@ -79,7 +84,10 @@ class Prompts:
         turns = self._chat(row)
         text = None if turns and self.chat == self.problem else _asking(self._text(row), options)
         system = row.optional(self.system) if self.system else None
-        if text is not None and not turns:
+        history = read_history(row, self.history) if self.history else []
+        if text is not None and history:
+            turns, text = [*history, Message("user", text)], None
+        elif text is not None and not turns:
             if self._is_marked_up(text, whole=False):  # its last line break is part of the markup
                 text = str(row[self.problem])
             elif not system and (templated or not self.completion):
@@ -94,10 +102,11 @@ class Prompts:
             text = "\n\n".join(turn.content for turn in turns)
         rendered = len(turns) == 1 and self._is_marked_up(turns[0].content, whole=self.chat == "prompt")
         messages = tuple((turn.role, turn.content) for turn in turns)
-        return self._completed(row, replace(problem, problem=text, messages=messages, rendered=rendered), turns)
+        problem = replace(problem, problem=text, messages=messages, rendered=rendered)
+        return self._completed(row, replace(problem, conversation=True) if history else problem, turns)
 
     def _chat(self, row: Row) -> list[Message]:
-        if not self.chat or not holds_messages(row.get(self.chat)):
+        if not self.chat or (self.chat == "prompt" and not holds_messages(row.get(self.chat))):
             return []
         turns = read_messages(row, self.chat, has_image=self.has_image, any_role=self.chat == "prompt")
         if self.first_release and self.chat == "prompt":
@@ -128,6 +137,8 @@ class Prompts:
                 raise row.error(f"{self.chat!r} has no reply of the assistant to teach; remove the row")
         if turns[-1].role == "assistant" and not (self.first_release and self.chat == "prompt"):
             *turns, last = turns
+            if self.replies and not last.taught:
+                raise row.error(f"{self.chat!r} gives its last reply weight 0; remove that turn")
             if self.replies:
                 problem = replace(problem, completion=last.content, conversation=self._teaches_all(row, turns))
             elif last.content.strip():
