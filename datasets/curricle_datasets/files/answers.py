@@ -13,6 +13,7 @@ from curricle_datasets.files.rows import Row
 from curricle_datasets.graders.base import GRADERS
 from curricle_datasets.graders.boxed import last_boxed
 from curricle_datasets.graders.golds import as_text
+from curricle_datasets.graders.reward import Reward
 from curricle_datasets.problem import Problem
 
 NO_GRADER = "none"
@@ -76,6 +77,11 @@ class Answers:
         if self.boxed:
             return row.error("its solution has no \\boxed{} answer. For SFT without answers, set dataset.grader: none")
         return row.error(f"{self.answer!r} is empty" if self.answer in row else f"there is no {self.answer!r}")
+
+
+def is_users(grader: str | None) -> bool:
+    """Returns whether a grader is a user's reward, which gets any ground truth as it is."""
+    return grader is not None and isinstance(GRADERS[grader].grade, Reward)
 
 
 def infer_grader(

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import re
 import warnings
 from contextlib import suppress
@@ -32,7 +33,11 @@ def scalar_text(value: object) -> str:
     """Returns a member of a list as trimmed text, with a whole number's `.0` dropped as `Row.text` drops it."""
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         value = int(value)
-    return "" if value is None else str(value).replace("\r\n", "\n").strip()
+    return (
+        ""
+        if value is None or (isinstance(value, float) and math.isnan(value))
+        else str(value).replace("\r\n", "\n").strip()
+    )
 
 
 def cell_text(row: Row, key: str) -> str:

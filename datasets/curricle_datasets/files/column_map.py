@@ -8,18 +8,18 @@ from curricle_datasets.column_settings import Columns
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.dataset import TASKS
 from curricle_datasets.files import doubts
-from curricle_datasets.files.answers import NO_GRADER, Answers, infer_grader, other_graders
+from curricle_datasets.files.answers import NO_GRADER, Answers, infer_grader, is_users, other_graders
 from curricle_datasets.files.cells import cell_text
-from curricle_datasets.files.choices import FORMS, Choices, fitting_forms, lettered, read_options
+from curricle_datasets.files.choices import FORMS, Choices, lettered, read_options
 from curricle_datasets.files.columns import TRUTH, Finder
 from curricle_datasets.files.images import read_picture
 from curricle_datasets.files.levels import Scale, read_rating
 from curricle_datasets.files.messages import with_thinking
+from curricle_datasets.files.option_columns import find_choices
 from curricle_datasets.files.prompts import Prompts
 from curricle_datasets.files.rows import Row, column_key
 from curricle_datasets.graders.base import GRADERS
 from curricle_datasets.graders.grading import ALWAYS_GIVEN, Grading
-from curricle_datasets.graders.reward import Reward
 from curricle_datasets.problem import Problem
 from curricle_datasets.reading import Reading
 from curricle_datasets.settings import BenchmarkSettings, DatasetSettings
@@ -60,33 +60,32 @@ class ColumnMap:
         settings: DatasetSettings | BenchmarkSettings,
         *,
         names: Iterable[str] = (),
-        keep: Iterable[str] = (),
         training: Self | None = None,
     ) -> Self:
         """Returns the map of a file. Raises InputError if the settings do not fit its columns or the sample.
 
         Args:
             names: The file's columns, of which the sample may lack some.
-            keep: The names in `prompt.template`. Those of columns that give the answer away are passed over.
             training: For an evaluation file, the map of the data that it evaluates.
         """
-        columns, keep = settings.columns or Columns(), tuple(keep)
+        columns = settings.columns or Columns()
         first_release = isinstance(settings, DatasetSettings) and TASKS.at("file", settings.versions) != "file"
         grader = training.grader if training else settings.grader
         finder = Finder(path, sample, names, columns, optional=("trace", "rating", "completion") if training else ())
-        keys = finder.keys(_is_users(grader), first_release)
+        keys = finder.keys(is_users(grader), first_release)
         secrets = [keys[field] for field in ("answer", "trace", "completion") if field in keys]
-        placed = {name: key for name in sorted(set(keep) - {"problem"}) if (key := column_key(name)) in finder.names}
-        placed = {name: key for name, key in placed.items() if not any(_overlap(key, own) for own in secrets)}
+        wanted = {name: column_key(name) for name in sorted(set(settings.shown) - {"problem"})}
+        # Filling `Reply as: {answer}` would give the answer away.
+        placed = {n: k for n, k in wanted.items() if k in finder.names and not any(_overlap(k, s) for s in secrets)}
         prompts = Prompts.find(finder, keys, set(placed.values()), grader not in (None, NO_GRADER), first_release)
         if prompts.replies and "trace" not in finder.named:
             keys.pop("trace", None)
-        choices = _find_choices(finder, keys, columns, grader, training and training.choices, first_release)
+        choices = find_choices(finder, keys, columns, grader, training.choices if training else None, first_release)
 
         checked = sample[:: 1 + len(sample) // CHECKED_ROWS]
         graded = grader != NO_GRADER and bool(grader or "answer" in keys)
-        asked = [prompts.read(row, graded=graded, templated=_is_users(grader)) for row in checked]
-        answers = Answers.find(finder, keys, asked, grader, lists_in_text=not (first_release or _is_users(grader)))
+        asked = [prompts.read(row, graded=graded, templated=is_users(grader)) for row in checked]
+        answers = Answers.find(finder, keys, asked, grader, lists_in_text=not (first_release or is_users(grader)))
         why = "the training data has it" if training else "the settings name it"
         if not grader and choices and choices.form:
             grader, why = "multiple_choice", "the rows have options"
@@ -110,7 +109,7 @@ class ColumnMap:
         warnings = [*doubts.unread_columns(finder, checked, problems, found._used)]
         if not first_release:
             warnings += doubts.poor_fit(path, grader, problems)
-        elif not training and found._is_outdated(sample, checked, settings, keep):
+        elif not training and found._is_outdated(sample, checked, settings):
             warnings.append(
                 "the reading of such rows has been corrected since this folder began. It keeps to the old one, so "
                 "that its trials stay the same; run in a new folder for the correction"
@@ -118,10 +117,10 @@ class ColumnMap:
         return replace(found, warnings=tuple(warnings))
 
     def _is_outdated(
-        self, sample: list[Row], checked: list[Row], settings: DatasetSettings | BenchmarkSettings, keep: Iterable[str]
+        self, sample: list[Row], checked: list[Row], settings: DatasetSettings | BenchmarkSettings
     ) -> bool:
         try:
-            today = self.find(self.path, sample, settings.under(None), names=self.names, keep=keep)
+            today = self.find(self.path, sample, settings.under(None), names=self.names)
         except InputError:
             return True
         return today.grader != self.grader or any(today._without_image(r) != self._without_image(r) for r in checked)
@@ -175,7 +174,7 @@ class ColumnMap:
         placed = self.choices and any(column_key(name) in self.choices.keys for name in self.shown)
         offered = list(options.values())
         graded = self.grader != NO_GRADER
-        problem = self.prompts.read(row, () if placed else offered, graded=graded, templated=_is_users(self.grader))
+        problem = self.prompts.read(row, () if placed else offered, graded=graded, templated=is_users(self.grader))
         truth, trace = self.answers.read(row, problem.completion)
         if self.choices and self.answers.answer:
             letters = self.choices.letters(row, options, self.answers.answer)
@@ -218,9 +217,7 @@ class ColumnMap:
         """Yields what is doubtful in a row that was read, as phrases that follow a number of rows."""
         keys = [self.keys[field] for field in ("problem", "answer", "trace") if field in self.keys]
         keys += self.choices.keys if self.choices else ()
-        return doubts.row_doubts(
-            row, problem, keys, any_counts=self.grading.needs_answer and not _is_users(self.grader)
-        )
+        return doubts.row_doubts(row, problem, keys, any_counts=self.grading.needs_answer and not is_users(self.grader))
 
     def reading(
         self, rows: Mapping[int, int], distinct: Mapping[int, int], doubtful: Mapping[str, tuple[int, str]]
@@ -266,10 +263,6 @@ class ColumnMap:
         return f"{'chat prompts' if self.prompts.chat else 'questions'} with {given}"
 
 
-def _is_users(grader: str | None) -> bool:
-    return grader is not None and isinstance(GRADERS[grader].grade, Reward)
-
-
 def _overlap(a: str, b: str) -> bool:
     """Returns whether two keys are one column, or one is a field within the other."""
     return a == b or a.startswith(f"{b}.") or b.startswith(f"{a}.")
@@ -283,41 +276,3 @@ def _find_scale(finder: Finder, keys: Mapping[str, str], columns: Columns, train
             "difficulty", f"has none for dataset.columns.{'bins' if columns.bins else 'levels'}; name it."
         )
     return None
-
-
-def _find_choices(
-    finder: Finder,
-    keys: Mapping[str, str],
-    columns: Columns,
-    grader: str | None,
-    training: Choices | None,
-    first_release: bool,
-) -> Choices | None:
-    answer, named = keys.get("answer"), "options" in finder.named
-    if not (found := finder.options(keys["problem"], answer)):
-        if columns.answer_is and not training:
-            raise finder.error("options", "has none for dataset.columns.answer_is; name it.")
-        return None
-    if not named and (first_release or (answer or "").startswith(TRUTH)):
-        return None
-    if not named and grader not in (None, NO_GRADER, "multiple_choice"):
-        if answer and not _is_users(grader):
-            _refuse_unseen_options(finder, found, keys["problem"], answer, grader)
-        return None
-    if not answer or columns.answer_is:
-        return Choices(found, columns.answer_is if answer else None)
-    return Choices.find(finder.path, finder.sample, found, answer, training)
-
-
-def _refuse_unseen_options(finder: Finder, keys: tuple[str, ...], problem: str, answer: str, grader: str) -> None:
-    """An answer that is an option's text is a fair gold without the options, and a letter or an index is not."""
-    try:
-        forms = fitting_forms(finder.sample, keys, answer)
-    except InputError:
-        return
-    rows = ((read_options(row, keys).values(), str(row.get(problem))) for row in finder.sample)
-    if forms and "text" not in forms and not all(option in text for options, text in rows for option in options):
-        raise InputError(
-            f"dataset.grader: {answer!r} in {finder.path} is {FORMS[forms[0]]}, and {grader} would take it for the "
-            "answer itself. Remove dataset.grader, or set dataset.columns.options: none"
-        )

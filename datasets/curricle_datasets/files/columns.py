@@ -1,13 +1,9 @@
 """Finds which columns of a user's file hold what, by the settings or by their usual names."""
 
-import re
 from collections.abc import Collection, Iterable
-from contextlib import suppress
-from string import ascii_lowercase
 
 from curricle_datasets.column_settings import Columns
 from curricle_datasets.core.errors import InputError, suggest
-from curricle_datasets.files.choices import fitting_forms
 from curricle_datasets.files.images import IMAGE_NAMES
 from curricle_datasets.files.levels import usual_words
 from curricle_datasets.files.messages import holds_messages
@@ -85,17 +81,21 @@ class Finder:
         listing = ", ".join(key[:40] for key in self.names[:30])
         return InputError(f"dataset.columns.{field}: {self.path} {cause} Its columns: {listing}")
 
+    def free(self, names: Iterable[str]) -> list[str]:
+        """Returns those of these columns that the sample has, and that no setting names."""
+        return [key for key in names if key in self._present and key not in self._taken]
+
     def filled(self, names: Iterable[str]) -> list[str]:
         """Returns those of these columns that have a value in some row, and that no setting names."""
-        free = (key for key in names if key in self._present and key not in self._taken)
-        return [key for key in free if any(row.get(key) not in (None, "", []) for row in self.sample)]
+        return [key for key in self.free(names) if any(row.get(key) not in (None, "", []) for row in self.sample)]
 
     def chats(self, key: str) -> bool:
         """Returns whether a column holds chat messages."""
         return any(holds_messages(row.get(key)) for row in self.sample)
 
-    def _flat(self, names: Iterable[str]) -> list[str]:
-        return [key for key in names if key in self._present and key not in self._taken and key not in self._nested]
+    def flat(self, names: Iterable[str]) -> list[str]:
+        """Returns those of these columns that hold no lists or objects, and that no setting names."""
+        return [key for key in self.free(names) if key not in self._nested]
 
     def _pick(self, field: str, usual: Iterable[str]) -> str | None:
         found = [key for key in self.named[field] if key in self.names] if field in self.named else usual
@@ -111,14 +111,14 @@ class Finder:
         problem = self._problem(bare=not (answer or completions or "completion" in self.named))
         as_released = bool(answer) and (answer in FIRST_ANSWERS or "answer" in self.named)
         completion = self._pick("completion", () if as_released or problem in CONVERSATIONS else completions)
-        scores = self._flat(USUAL_NAMES["rating"])
+        scores = self.flat(USUAL_NAMES["rating"])
         in_words = [key for key in scores if usual_words(self.sample, key)]
         found = {
             "problem": problem,
             "answer": answer,
             "completion": completion,
-            "trace": self._pick("trace", () if completion else self._flat(USUAL_NAMES["trace"])),
-            "difficulty": self._pick("difficulty", [*self._flat(USUAL_NAMES["difficulty"]), *in_words]),
+            "trace": self._pick("trace", () if completion else self.flat(USUAL_NAMES["trace"])),
+            "difficulty": self._pick("difficulty", [*self.flat(USUAL_NAMES["difficulty"]), *in_words]),
             "rating": self._pick("rating", [key for key in scores if key not in in_words]),
             "image": self._pick("image", self.filled(IMAGE_NAMES)),
         }
@@ -127,8 +127,8 @@ class Finder:
     def _problem(self, bare: bool) -> str:
         """With nothing else to teach or grade, a whole conversation is worth more than its first turn."""
         usual = USUAL_NAMES["problem"]
-        found = [key for key in usual if self._flat([key]) or (key in ("prompt", *CONVERSATIONS) and self.chats(key))]
-        found = [key for key in found if key not in self._taken] + self._flat(["input"])
+        found = [key for key in usual if self.flat([key]) or (key in ("prompt", *CONVERSATIONS) and self.chats(key))]
+        found = [key for key in found if key not in self._taken] + self.flat(["input"])
         if bare and not self.filled(USUAL_NAMES["trace"]):
             found.sort(key=lambda key: not (key in CONVERSATIONS and self.chats(key)))
         if key := self._pick("problem", found):
@@ -137,7 +137,7 @@ class Finder:
 
     def _answers(self, whole_objects: bool, first_release: bool, has_completions: bool) -> list[str]:
         actions = {key for key in FIRST_ANSWERS if f"{key}.gt_action" in self._present} - self._taken
-        found = [key for key in FIRST_ANSWERS if key in actions or self._flat([key])]
+        found = [key for key in FIRST_ANSWERS if key in actions or self.flat([key])]
         fields = {key for key in self._present if key.startswith(f"{TRUTH}.")}
         target = f"{TRUTH}.target"
         if target in found and fields & self._nested and not first_release:
@@ -146,26 +146,3 @@ class Finder:
             found.append(target)
         # Beside a completion, a label says whether that is a good one.
         return found + [key for key in self.filled(USUAL_NAMES["answer"]) if key != "label" or not has_completions]
-
-    def options(self, problem: str, answer: str | None) -> tuple[str, ...]:
-        """Returns the column that lists the options, or the columns that hold one each, or () if there are none."""
-        if "options" in self.named:
-            return tuple(key for key in self.named["options"] if key in self.names)
-        for key in self.filled(USUAL_NAMES["options"]):
-            if any(_holds_several(row.get(key), str(row.get(problem))) for row in self.sample):
-                return (key,)
-        for prefix in ("", "option_", "choice_"):
-            wanted = [prefix + letter for letter in ascii_lowercase]
-            keys = tuple(wanted[: next((n for n, key in enumerate(wanted) if not self._flat([key])), None)])
-            # Columns a, b and c may be a sum's operands, so the answers must show that they are options.
-            with suppress(InputError):
-                if len(keys) > 2 and answer and set(fitting_forms(self.sample, keys, answer)) - {"text"}:
-                    return keys
-        return ()
-
-
-def _holds_several(cell: object, question: str) -> bool:
-    """Options that are run together in one text count, so that they are refused, unless the question has that text."""
-    if isinstance(cell, str):
-        return bool(re.search(r"[,;|\n]|^\s*\[", cell)) and cell.strip() not in question
-    return isinstance(cell, list | dict)

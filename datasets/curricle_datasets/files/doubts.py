@@ -52,6 +52,8 @@ def row_doubts(row: Row, problem: Problem, keys: Iterable[str], any_counts: bool
         yield f"with {phrase}"
     for role in {role for role, _ in problem.messages} - ROLES.keys():
         yield f"with a turn of {role[:40]!r}, which a chat template may drop"
+    if not problem.image and any(role == "user" and not text.strip() for role, text in problem.messages):
+        yield "with an empty turn of the user"
     if (opening := problem.prefill) and (last_boxed(opening) or "</answer>" in opening or opening == problem.answer):
         yield "whose prompt ends in an assistant turn that already gives an answer"
     numbers = [str(one) for one in listed(problem.answer) or () if any_counts]

@@ -47,11 +47,12 @@ class Prompts:
         if first_release and chat and not any(isinstance(row.get(chat), list) for row in finder.sample):
             chat = None
         own_turns = completion or (chat and (chat != "prompt" or keys.get("answer") not in FIRST_ANSWERS))
-        systems = finder.filled(SYSTEM_NAMES) if own_turns and not first_release else []
-        inputs = finder.filled(INPUT_NAMES) if problem == "instruction" and "problem" not in finder.named else []
-        pasts = finder.filled(["history"]) if completion and not chat else []
+        systems = finder.flat(SYSTEM_NAMES) if own_turns and not first_release else []
+        inputs = finder.flat(INPUT_NAMES) if problem == "instruction" and "problem" not in finder.named else []
+        pasts = finder.free(["history"]) if completion and not chat else []
         system, further, history = (
-            next((key for key in found if key not in shown), None) for found in (systems, inputs, pasts)
+            next((key for key in [*finder.filled(found), *found] if key not in shown), None)
+            for found in (systems, inputs, pasts)
         )
         prompts = cls(problem, chat, completion, system, further, history, False, "image" in keys, first_release)
         if not chat or completion or (chat == "prompt" and (has_grader or "answer" in keys)):

@@ -11,12 +11,10 @@ from curricle_datasets.settings import DatasetSettings
 def read():
     """Returns the map of some records, and their problems."""
 
-    def read(records, keep=(), training=None, versions=None, **settings):
+    def read(records, shown=(), training=None, versions=None, **settings):
         rows = [Row(f"line {n}", json.loads(json.dumps(record))) for n, record in enumerate(records, 1)]
-        given = DatasetSettings(name="file", path="d", **settings).under(versions)
-        if keep:
-            given = given.model_copy(update={"shown": tuple(keep)})
-        column_map = ColumnMap.find("d", rows, given, keep=keep, training=training)
+        given = DatasetSettings(name="file", path="d", **settings).under(versions).showing(tuple(shown))
+        column_map = ColumnMap.find("d", rows, given, training=training)
         return column_map, [column_map.problem(row) for row in rows]
 
     return read

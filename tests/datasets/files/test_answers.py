@@ -84,5 +84,5 @@ def test_prose_is_refused_by_math_and_taught_as_it_is_without_a_grader(read):
 def test_a_template_gets_any_column_but_those_that_give_the_answer_away(read):
     record = {"question": "Who?", "Passage": "Zoe did.", "tags": ["a", "b"], "hint": None, "answer": 1, "trace": "Hm."}
     assert "not shown the column 'passage'" in read([record])[0].warnings[0]
-    found, (problem,) = read([record], keep=["tags", "passage", "hint", "answer", "trace", "problem", "x"])
+    found, (problem,) = read([record], shown=["tags", "passage", "hint", "answer", "trace", "problem", "x"])
     assert (problem.shown, found.warnings) == ((("hint", ""), ("passage", "Zoe did."), ("tags", "a\nb")), ())

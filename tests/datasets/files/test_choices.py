@@ -70,6 +70,8 @@ def test_an_evaluation_file_counts_as_its_training_file_does(read):
         (rows(METALS, [0, -1]), "line 2"),
         (rows(METALS, "A") + rows(["iron", "", "gold"], "C"), "line 2: 'choices' must hold from 2 to 26"),
         (rows(METALS, "A") + rows(list(range(27)), "C"), "line 2: 'choices' must hold from 2 to 26"),
+        (rows(METALS, "A") + rows([float("nan"), 2, 3], "C"), "line 2: 'choices' must hold"),
+        (rows({"a": 5, "b": 6, "c": 7}, [0, 2]) + rows({"a": "", "b": 6, "c": 7}, [1]), "line 3: 'a', 'b', 'c' must"),
         (rows("iron; tin; gold", [0, 1]), "'choices' must hold from 2 to 26"),
     ],
 )
@@ -89,7 +91,7 @@ def test_options_go_into_a_rows_own_prompt(read):
 
 
 def test_a_template_may_place_the_options_itself(read):
-    (problem,) = read(rows(METALS, "B"), keep=["choices"])[1]
+    (problem,) = read(rows(METALS, "B"), shown=["choices"])[1]
     assert (problem.problem, problem.shown) == ("Which?", (("choices", ASKED.removeprefix("Which?\n")),))
 
 

@@ -107,6 +107,7 @@ def test_a_backslash_that_yaml_took_for_an_escape_is_warned_of(plan, key):
         ({"question": "2 \times 3?"}, "with the control character U+0009"),
         ({"answer": "\frac{1}{2}"}, "with the control character U+000C"),
         ({"answer": '["\\frac{1}{2}"]'}, "with the control character U+000C"),
+        ({"prompt": [{"role": "system", "content": "Add."}, {"role": "user", "content": ""}]}, "with an empty turn"),
         ({"answer": [2, 3]}, "whose answer lists different numbers"),
         (
             {"prompt": [{"role": "user", "content": "?"}, {"role": "assistant", "content": "\\boxed{1}"}]},
