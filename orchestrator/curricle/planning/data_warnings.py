@@ -29,14 +29,13 @@ def data_warnings(specs: Collection[TrialSpec], sources: Sources) -> list[str]:
 
 
 def check_graders(specs: Iterable[TrialSpec], sources: Sources) -> None:
-    """Raises InputError if a trial needs rewards or pass rates of data that has no grader."""
-    for spec in (own for own in specs if is_rl(own.config) or own.probe):
-        config = spec.config
+    """Raises InputError if a trial would run RL on data that has no grader."""
+    for config in (spec.config for spec in specs if is_rl(spec.config)):
         if any(not GRADERS[own.dataset.grader].grades for own in sources.trained(config.dataset)):
-            method = config.algorithm.name if is_rl(config) else f"the curriculum {config.curriculum.name}"
             raise InputError(
-                f"dataset.grader: {method} needs graded answers, and this data has the grader none. Name the answers "
-                "in dataset.columns.answer, or set dataset.grader to one that suits them or to a reward of your own"
+                f"dataset.grader: {config.algorithm.name} needs graded answers, and this data has the grader none. "
+                "Name the answers in dataset.columns.answer, or set dataset.grader to one that suits them or to a "
+                "reward of your own"
             )
 
 

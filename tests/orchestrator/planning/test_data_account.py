@@ -123,6 +123,5 @@ def test_doubtful_rows_are_counted_and_the_first_is_named(plan, row, message):
 
 def test_data_without_a_grader_is_for_sft_alone(plan):
     assert plan(CHATS, algorithm="sft").data[0]["grader"] == "none"
-    for base in {}, {"algorithm": "sft", "curriculum": "static"}:
-        with pytest.raises(curricle.InputError, match="needs graded answers"):
-            plan(CHATS, **base)
+    with pytest.raises(curricle.InputError, match="grpo needs graded answers"):
+        plan(CHATS)
