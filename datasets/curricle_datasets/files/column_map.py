@@ -148,11 +148,11 @@ class ColumnMap:
             pairs += [("quiz", "problem"), *_PUZZLE_COLUMNS.items()]
         if TRUTH in self.names:
             pairs.append(("ability", "grader"))
-        used: dict[str, str] = {}
+        used: dict[str, dict[str, None]] = {}
         for key, role in pairs:
-            if key in self.names:
-                used.setdefault(key, role)
-        return used
+            if key and key in self.names:
+                used.setdefault(key, {})[role] = None
+        return {key: " and ".join(roles) for key, roles in used.items()}
 
     def uses(self, name: str) -> bool:
         """Returns whether `problem` reads the column so named in the file, or a part of it."""
@@ -180,7 +180,7 @@ class ColumnMap:
             letters = self.choices.letters(row, options, self.answers.answer)
             truth = letters if len(letters) > 1 else letters[0]
         completion = problem.completion
-        if completion is not None and trace:
+        if completion is not None and trace and self.answers.trace:
             completion = with_thinking(trace, completion)
         elif completion is None and not graded and self.answers.answer:
             completion = self.answers.as_reply(row, truth if self.choices else None)

@@ -70,7 +70,8 @@ class Finder:
         self.names = tuple(dict.fromkeys([*self._present, *map(column_key, names)]))
         self._nested = {key for row in sample for key, value in row.items() if isinstance(value, list | dict)}
         self.named = _named(columns)
-        self._taken = {key for keys in self.named.values() for key in keys}
+        # A completion may be the answer too, for SFT on the bare answer.
+        self._taken = {key for field, keys in self.named.items() for key in keys if field != "completion"}
         for field, keys in self.named.items():
             missing = [key for key in keys if key not in self.names]
             if missing and field not in optional and (keys != (NONE,) or field == "problem"):

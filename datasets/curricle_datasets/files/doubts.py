@@ -15,8 +15,10 @@ from curricle_datasets.graders.golds import accepted, listed
 from curricle_datasets.problem import Problem
 
 _CONTROL = re.compile(
-    r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]|\t(?=imes|ext[a-z]*\{|heta|frac|riangle)|\r(?=ight|ho\b|angle)"
+    r"[\x00-\t\x0b-\x1f\x7f]"  # one class first, which is scanned for quickly
+    r"(?:(?<![\t\r])|(?<=\t)(?=imes|ext[a-z]*\{|heta|frac|riangle)|(?<=\r)(?=ight|ho\b|angle))"
 )
+"""A control character. A tab or a carriage return counts only where it has eaten the start of a LaTeX command."""
 _ESCAPES = {"\a": "a", "\b": "b", "\t": "t", "\v": "v", "\f": "f", "\r": "r"}
 
 _PLACE_IT = "Put {{{0}}} in prompt.template"
@@ -48,7 +50,7 @@ def row_doubts(row: Row, problem: Problem, keys: Iterable[str], any_counts: bool
     values = (decoded(row.get(key)) for key in keys)
     cells = [one for value in values for one in (value if isinstance(value, list) else [value]) if isinstance(one, str)]
     texts = [*cells, *(text for _, text in (*problem.messages, *problem.shown)), problem.completion or ""]
-    if phrase := next(filter(None, map(control_character, texts)), None):
+    if phrase := next(filter(None, map(control_character, dict.fromkeys(texts))), None):
         yield f"with {phrase}"
     for role in {role for role, _ in problem.messages} - ROLES.keys():
         yield f"with a turn of {role[:40]!r}, which a chat template may drop"

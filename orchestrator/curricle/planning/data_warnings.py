@@ -53,7 +53,7 @@ def _one_level(specs: Iterable[TrialSpec], sources: Sources) -> Iterator[str]:
             continue
         remedy = "Train on more levels"
         if dataset.readings and len(dataset.readings[0].rows) == 1:
-            ratings = [name for name, role in dataset.readings[0].used.items() if role == "rating"]
+            ratings = [name for name, role in dataset.readings[0].used.items() if "rating" in role]
             remedy = "Name a column of levels in dataset.columns.difficulty"
             remedy += f"; {ratings[0]} is read as a rating from 0 to 100" if ratings else ""
         yield f"the training data has one level, so the curricula {', '.join(names)} draw the same problems. {remedy}"

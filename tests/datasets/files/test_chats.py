@@ -127,6 +127,13 @@ def test_a_completion_beside_an_answer_is_read_only_if_it_is_named(read):
     assert read([record], columns={"completion": "response"})[1][0].completion == "Five."
 
 
+def test_one_column_may_be_the_answer_and_the_completion(read):
+    answer = "Add.\n#### 4"
+    found, (problem,) = read([{"question": "2 + 2?", "answer": answer}], columns={"completion": "answer"})
+    assert (problem.answer, problem.completion) == ("4", answer)
+    assert found.reading({}, {}, {}).used["answer"] == "answer and completion"
+
+
 def test_reasoning_beside_a_completion_is_warned_of_until_it_is_named(read):
     record = {"prompt": "2 + 2?", "reasoning": "Add.", "response": "4"}
     assert "'reasoning' is not taught" in read([record])[0].warnings[0]
