@@ -2,7 +2,7 @@
 
     python -m benchmarks.large_data FOLDER [--gb 5]
 
-FOLDER takes the data and the cache, about 1.6 times `--gb`, and is emptied of them afterwards.
+FOLDER takes the data and the cache, about 1.6 times `--gb`. They are deleted afterwards.
 """
 
 import argparse
@@ -100,7 +100,7 @@ def main() -> None:
     rows = round(arguments.gb * 1e9 / (2 * TEXT))
     with tempfile.TemporaryDirectory(dir=arguments.folder) as name:
         top = Path(name).resolve()
-        os.environ.update(XDG_CACHE_HOME=str(top / "cache"), PYTHONPATH=str(Path(__file__).parent.parent))
+        os.environ.update(XDG_CACHE_HOME=str(top / "cache"), PYTHONPATH=os.pathsep.join(sys.path))
         # A child's peak memory starts from its parent's, so this process stays small.
         start = "from pathlib import Path; from benchmarks.large_data import *; "
         prepare = f"{start}write_shards(Path('data'), {rows}); model(Path('model'))"
