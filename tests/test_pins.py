@@ -9,13 +9,14 @@ import tempfile
 from dataclasses import MISSING, fields, is_dataclass
 from itertools import islice
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import typer.main
 
 import curricle
 from curricle.cli.app import app
-from curricle.planning.planner import make_sweep
+from curricle.planning import planner
 from curricle.sweep.document import ready_sweeps
 from curricle.sweep.sweep_file import SweepFile
 from curricle_datasets.catalog import open_dataset
@@ -23,11 +24,14 @@ from curricle_datasets.core.hashing import digest
 from curricle_datasets.dataset import TASKS
 from curricle_datasets.settings import DatasetSettings
 from curricle_datasets.tasks.base import GeneratedTask
+from curricle_trainers.trial.spec import SpecBuilder
 
 from tests.conftest import ROOT
 from tests.support.lab import series, toy_spec, train
 
 PINS = ROOT / "tests" / "stored" / "pins"
+VERSIONS = dict.fromkeys(["grader mathgap", "grader knights_knaves", "grader gui", "task math", "task file"], 2)
+"""The behaviour versions at which the ready sweeps were pinned. A folder that began at them keeps those ids."""
 GENERATED = [name for name in TASKS.versions if isinstance(TASKS[name], GeneratedTask) and name != "reasoning_gym"]
 """reasoning-gym's problems are its own, and only one release of it is accepted."""
 TRAINED = {
@@ -49,10 +53,12 @@ TRAINED = {
 
 
 def trials_of(sweep):
+    with patch.object(planner, "_spec_builder", lambda locate, _: SpecBuilder(locate, VERSIONS, VERSIONS)):
+        trials = planner.make_sweep(SweepFile.read(sweep)).trials
     return {
         trial.name: f"{trial.id} {trial.history.final} {digest(vars(trial.history))} "
         + digest([(own.key, own.asking) for own in trial.eval_sets])
-        for trial in make_sweep(SweepFile.read(sweep)).trials
+        for trial in trials
     }
 
 

@@ -8,6 +8,7 @@ from curricle_datasets.dataset import BENCHMARKS, TASKS
 from curricle_datasets.files.dataset import FileDataset
 from curricle_datasets.graders.base import GRADERS
 from curricle_datasets.graders.countdown import EXPRESSION
+from curricle_datasets.graders.earlier.boxed_1 import MATH_1, MULTIPLE_CHOICE_1
 from curricle_datasets.graders.gui import GUI, GUI_1, SCREENSPOT
 from curricle_datasets.graders.knights_knaves import ROLES, ROLES_1
 from curricle_datasets.graders.math import MATH
@@ -25,13 +26,14 @@ from curricle_datasets.tasks.reasoning_gym import REASONING_GYM
 
 GRADERS.add("mathgap", MATHGAP, version=2, earlier={1: MATHGAP_1})
 GRADERS.add("knights_knaves", ROLES, version=2, earlier={1: ROLES_1})
-GRADERS.add("math", MATH)
-GRADERS.add("multiple_choice", MULTIPLE_CHOICE)
+GRADERS.add("math", MATH, version=2, earlier={1: MATH_1})
+GRADERS.add("multiple_choice", MULTIPLE_CHOICE, version=2, earlier={1: MULTIPLE_CHOICE_1})
 GRADERS.add("gui", GUI, version=2, earlier={1: GUI_1})
 GRADERS.add("screenspot", SCREENSPOT)
 GRADERS.add("countdown", EXPRESSION)
 GRADERS.add("reasoning_gym", FULL_CREDIT)
-import_modules("curricle_datasets.graders", "equivalence", "sandbox_worker")  # only the grading process loads those two
+# Only the grading process loads those that are named.
+import_modules("curricle_datasets.graders", "equivalence", "values", "sandbox_worker")
 
 TASKS.add("linear_depth", LINEAR_DEPTH)
 TASKS.add("part_whole", PART_WHOLE)

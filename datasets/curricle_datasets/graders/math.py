@@ -1,4 +1,4 @@
-"""The grader `math`, for mathematical answers, which are compared by value with math-verify.
+"""The grader `math`, for mathematical answers, which are compared by value.
 
 The reward is 1 for a right answer and 0 otherwise, with nothing for the format.
 """
@@ -6,27 +6,32 @@ The reward is 1 for a right answer and 0 otherwise, with nothing for the format.
 import re
 
 from curricle_datasets.graders.base import Grader
-from curricle_datasets.graders.boxed import boxed_target, last_boxed
+from curricle_datasets.graders.boxed import boxed_target
+from curricle_datasets.graders.marks import conclusion, marks_in
+from curricle_datasets.graders.stated import readings
 from curricle_datasets.problem import Grade
 
 
 def grade(completion: str, answer: str, truncated: bool) -> Grade:
-    """Grades the last boxed answer, or without a box the answer on which a finished completion ends."""
-    from curricle_datasets.graders import equivalence
+    """Grades the last answer that is marked after any thinking, or else the one on which a finished completion ends."""
+    from curricle_datasets.graders.equivalence import same
 
-    boxed = last_boxed(completion)
-    if boxed is not None:
-        correct = equivalence.same(answer, boxed)
-    else:
-        # Reasoning that was cut off has not answered, whichever number it had reached.
-        correct = not truncated and equivalence.concludes(answer, completion)
-    return Grade(correct, bool(boxed), float(correct))
+    text = conclusion(completion, truncated)
+    marks = marks_in(text, truncated)
+    # Several values are right as the members of the gold's list, or as spellings of the gold itself.
+    correct = any(
+        all(same(answer, value) for value in values) or (len(values) > 1 and same(answer, ", ".join(values)))
+        for values in readings(text, marks, truncated)
+        if values and values[-1]
+    )
+    firm = [mark for mark in marks if mark.kind != "phrase"]
+    return Grade(correct, bool(firm and firm[-1].text.strip()), float(correct))
 
 
 def prepare() -> None:
     """Imports SymPy, and makes the LaTeX parser build its tables."""
     grade(r"\boxed{\sqrt{\frac{x^2}{4}}}", "(x + 1) / 2", False)
-    grade("It is 2.", "1", False)
+    grade("It is 2y = 4x.", "y = 2x", False)
 
 
 def clean_gold(answer: str) -> str:
