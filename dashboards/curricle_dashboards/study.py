@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Literal
@@ -58,6 +58,9 @@ class TrialInfo:
     benchmarks: tuple[str, ...]
     warnings: tuple[str, ...] = ()
     """The messages of the alarms that its training raises."""
+    step: int = 0
+    """The last step that it has trained."""
+    steps_per_epoch: int = 1
 
     @property
     def eval_sets(self) -> tuple[str, ...]:
@@ -152,8 +155,16 @@ class Study(ABC):
         """Returns a scene's JPEG, or None if it is lost."""
 
     @abstractmethod
-    def training(self, trial: str) -> pa.Table:
-        """Returns a trial's training metrics: `step` and a column for each."""
+    def training(self, trial: str, steps: Container[int] | None = None) -> pa.Table:
+        """Returns a trial's training metrics, at these steps or at all: `step` and a column for each."""
+
+    @abstractmethod
+    def log(self, trial: str) -> str | None:
+        """Returns the end of the log of the process in which a trial failed, without credentials, or else None."""
+
+    @abstractmethod
+    def rollout_steps(self, trial: str) -> list[int]:
+        """Returns the steps at which a trial kept rollouts."""
 
     @abstractmethod
     def rollouts(self, trial: str, step: Step) -> pa.Table:
@@ -162,6 +173,10 @@ class Study(ABC):
     @abstractmethod
     def lengths(self) -> pa.Table:
         """Returns `dataset`, `difficulty`, and the words in each evaluation `problem` and its `trace`."""
+
+    def headline_for(self, name: str) -> str:
+        """Returns the name of a measure. Where nothing is graded, the study's first stands in for `accuracy`."""
+        return next(iter(self.measures)) if name == "accuracy" and name not in self.measures else name
 
     def measure(self, name: str) -> MeasureInfo:
         """Returns a built-in measure, a pass@k or a grader's metric. Raises RequestError if no trial has it."""

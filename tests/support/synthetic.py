@@ -88,14 +88,15 @@ def difficulties(trial, eval_set):
 
 
 def write_evaluation(store, state, eval_set, difficulty, correct, text):
-    """`correct` is (problems) or (problems, samples)."""
+    """`correct` is (problems) or (problems, samples). `text` is every completion, or a list with each one."""
     samples, count = correct.size // len(difficulty), correct.size
     index, level, right = np.arange(count) // samples, np.repeat(difficulty, samples), correct.ravel()
     measures = {"correct": right, "format_ok": right | (index % 2 == 0), "response_length": 40 + 10 * level + 5 * right}
     measures["truncated"] = ~measures["format_ok"]
     columns = {"index": index, "sample": np.arange(count) % samples, "difficulty": level}
     columns |= {"problem": [f"{eval_set.name} problem {i}" for i in index.tolist()], "answer": pa.repeat("7", count)}
-    columns |= {"completion": pa.repeat(text, count), "reward": right * 1.0, "timed_out": np.zeros(count, bool)}
+    texts = pa.repeat(text, count) if isinstance(text, str) else text
+    columns |= {"completion": texts, "reward": right * 1.0, "timed_out": np.zeros(count, bool)}
     path = store.evaluation_path(state, eval_set.key, "parquet")
     path.parent.mkdir(exist_ok=True)
     pq.write_table(pa.table(columns | measures), path, compression="zstd")

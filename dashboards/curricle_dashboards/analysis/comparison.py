@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from math import inf
 from typing import Any
 
 import pyarrow as pa
@@ -147,7 +148,7 @@ def compare(
     arms = arms_of(study)
     found = []
     columns: dict[str, Hints] = {}
-    offered = dict.fromkeys(name for arm in arms for name in _targets(scorer, Pair(arm, arm), everything=True))
+    offered = dict.fromkeys(name for arm in arms for name in targets_of(scorer, Pair(arm, arm), everything=True))
     if unknown := [name for name in on if offered and name not in offered]:
         raise RequestError(f"--on {unknown[0]}: expected one of {', '.join(offered)}")
     for baseline in baselines:
@@ -159,22 +160,39 @@ def compare(
         for members in bucket(pairs, partial(Pair.values, names=names)).values():
             found += _rows(scorer, members, baseline, names, on)
     tested = [(row, estimate) for row, estimate in found if estimate]
-    for (row, estimate), corrected in zip(tested, holm([row["p"] for row, _ in tested]), strict=True):
-        verdict = "higher" if estimate.mean > 0 else "lower"
-        if corrected >= ALPHA:
-            verdict = "unconfirmed" if row["p"] < ALPHA else "within noise"
-        detectable = estimate.detectable(len(tested))
-        row |= {"p_holm": corrected, "detectable": detectable if detectable > 1e-9 else None}
-        row["verdict"] = verdict + row["verdict"]
+    judge([row for row, _ in tested])
+    for row, estimate in tested:
+        detectable = min(estimate.detectable(len(tested)), 1.0 if scorer.is_rate else inf)
+        row["detectable"] = detectable if detectable > 1e-9 else None
     unit = scorer.hints
     columns |= keys(["baseline", "on"]) | {"baseline_value": unit, "value": unit}
     columns |= with_bounds("difference", {**unit, "signed": "yes"}) | {"verdict": VALUE}
-    columns |= {"p": P_VALUE, "p_holm": P_VALUE, "detectable": unit, "seeds": NOTE, "problems": NOTE}
-    columns |= {"missing": NOTE, "also_differs": NOTE} | ({} if by is None else {"pooled": NOTE})
+    columns |= {"p": P_VALUE, "p_holm": P_VALUE, "detectable": {**unit, "capped": "yes"}, "seeds": NOTE}
+    columns |= {"problems": NOTE, "missing": NOTE, "also_differs": NOTE} | ({} if by is None else {"pooled": NOTE})
     return from_rows([row for row, _ in found], columns)
 
 
-def _targets(scorer: Scorer, pair: Pair, everything: bool) -> dict[str, Target]:
+def judge(rows: Sequence[Row]) -> None:
+    """Adds `p_holm` to the rows of one family of tests, and puts each one's verdict before its caveat."""
+    for row, corrected in zip(rows, holm([row["p"] for row in rows]), strict=True):
+        verdict = "higher" if row["difference"] > 0 else "lower"
+        if corrected >= ALPHA:
+            verdict = "unconfirmed" if row["p"] < ALPHA else "within noise"
+        row |= {"p_holm": corrected, "verdict": verdict + row["verdict"]}
+
+
+def baseline_name(study: Study, pair: Pair, baseline: Baseline, names: Sequence[str]) -> str:
+    """Returns what a row with these keys calls its baseline."""
+    differing = _differing(pair, baseline, names)
+    label = pair.base.first.labels["label"] if "label" in differing else None
+    return label or title(study, pair.base, differing) or " ".join(baseline.values())
+
+
+def _differing(pair: Pair, baseline: Baseline, names: Sequence[str]) -> list[str]:
+    return [name for name in names if name in baseline or pair.arm.first.labels[name] != pair.base.first.labels[name]]
+
+
+def targets_of(scorer: Scorer, pair: Pair, everything: bool) -> dict[str, Target]:
     """Returns what to test. Every test makes the others harder to pass, so gaps and levels need `everything`."""
     shared, named = pair.splits(scorer), scorer.splits(pair.arm) | scorer.splits(pair.base)
     splits = {name: shared.get(name, {}) for name in SPLITS if name in named and (everything or name != "gap")}
@@ -185,18 +203,16 @@ def _targets(scorer: Scorer, pair: Pair, everything: bool) -> dict[str, Target]:
 def _rows(
     scorer: Scorer, pairs: Sequence[Pair], baseline: Baseline, names: Sequence[str], on: Sequence[str]
 ) -> list[tuple[Row, MeanEstimate | None]]:
-    arm, base = pairs[0].arm, pairs[0].base
-    differing = [name for name in names if name in baseline or arm.first.labels[name] != base.first.labels[name]]
+    differing = _differing(pairs[0], baseline, names)
     others = dict.fromkeys(name for pair in pairs for name in pair.also_differs(baseline) if name not in names)
     counted = [pair.arm for pair in pairs if scorer.has_results(pair.arm) and scorer.has_results(pair.base)]
-    common = arm.labels(names) | {
-        "baseline": base.first.labels["label"] if "label" in differing else None,
+    common = pairs[0].arm.labels(names) | {
+        "baseline": baseline_name(scorer.study, pairs[0], baseline, names),
         "missing": scorer.missing(side for pair in pairs for side in (pair.arm, pair.base)),
         "also_differs": ", ".join([*others, *_confounded(pairs[0], baseline, differing)]) or None,
         "pooled": averaged_over(scorer.study, [pair.arm for pair in pairs], counted),
     }
-    common["baseline"] = common["baseline"] or title(scorer.study, base, differing) or " ".join(baseline.values())
-    targets = [_targets(scorer, pair, bool(on)) for pair in pairs]
+    targets = [targets_of(scorer, pair, bool(on)) for pair in pairs]
     rows: list[tuple[Row, MeanEstimate | None]] = []
     for name in dict.fromkeys(on or (name for own in targets for name in own)):
         terms = [
@@ -211,7 +227,7 @@ def _rows(
             rows += [(head | {"verdict": "not comparable"}, None)] if any(notes) else []
             continue
         difference = ProblemScores.mean([term.scores for term in terms])
-        estimate, before = difference.estimate(), ProblemScores.mean([term.base for term in terms]).estimate().mean
+        estimate, before = difference.estimate(), ProblemScores.mean([term.base for term in terms]).figure
         low, high = estimate.difference_interval(scorer.is_rate)
         cells = {"baseline_value": before, "value": before + estimate.mean, "difference": estimate.mean}
         cells |= {"difference_low": low, "difference_high": high}

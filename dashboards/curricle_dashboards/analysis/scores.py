@@ -1,15 +1,16 @@
 """Per-problem scores by seed, which can be averaged and subtracted without losing their pairing."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from math import sqrt
-from typing import Self
+from math import isnan, sqrt
+from typing import NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from curricle_dashboards.analysis.arms import Arm
+from curricle_dashboards.analysis.arms import Arm, bucket
 from curricle_dashboards.analysis.pass_at_k import pass_at_k
 from curricle_dashboards.analysis.splits import even, split_weights
 from curricle_dashboards.analysis.statistics import Floats, MeanEstimate
@@ -23,6 +24,15 @@ Parts = dict[int | str | None, tuple[str, Floats]]
 """For each part of one set, a name for its problems, and their scores."""
 Target = dict[Part, float]
 """A figure to report, as the weight of each part's mean."""
+
+
+class Point(NamedTuple):
+    """A mean, the ends of its 95% interval, and the seeds that it is over."""
+
+    mean: float
+    low: float
+    high: float
+    seeds: int
 
 
 @dataclass(frozen=True)
@@ -45,8 +55,8 @@ class ProblemScores:
         """
         filled, observed = dict(strata), {}
         for name, values in strata.items():
-            counts, size = (~np.isnan(values)).sum(axis=1, keepdims=True), values.shape[1]
-            if counts.min() < size:
+            if isnan(values.sum()):
+                counts, size = (~np.isnan(values)).sum(axis=1, keepdims=True), values.shape[1]
                 means = np.nanmean(values, axis=1, keepdims=True)
                 stretch = np.sqrt(size * (size - 1) / (counts * (counts - 1)))
                 filled[name] = means + stretch * np.nan_to_num(values - means)
@@ -66,8 +76,10 @@ class ProblemScores:
         observed: dict[str, int] = {}
         for weight, scores in terms:
             observed |= {name: min(count, observed.get(name, count)) for name, count in scores.observed.items()}
-            rows = [0] * (len(seeds) or 1)
-            if scores.seeds:
+            rows: list[int] | slice = [0] * (len(seeds) or 1)
+            if scores.seeds == seeds:
+                rows = slice(None)
+            elif scores.seeds:
                 rows = [scores.seeds.index(seed) for seed in common] or list(range(len(seeds)))
             for name, values in scores.strata.items():
                 strata[name] = strata.get(name, 0) + weight * values[rows]
@@ -75,11 +87,16 @@ class ProblemScores:
 
     @classmethod
     def mean(cls, terms: Sequence[Self]) -> Self:
-        """Returns the mean of some scores. Where most have every seed, the few that lack one cost the rest none."""
+        """Returns the mean of some scores."""
+        return terms[0] if len(terms) == 1 else cls.sum([(1 / len(terms), own) for own in cls.aligned(terms)])
+
+    @classmethod
+    def aligned(cls, terms: Sequence[Self]) -> Sequence[Self]:
+        """Returns scores ready to be summed. Where most have every seed, the few that lack one cost the rest none."""
         seeds = tuple(sorted({seed for scores in terms for seed in scores.seeds or ()}))
         if 2 * sum(scores.seeds == seeds for scores in terms) > len(terms):
-            terms = [scores.spread_over(seeds) for scores in terms]
-        return terms[0] if len(terms) == 1 else cls.sum([(1 / len(terms), scores) for scores in terms])
+            return [scores.spread_over(seeds) for scores in terms]
+        return terms
 
     def spread_over(self, seeds: tuple[int, ...]) -> Self:
         """Returns scores over more seeds, with the same mean and standard error.
@@ -96,6 +113,11 @@ class ProblemScores:
             strata[name][rows] += stretch * (values - values.mean(axis=0))
         return type(self)(seeds, strata, self.observed)
 
+    @property
+    def figure(self) -> float:
+        """The figure that the scores add up to."""
+        return float(sum(values.sum() / values.size for values in self.strata.values()))
+
     def estimate(self) -> MeanEstimate:
         """Returns the figure that the scores add up to, with its variances."""
         estimate = MeanEstimate.of(list(self.strata.values()))
@@ -111,6 +133,7 @@ class Scorer:
     """Reads one measure at one step, each evaluation once."""
 
     def __init__(self, study: Study, measure: str = "accuracy", step: Step = "final") -> None:
+        measure = study.headline_for(measure)
         self.info = study.measure(measure)
         self.hints = value_hints(self.info)
         steps = sorted({step for trial in study.trials for step in trial.eval_steps})
@@ -119,6 +142,7 @@ class Scorer:
         self.study, self.measure, self.step = study, measure, step
         self._read: dict[tuple[str, str], Parts] = {}
         self._levels: dict[Arm, dict[int, Target]] = {}
+        self._benchmarks = dict.fromkeys(name for trial in study.trials for name in trial.benchmarks)
         self._lacks_metric: set[tuple[str, str]] = set()
         """The trials and sets that were evaluated, but have too little of the metric in some part."""
 
@@ -143,8 +167,7 @@ class Scorer:
 
     def benchmarks(self) -> dict[str, Target]:
         """Returns a target for each benchmark and each average, in which every benchmark counts equally."""
-        names = dict.fromkeys(name for trial in self.study.trials for name in trial.benchmarks)
-        groups = {name: [name] for name in names} | self.study.averages
+        groups = {name: [name] for name in self._benchmarks} | self.study.averages
         return {name: even([(member, None) for member in members]) for name, members in groups.items()}
 
     def gains(self) -> list[str]:
@@ -155,7 +178,8 @@ class Scorer:
         """Returns an arm's scores over the seeds that have all of the target, or None if no seed has."""
         found = {}
         for trial in sorted(arm.trials, key=lambda trial: trial.labels["seed"]):
-            parts = [(self._parts(trial, name).get(level), weight) for (name, level), weight in target.items()]
+            sets = {name: self._parts(trial, name) for name in {name for name, _ in target}}
+            parts = [(sets[name].get(level), weight) for (name, level), weight in target.items()]
             if parts and all(part for part, _ in parts):
                 found[trial.labels["seed"]] = {part[0]: weight * part[1] for part, weight in parts if part}
         if not found:
@@ -163,7 +187,7 @@ class Scorer:
         first, *others = found.values()
         if any(other.keys() != first.keys() for other in others):
             raise RequestError(f"{arm.first.name} and its other seeds answered different problems: read them apart")
-        strata = {name: np.stack([seed[name] for seed in found.values()]) for name in first}
+        strata = {name: np.array([seed[name] for seed in found.values()]) for name in first}
         return ProblemScores.with_gaps(tuple(found) if arm.first.steps else None, strata)
 
     def cells(self, name: str, terms: Iterable[tuple[Arm, Target | None]]) -> Row:
@@ -171,18 +195,37 @@ class Scorer:
         found = [scores for arm, target in terms if target and (scores := self.scores(arm, target))]
         if not found:
             return {}
-        estimate = ProblemScores.mean(found).estimate()
+        mean, low, high, seeds = self._point(name, ProblemScores.mean(found).estimate())
+        return {name: tidy(mean), f"{name}_low": tidy(low), f"{name}_high": tidy(high), "seeds": seeds}
+
+    def points(self, arm: Arm, targets: Mapping[str, Target]) -> dict[str, Point]:
+        """Returns what `cells` would for each target that an arm has, with one pass over its scores for them all."""
+        had = [{(n, key) for n in trial.eval_sets for key in self._parts(trial, n)} for trial in arm.trials]
+        found = {}
+        for names in bucket(targets, lambda name: tuple(targets[name].keys() <= own for own in had)).values():
+            parts = {part: 1.0 for name in names for part in targets[name]}
+            if not (scores := self.scores(arm, parts)):
+                continue
+            if scores.observed:  # gaps cost each target degrees of freedom of its own
+                estimates = [own.estimate() for name in names if (own := self.scores(arm, targets[name]))]
+            else:
+                weights = np.array([[targets[name].get(part, 0.0) for part in parts] for name in names])
+                estimates = MeanEstimate.weighted(list(scores.strata.values()), weights)
+            found |= {name: self._point(name, own) for name, own in zip(names, estimates, strict=True)}
+        return found
+
+    def _point(self, name: str, estimate: MeanEstimate) -> Point:
         if name == "gap":
             low, high = estimate.difference_interval(self.is_rate)
         else:
             low, high = estimate.rate_interval() if self.is_rate else estimate.interval()
             low = low if self.info.unit == "number" else max(low, 0.0)
-        return {
-            name: tidy(estimate.mean),
-            f"{name}_low": tidy(low),
-            f"{name}_high": tidy(high),
-            "seeds": estimate.seeds,
-        }
+        return Point(estimate.mean, low, high, estimate.seeds)
+
+    def forget(self) -> None:
+        """Frees the scores that it has read."""
+        self._read.clear()
+        self._levels.clear()
 
     def has_results(self, arm: Arm) -> bool:
         """Returns whether any of an arm's trials has the measure at this step."""
@@ -208,10 +251,13 @@ class Scorer:
             self._read[trial.id, eval_set] = self._load(trial, eval_set) if eval_set in trial.eval_sets else {}
         return self._read[trial.id, eval_set]
 
+    def _answers(self, trial: str, step: int, eval_set: str, columns: Sequence[str]) -> pa.Table | None:
+        return self.study.answers(trial, step, eval_set, columns)
+
     def _load(self, trial: TrialInfo, eval_set: str) -> Parts:
         (step,) = trial.at(self.step)
         columns = ["index", "difficulty", self.info.column]
-        answers = self.study.answers(trial.id, step, eval_set, columns)
+        answers = self._answers(trial.id, step, eval_set, columns)
         if answers is None:
             return {}
         if self.info.column not in answers.column_names:
@@ -224,7 +270,10 @@ class Scorer:
         if eval_set in trial.benchmarks:
             parts = {None: (f"{eval_set} {sorted(names.items())}", means)}
         else:
-            parts = {level: (f"{level} {name}", means[difficulty[firsts] == level]) for level, name in names.items()}
+            levels = difficulty[firsts]
+            parts = {level: (f"{level} {name}", means[levels == level]) for level, name in names.items()}
+        if not isnan(means.sum()):
+            return parts
         # One value among gaps has no spread, so its interval would claim certainty.
         kept = {key: part for key, part in parts.items() if (~np.isnan(part[1])).sum() >= min(2, len(part[1]))}
         if len(kept) < len(parts):
@@ -237,6 +286,8 @@ def by_problem(index: NDArray[np.int64], values: Floats) -> tuple[NDArray[np.int
 
     Several samples of one problem are not independent, so it counts once.
     """
+    if (index[1:] > index[:-1]).all():
+        return np.arange(len(index)), values.astype(np.float64)
     _, firsts, problem = np.unique(index, return_index=True, return_inverse=True)
     counts = np.bincount(problem, ~np.isnan(values))
     return firsts, np.bincount(problem, np.nan_to_num(values)) / np.where(counts, counts, np.nan)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import inf, sqrt
 from typing import Any, Self
 
@@ -18,9 +19,14 @@ Z = 1.959963984540054
 
 def wilson(rate: Any, n: Any) -> tuple[Any, Any]:
     """Returns Wilson's 95% interval of a rate in `n` independent tries. Takes numbers or arrays."""
-    centre, spread = rate + Z**2 / (2 * n), Z * np.sqrt(rate * (1 - rate) / n + Z**2 / (4 * n**2))
+    centre, spread = rate + Z**2 / (2 * n), Z * (rate * (1 - rate) / n + Z**2 / (4 * n**2)) ** 0.5
     low, high = (centre - spread) / (1 + Z**2 / n), (centre + spread) / (1 + Z**2 / n)
-    return np.clip(low, 0, rate), np.clip(high, rate, 1)
+    return np.minimum(np.maximum(low, 0), rate), np.minimum(np.maximum(high, rate), 1)
+
+
+@lru_cache(maxsize=4096)
+def _student(df: int, alpha: float) -> float:
+    return float(stdtrit(df, alpha / 2))
 
 
 @dataclass(frozen=True)
@@ -44,27 +50,37 @@ class MeanEstimate:
 
         Levels and benchmarks are chosen, not drawn, so the differences between strata are not noise.
         """
+        return cls.weighted(strata, np.ones((1, len(strata))))[0]
+
+    @classmethod
+    def weighted(cls, strata: Sequence[Floats], weights: Floats) -> list[Self]:
+        """Returns a weighted sum of the strata's means for each row of `weights`, which is (sums, strata)."""
         seeds, sizes = len(strata[0]), np.array([stratum.shape[1] for stratum in strata])
-        scores, starts = np.concatenate(strata, axis=1), np.cumsum(sizes) - sizes
+        scores, starts, used = np.concatenate(strata, axis=1), np.cumsum(sizes) - sizes, weights != 0
+
+        def of_the_mean(squares: Floats) -> Floats:
+            return weights**2 @ (np.add.reduceat(squares, starts) / (sizes * np.maximum(sizes - 1, 1)))
+
         cells = np.add.reduceat(scores, starts, axis=1) / sizes
         centred = scores - np.repeat(cells, sizes, axis=1)
-        by_problem, by_seed = centred.mean(axis=0), cells.sum(axis=1)
-        weights = np.repeat(1 / (sizes * np.maximum(sizes - 1, 1)), sizes)
-        # A lone problem has no spread of its own, so it borrows that of all the problems.
-        lone = (sizes == 1).sum() * scores.mean(axis=0).var()
-        a = e = 0.0
+        by_problem, by_seed = centred.mean(axis=0), weights @ cells.T
+        a = e = np.zeros(len(weights))
         if seeds > 1:
-            a = by_seed.var(ddof=1) / seeds
-            e = ((centred - by_problem) ** 2).sum(axis=0) @ weights / (seeds * (seeds - 1))
-        b = by_problem**2 @ weights + lone
-        problems, nonzero = int(sizes.sum()), int((np.abs(scores) > 1e-12).any(axis=0).sum())
-        df = max(problems - len(strata), 1)
-        return cls(float(by_seed.mean()), seeds, problems, float(a), float(max(b - e, 0)), df, nonzero)
+            a = by_seed.var(axis=1, ddof=1) / seeds
+            e = of_the_mean(((centred - by_problem) ** 2).sum(axis=0)) / (seeds * (seeds - 1))
+        b, lone = of_the_mean(by_problem**2), used @ (sizes == 1).astype(int)
+        for row in np.flatnonzero(lone):  # a lone problem has no spread, so it borrows that of all the problems
+            means = np.repeat(weights[row], sizes) * scores.mean(axis=0)
+            b[row] += lone[row] * means[np.repeat(used[row], sizes)].var()
+        problems, nonzero = used @ sizes, used @ np.add.reduceat((np.abs(scores) > 1e-12).any(axis=0), starts)
+        df = np.maximum(problems - used.sum(axis=1), 1)
+        columns = (own.tolist() for own in (by_seed.mean(axis=1), problems, a, np.maximum(b - e, 0), df, nonzero))
+        return [cls(mean, seeds, *rest) for mean, *rest in zip(*columns, strict=True)]
 
     def half_width(self, alpha: float = ALPHA) -> float:
         """Returns the half-width of the interval at level `alpha`, with Student's t for seeds and for problems."""
-        by_seeds = stdtrit(max(self.seeds - 1, 1), alpha / 2) ** 2 * self.seed_variance
-        return sqrt(by_seeds + stdtrit(self.problem_df, alpha / 2) ** 2 * self.problem_variance)
+        by_seeds = _student(max(self.seeds - 1, 1), alpha) ** 2 * self.seed_variance
+        return sqrt(by_seeds + _student(self.problem_df, alpha) ** 2 * self.problem_variance)
 
     def interval(self) -> tuple[float, float]:
         """Returns the 95% interval, symmetric about the mean."""

@@ -38,6 +38,8 @@ def number(value: Any, hints: dict[str, str]) -> str:
     """Returns a value as text, in the unit that its column's hints name."""
     if not isinstance(value, int | float) or isinstance(value, bool):
         return "" if value is None else format_value(value)
+    if hints.get("unit") == "rate" and "capped" in hints and value >= 1:
+        return ">100"
     if hints.get("unit") in ("rate", "tokens"):
         rounded = round(value * (100 if hints["unit"] == "rate" else 1), 1) or 0.0
         return f"{rounded:+.1f}" if "signed" in hints and rounded else f"{rounded:.1f}"

@@ -35,6 +35,7 @@ def make_table(
         raise RequestError("--baseline is for the tables of benchmarks. For the others, use `curricle compare`")
     if by and name in ("samples", "rollouts"):
         raise RequestError("--by: completions cannot be averaged. Pick trials with --where")
+    measure = study.headline_for(measure)
     by = [*by, across] if by and across and across in study.columns else by
     if name == "training":
         steps = "all" if step is None else step

@@ -1,7 +1,7 @@
 """Tables of means over seeds, with intervals: `summary`, `benchmarks`, and `levels` or `training` by group."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from statistics import fmean
 
 import pyarrow as pa
@@ -27,14 +27,14 @@ from curricle_dashboards.study import Step, Study, spell_levels
 SUFFIXES = ("_low", "_high", "_gain")
 
 
-def summary(scorer: Scorer, by: Sequence[str] = ()) -> pa.Table:
-    """Returns each setting's `in_dist`, `ood` and `gap`, beside those of step 0."""
+def summary(scorer: Scorer, by: Sequence[str] = (), start: Scorer | None = None) -> pa.Table:
+    """Returns each setting's `in_dist`, `ood` and `gap`, beside those of step 0, which `start` may have read."""
     study = scorer.study
     names = row_keys(study, by)
     rows = []
     if not any(trial.level_set for trial in study.trials):
         raise RequestError("these trials are not evaluated by difficulty. Use --table benchmarks")
-    start = Scorer(study, scorer.measure, 0)
+    start = start or Scorer(study, scorer.measure, 0)
     for arms in _rows_of(study, names, by):
         row = _head(scorer, arms, names)
         before = [(arm, start.splits(arm)) for arm in arms]
@@ -125,11 +125,13 @@ def training_means(study: Study, by: Sequence[str], step: Step = "all") -> pa.Ta
     return from_rows(rows, keys(names) | {"step": KEY, "trials": NOTE} | metrics | {"pooled": NOTE})
 
 
-def by_step(study: Study, arms: Sequence[Arm], step: Step = "all") -> dict[int, dict[str, list[float]]]:
-    """Returns, by step, each training metric's values in the trials that reached it."""
+def by_step(
+    study: Study, arms: Sequence[Arm], step: Step = "all", only: Container[int] | None = None
+) -> dict[int, dict[str, list[float]]]:
+    """Returns, by step, each training metric's values in the trials that reached it. `only` limits what is read."""
     found: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for trial in (trial for arm in arms for trial in arm.trials):
-        for row in study.training(trial.id).to_pylist():
+        for row in study.training(trial.id, only).to_pylist():
             own = row.pop("step")
             for name, value in row.items() if step == "all" or own in trial.at(step) else ():
                 if value is not None:

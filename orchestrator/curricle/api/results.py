@@ -82,8 +82,11 @@ def compare(
     averages: Mapping[str, Sequence[str]] | None = None,
     superseded: bool = False,
     out: str | Path | None = None,
+    interactions: bool = False,
 ) -> "pa.Table":
     """Returns a table of each setting's paired difference from its baseline, with intervals, p-values and a verdict.
+
+    The findings in words, which are those of the report, are in the table's `schema.metadata[b"findings"]`.
 
     Args:
         folder: A sweep folder, or several to read as one.
@@ -96,22 +99,30 @@ def compare(
         averages: Groups of benchmarks, by name. By default those with the same grader are a group.
         superseded: Whether to add the trials that only earlier sweeps in the folder had.
         out: A file that also gets the table, in the format of its suffix.
+        interactions: Whether the table should instead test if each effect depends on another axis, such as the model.
     """
     from curricle_dashboards.analysis import comparison
     from curricle_dashboards.analysis.gui import GuiScorer
     from curricle_dashboards.analysis.scores import Scorer
+    from curricle_dashboards.report.findings import Story
     from curricle_dashboards.tables import formats
 
     path = out and _target(out, formats.SUFFIXES)
+    if interactions and by:
+        raise InputError("--by: --interactions tests every axis in turn. Pick trials with --where")
     if not baseline:
         raise InputError("--baseline is needed, such as curriculum=standard")
     with _study(folder, where, superseded, averages) as study:
         # `on` may name any column of the GUI tables.
         scorer = GuiScorer(study, _step(step)) if on and measure == "accuracy" else Scorer(study, measure, _step(step))
-        found = comparison.compare(scorer, [_baseline(baseline)], _axes(by) or None, _words(on))
+        against = _baseline(baseline)
+        story = Story(scorer, against, _words(on))
+        found = (
+            story.interactions if interactions else comparison.compare(scorer, [against], _axes(by) or None, _words(on))
+        )
         if path:
             formats.write(found, path)
-    return found
+        return found.replace_schema_metadata({"findings": "\n".join(story.lines(found))})
 
 
 def figure(
@@ -182,7 +193,10 @@ def report(
 
     path = _target(out, (".html", ".htm"))
     with _study(folder, where, superseded, averages) as study:
-        write_report(study, path, _baseline(baseline))
+        options = [word for clause in _listed(where) for word in ("--where", clause)]
+        for name in averages or ():
+            options += ["--average", f"{name}={','.join(study.averages[name])}"]
+        write_report(study, path, _baseline(baseline), options + ["--superseded"] * superseded)
     return path
 
 

@@ -93,10 +93,12 @@ def compare(
     average: Average = None,
     superseded: Superseded = False,
     address: Address = None,
+    interactions: Annotated[
+        bool, typer.Option("--interactions", help="Test instead whether each effect depends on another axis.")
+    ] = False,
 ) -> None:
     """Say whether trials differ from a baseline beyond noise."""
     from curricle.cli.condensing import SPARE, show_results, shown_columns
-    from curricle_dashboards.report.findings import overview
 
     found = curricle.on_cluster(curricle.compare, address)(
         folders,
@@ -109,13 +111,14 @@ def compare(
         averages=_groups(average),
         superseded=superseded,
         out=out,
+        interactions=interactions,
     )
     if not out and (width := width_of(sys.stdout)):
         show_results(found, width, SPARE)
     elif not out:
         print_table(shown_columns(found))
         print()
-    tell("\n".join(overview(found)))
+    tell(found.schema.metadata[b"findings"].decode())
 
 
 @app.command()
@@ -164,7 +167,7 @@ def report(
     superseded: Superseded = False,
     address: Address = None,
 ) -> None:
-    """Write findings, tables and figures as one HTML file."""
+    """Write one HTML file in which to explore the findings, charts, tables and completions."""
     averages = _groups(average)
     curricle.on_cluster(curricle.report, address)(
         folders, out, where=where or (), baseline=baseline or (), averages=averages, superseded=superseded

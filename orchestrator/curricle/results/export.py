@@ -20,9 +20,14 @@ def open_study(folders: Sequence[Folder], where: Sequence[str] = (), superseded:
         raise InputError(str(error)) from None
 
 
-def write_report(study: FolderStudy, path: Path, baseline: Mapping[str, str] | None = None) -> None:
-    """Writes the study's HTML report, with what it takes to repeat each of its sweeps."""
-    from curricle_dashboards.report import page  # Matplotlib is slow to import, and tables do without it
+def write_report(
+    study: FolderStudy, path: Path, baseline: Mapping[str, str] | None = None, options: Sequence[str] = ()
+) -> None:
+    """Writes the study's HTML report, with what it takes to repeat each of its sweeps.
+
+    `options` are the words of the command line that chose the trials, which the page's own commands repeat.
+    """
+    from curricle_dashboards.report import page  # it is slow to import, and tables do without it
 
     sweeps = [page.Provenance(f.root.name, provenance.sweep_file(f), provenance.facts(f)) for f in study.folders]
-    path.write_text(page.report(study, sweeps, baseline), encoding="utf-8", errors="replace")
+    path.write_text(page.report(study, sweeps, baseline, options), encoding="utf-8", errors="replace")

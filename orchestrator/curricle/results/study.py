@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import product
 from typing import Any
 
@@ -29,9 +29,9 @@ from curricle_datasets.core.hashing import digest
 from curricle_datasets.settings import DatasetSettings, path_entries, spell_path
 from curricle_trainers.storage import layout
 from curricle_trainers.storage.evaluations import IMAGES_PER_LEVEL, METRIC_PREFIX, completion_rows
-from curricle_trainers.storage.files import Record, read_bytes, readable
+from curricle_trainers.storage.files import Record, read_bytes, read_end, readable
 from curricle_trainers.storage.measures import HELD_OUT_LOSS, LOSS_MEASURE, MEASURES, metric_names, summarize_levels
-from curricle_trainers.storage.rollouts import read_rollouts
+from curricle_trainers.storage.rollouts import read_rollouts, steps_with_rollouts
 from curricle_trainers.storage.store import Store
 
 LEVELS = pa.schema(
@@ -46,6 +46,7 @@ ROLLOUTS = pa.schema(
     | {"reward": pa.float64(), "response_length": pa.int64()}
     | dict.fromkeys(("correct", "format_ok", "truncated", "timed_out"), pa.bool_())
 )
+LOG_BYTES = 20_000
 SUMMARIZED = ("index", "difficulty", "reward", "timed_out", *(measure.column for measure in MEASURES.values()))
 """The columns of completions from which a summary is made, besides the grader's metrics."""
 
@@ -88,6 +89,7 @@ class FolderStudy(study.Study):
         self.folders = list({str(folder.root): folder for folder in folders}.values())
         self._entries = _by_handle(gather(self.folders, superseded))
         self._stepped: dict[Folder, dict[str, list[int]]] = {}
+        self._rolled: dict[Folder, dict[str, list[int]]] = {}
         self._distinct: dict[tuple[Folder, str, str, int], Distinct] = {}
         # A caller asks for one evaluation's answers and then its problems.
         self._find = lru_cache(maxsize=4)(self._look_up)
@@ -106,10 +108,15 @@ class FolderStudy(study.Study):
         self.averages = _averages([self._entries[trial.id].trial for trial in self.trials])
 
     def metric_names(self) -> Iterator[str]:
-        return (name for summary in self._summaries() for name in metric_names(summary["levels"]))
+        return (name for _, names in self._recorded for name in names)
 
     def sample_counts(self) -> Iterator[int]:
-        return (summary["samples"] for summary in self._summaries())
+        return (samples for samples, _ in self._recorded)
+
+    @cached_property
+    def _recorded(self) -> list[tuple[int, list[str]]]:
+        """The samples and the grader's metrics of each evaluation."""
+        return [(summary["samples"], metric_names(summary["levels"])) for summary in self._summaries()]
 
     def _summaries(self) -> Iterator[Record]:
         for trial in self.trials:
@@ -165,9 +172,28 @@ class FolderStudy(study.Study):
                 return read_bytes(layout.image_path(record.folder.root, key))
         return None
 
-    def training(self, trial: str) -> pa.Table:
+    def log(self, trial: str) -> str | None:
+        record = self._entries[trial].records[0]
+        if not record.status.log:
+            return None
+        root = record.folder.root
+        try:
+            end = read_end(root / record.status.log.removeprefix(str(root)).lstrip("/"), LOG_BYTES)
+        except OSError:
+            return None
+        # Half a line could hold half a credential, which would not be recognised.
+        whole = end if len(end) < LOG_BYTES else b"[...]\n" + end.partition(b"\n")[2]
+        return redact(whole.decode(errors="replace"))
+
+    def rollout_steps(self, trial: str) -> list[int]:
+        furthest = max(self._entries[trial].records, key=lambda record: record.status.step)
+        if furthest.folder not in self._rolled:
+            self._rolled[furthest.folder] = steps_with_rollouts(furthest.folder.store)
+        return list(furthest.trial.history.stored_steps(self._rolled[furthest.folder]))
+
+    def training(self, trial: str, steps: Container[int] | None = None) -> pa.Table:
         store, states = self._trained(trial)
-        records = {step: store.step(state) for step, state in states.items()}
+        records = {step: store.step(state) for step, state in states.items() if steps is None or step in steps}
         rows = {step: record["metrics"] for step, record in records.items() if record}
         found = dict.fromkeys(name for row in rows.values() for name in row)
         names = [*(name for name in found if "/" not in name), *sorted(name for name in found if "/" in name)]
@@ -298,6 +324,8 @@ def _describe(handle: str, entry: Entry, own: Labels) -> study.TrialInfo:
         level_set=next((s.name for s in trial.eval_sets if s.kind == "levels"), None),
         benchmarks=tuple(s.name for s in trial.eval_sets if s.kind == "benchmark"),
         warnings=tuple(status.warnings),
+        step=status.step,
+        steps_per_epoch=trial.steps_per_epoch,
     )
 
 

@@ -1,11 +1,9 @@
-"""Figures and the report, from folders with made-up results."""
-
-from html.parser import HTMLParser
+"""Figures, from folders with made-up results."""
 
 import pytest
 
 from curricle import InputError
-from curricle.api.results import export, figure, report
+from curricle.api.results import export, figure
 from curricle_dashboards.figures.kinds import FIGURES
 
 from tests.support.synthetic import BASE, build, chance
@@ -74,44 +72,3 @@ def test_a_figure_with_nothing_to_show_says_why(folder, tmp_path):
         figure(folder, "switch", tmp_path / "figure.png", where=["capo.switch=0"])
     with pytest.raises(InputError, match="There are: accuracy"):
         figure(folder, "pie", tmp_path / "figure.png")
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.links, self.text = [], [], ""
-        self.feed(path.read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.links += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
-
-
-@pytest.mark.slow
-def test_the_report_leads_with_findings_needs_no_network_and_runs_no_text(folder, tmp_path):
-    page = Page(report(folder, tmp_path / "report.html"))
-    assert page.tags.count("script") == 1  # its own, which filters tables
-    assert page.tags.count("img") == 9
-    assert all(link.startswith(("#", "data:")) for link in page.links)
-    order = [
-        "up_to_diff: +",
-        "Main effects",
-        "Reward",
-        f"out of memory {HOSTILE}",
-        f"completion {HOSTILE}",
-        "max_steps",
-    ]
-    places = [page.text.index(text) for text in order]
-    assert places == sorted(places)
-    assert "Right" in page.text and "Wrong" in page.text and "torch" in page.text
-
-
-def test_a_report_with_no_results_still_says_what_failed(tmp_path):
-    grid = {"curriculum": ["standard", "up_to_diff"]}
-    root = build(tmp_path / "out", grid, reached=lambda trial: -1, failed=lambda trial: "no such model").root
-    text = Page(report(root, tmp_path / "report.html")).text
-    assert "2 failed: no such model" in text
-    assert "No comparison has results" in text

@@ -15,6 +15,7 @@ from curricle_datasets.graders.base import GRADERS
 from curricle_trainers.algorithms import ALGORITHMS
 from curricle_trainers.settings import ModelConfig
 
+from tests.support.report import blocks
 from tests.support.synthetic import BASE, build, rewrite_trials
 from tests.support.tables import rows
 
@@ -192,6 +193,6 @@ def test_each_revision_of_a_model_is_compared_with_another_model(tmp_path):
 def test_figures_and_the_report_show_both_evaluations_of_a_trial(tmp_path):
     folders = [made(tmp_path / "a", [0, 1]), made(tmp_path / "b", [0, 1], {"eval": {"temperature": 0.7}})]
     drawn = figure(folders, "accuracy", tmp_path / "figure.svg").read_text()
-    page = report(folders, tmp_path / "report.html").read_text()
-    assert "eval.temperature=0.7" in drawn and "seed=0 eval.temperature=0.7" in page
+    trials = blocks(report(folders, tmp_path / "report.html"))["study"]["trials"]
+    assert "eval.temperature=0.7" in drawn and any("seed=0 eval.temperature=0.7" in own["name"] for own in trials)
     assert len(export(folders, "samples")) == 4 * 80

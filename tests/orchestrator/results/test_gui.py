@@ -1,23 +1,20 @@
 """GUI tables, screenshots and regrading, from folders whose completions are scripted and really graded."""
 
-import base64
-import io
 import json
-import re
 import shutil
 
 import pytest
-from PIL import Image, ImageColor
 from typer.testing import CliRunner
 
 import curricle
 from curricle.api.summary import print_summary
 from curricle.cli import app
-from curricle_dashboards.report.screenshots import RIGHT, TARGET, WRONG
 from curricle_dashboards.tables.formats import SUFFIXES
 from curricle_datasets.gui.gold import Gold
 
+from tests.support.browser import chromium, visit
 from tests.support.gui_folders import HOSTILE, NEAR, SPOTS, STEPS, play, screens
+from tests.support.report import blocks
 from tests.support.screens import encoded, record, reply, write_parquet
 from tests.support.synthetic import build
 
@@ -85,28 +82,30 @@ def test_a_sweep_without_gui_results_says_so(tmp_path, table):
         curricle.export(build(tmp_path / "out", {"seed": [0]}).root, table)
 
 
-def shots(page):
-    return [Image.open(io.BytesIO(base64.b64decode(data))) for data in re.findall(r'jpeg;base64,([^"]+)"', page)]
+def test_the_report_has_each_image_once_and_says_which_the_folder_lacks(folder, tmp_path):
+    def images():
+        found = blocks(curricle.report(folder, tmp_path / "report.html"))
+        assert "ScreenSpot-Pro by group" in [table["title"] for table in found["tables/accuracy"]["results"]]
+        return [content for name, content in found.items() if name.startswith("image/")]
 
-
-def shows(image, colour, x, y):
-    """At a point of the original, which is drawn at twice its size."""
-    return all(abs(a - b) < 50 for a, b in zip(image.getpixel((2 * x, 2 * y)), ImageColor.getrgb(colour), strict=True))
-
-
-def test_the_report_marks_the_right_point_and_each_trials_own(folder, tmp_path):
-    page = curricle.report(folder, tmp_path / "report.html").read_text()
-    assert len(shots(page)) == 2 + 4 + 2 + 4 and HOSTILE not in page and "ScreenSpot-Pro by group" in page
-    third = shots(page)[2 + 2]
-    assert shows(third, WRONG, 180, 20) and shows(third, RIGHT, 50, 50)
-    assert shows(third, TARGET, 50 + 29, 50) and shows(third, TARGET, 50, 50 + 15)
-    assert "click at (180, 20)" in page and "click in (40, 40, 50, 60)" in page
+    assert len(images()) > 4 and all(image["source"].startswith("data:image/jpeg") for image in images())
     broken, *others = sorted((folder / "images").iterdir())
     broken.write_bytes(broken.read_bytes()[:300])
     for path in others:
         path.unlink()
-    page = curricle.report(folder, tmp_path / "report.html").read_text()
-    assert not shots(page) and page.count("lacks this image") == 12 and "click at (180, 20)" in page
+    assert {image["absent"] for image in images()} == {"The folder lacks this image."}
+
+
+@pytest.mark.browser
+def test_the_report_marks_the_right_point_and_each_trials_own(folder, tmp_path):
+    address = curricle.report(folder, tmp_path / "report.html").as_uri()
+    with chromium() as browser, visit(browser, f"{address}#view=sides&set=guiact_web") as page:
+        for verdict, (x, y) in ("wrong", (180, 20)), ("right", (50, 50)):
+            side = page.locator(f".{verdict}", has_text=f"It gave click at ({x}, {y})").first
+            image, cross = (side.locator(name).bounding_box() for name in ("img", ".point"))
+            centre = [cross["x"] + cross["width"] / 2 - image["x"], cross["y"] + cross["height"] / 2 - image["y"]]
+            assert [200 / image["width"] * own for own in centre] == pytest.approx([x, y], abs=1)
+        assert HOSTILE in page.inner_text("main") and not page.faults
 
 
 @pytest.mark.slow
