@@ -26,7 +26,8 @@ class Replanner:
 
     def plan(self, sweep_file: SweepFile, share: bool) -> Sweep:
         """Returns the plan of a sweep. A damaged copy of one of its files is made again from the original."""
-        copies = self.pins | sweep_file.copies
+        document = repr(sweep_file.document)
+        copies = sweep_file.copies | {written: pin for written, pin in self.pins.items() if repr(written) in document}
         whole = {written: copy for written, copy in copies.items() if matches_copy(self.root, copy, copy)}
         damaged = [written for written in copies if written not in whole]
         for written in damaged:

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -126,6 +127,12 @@ def resumed_on_a_new_machine(out):
     return spec.id, answers(read_problems(spec.dataset, "train")[1])
 
 
+def submitted(file, out):
+    """A head is sent the pin that the user's machine has today."""
+    source = SweepFile.read(file)
+    return Folder(out).plan(replace(source, copies=make_sweep(source).files), True).trials[0].id
+
+
 def planned_without_pauses(file):
     with patch("curricle_datasets.core.retries.PAUSES", ()):
         return make_sweep(SweepFile.read(file)).trials[0].id
@@ -141,6 +148,7 @@ def test_a_folder_keeps_to_the_commit_that_it_first_read(served, tmp_path):
     hub.push("lab/moving", {"train.jsonl": lines(5, 6)})
     assert first[1] == [1, 2] == call(trained, f"lab/moving@{commit}")
     assert call(begun, file, out) == first == call(resumed_on_a_new_machine, out)
+    assert call(submitted, file, out) == first[0]
     (pin,) = out.glob("inputs/*/*")
     assert json.loads(pin.read_text())["commit"] == commit
 

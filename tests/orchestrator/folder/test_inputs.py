@@ -12,6 +12,7 @@ from curricle.jobs.bundle import bundle_sweep, unbundle_sweep
 from curricle.planning.planner import make_sweep
 from curricle.sweep.sweep_file import SweepFile
 from curricle_datasets.files import sample
+from curricle_datasets.files.stored import ProblemFile
 from curricle_trainers.data.on_demand import OnDemand
 from curricle_trainers.data.problems import _cache
 from curricle_trainers.storage.files import locate
@@ -68,15 +69,19 @@ def test_shards_and_their_images_are_read_from_a_folder_and_on_a_head_without_th
     assert trained(make_sweep(unbundle_sweep(record, tmp_path / "head"))) == expected
 
 
-@pytest.mark.parametrize("path", PATHS[:2])
-def test_shards_are_read_from_s3(tmp_path, monkeypatch, path):
+def test_shards_are_read_from_s3_and_no_damage_to_them_goes_unseen(tmp_path, monkeypatch):
     pytest.importorskip("s3fs")
-    file = study(tmp_path / "home", path)
+    file = study(tmp_path / "home", "data/*.gz")
     expected = trained(make_sweep(SweepFile.read(file)))
-    with s3.serve(monkeypatch):
+    with s3.serve(monkeypatch) as bucket:
         folder = begun(file, s3.ROOT)
         shutil.rmtree(file.parent)
+        (cached,) = tmp_path.glob("cache/curricle/inputs/*/part0*")
+        cached.write_bytes(bytes(cached.stat().st_size))
         assert trained(folder.plan(folder.source(), True)) == expected
+        del bucket.objects[next(key for key in bucket.objects if "part1" in key)]
+        with pytest.raises(curricle.InputError, match="missing or damaged"):
+            folder.plan(folder.source(), True)
 
 
 def test_a_lost_shard_is_copied_again_from_unchanged_originals_only(tmp_path):
@@ -97,6 +102,17 @@ def test_a_list_is_one_data_set_and_a_list_of_lists_an_axis(tmp_path):
     axis = curricle.plan(file, [f"grid.dataset.path={[PATHS[3], PATHS[3][:1]]}"]).trials
     assert [trial.name for trial in axis] == [f"dataset.path={'+'.join(PATHS[3])}", f"dataset.path={PATHS[3][0]}"]
     assert [trial.id for trial in axis] == [whole.id, curricle.plan(file).trials[0].id]
+
+
+def test_a_plan_reads_no_problem_of_a_large_set_that_is_cached(tmp_path, monkeypatch):
+    monkeypatch.setattr(sample, "SAMPLE_ROWS", 5)
+    file = study(tmp_path, "data", base={"eval.benchmarks": [{"name": "exam", "path": "exam.csv"}]})
+    (tmp_path / "exam.csv").write_text("problem,answer\n1 + 0?,1\n2 + 0?,2\n3 + 1?,4\n4 + 1?,5\n5 + 1?,6")
+    first = make_sweep(SweepFile.read(file))
+    monkeypatch.setattr(ProblemFile, "__getitem__", None)
+    again = make_sweep(SweepFile.read(file))
+    assert (again.trials, again.warnings) == (first.trials, first.warnings)
+    assert any("of the 5 problems of exam are in data too" in warning for warning in again.warnings)
 
 
 def test_a_large_set_trains_and_resumes_as_it_would_from_memory(tmp_path, tiny, monkeypatch):

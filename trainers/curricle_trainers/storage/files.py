@@ -21,6 +21,7 @@ from pydantic import BaseModel
 
 from curricle_datasets.core.cache import cache_folder, file_hash
 from curricle_datasets.core.errors import InputError
+from curricle_datasets.core.hashing import digest
 from curricle_trainers.storage import layout
 
 Record = dict[str, Any]
@@ -314,7 +315,7 @@ def open_log(path: Path) -> LogFile:
 
 
 def local_input(path: str) -> str:
-    """Returns a path at which this machine can open a data file or plugin.
+    """Returns a path at which this machine can open a data file, a folder or a glob of shards, or a plugin.
 
     One in a folder on S3 is fetched to the cache with its images, and fetched again if the cache is damaged.
     """
@@ -324,15 +325,18 @@ def local_input(path: str) -> str:
     cache = cache_folder("inputs") / content_hash
     source = cast(Any, locate(home, patient=True))
     listing = source.fs.find(source.path, detail=True)
-    for key, details in listing.items():
-        name = key.removeprefix(source.path).lstrip("/")
-        target = cache / name
-        whole = target.is_file() and target.stat().st_size == details["size"]
-        # A file that has no images gives its folder its hash for a name.
-        if whole and len(listing) == 1:
-            whole = file_hash(target).startswith(content_hash)
-        if not whole and not key.endswith("/"):
-            draft = target.with_name(f".{uuid.uuid4().hex}")
-            copy_file(source / name, draft)
-            draft.replace(target)
+    sizes = {key.removeprefix(source.path).lstrip("/"): own["size"] for key, own in listing.items() if key[-1] != "/"}
+    whole = {name for name, size in sizes.items() if (cache / name).is_file() and (cache / name).stat().st_size == size}
+    # The folder is named by the hash of a file that has no images, or by those of all of a folder's or a glob's files.
+    if member not in sizes:
+        for stale in (file for file in files_in(cache) if relative(file, cache) not in sizes and file.name[0] != "."):
+            stale.unlink(missing_ok=True)
+        if whole == sizes.keys() and digest({name: file_hash(cache / name) for name in sizes}) != content_hash:
+            whole = set()
+    elif len(sizes) == 1 and whole and not file_hash(cache / member).startswith(content_hash):
+        whole = set()
+    for name in sizes.keys() - whole:
+        draft = (cache / name).with_name(f".{uuid.uuid4().hex}")
+        copy_file(source / name, draft)
+        draft.replace(cache / name)
     return str(cache / member)
