@@ -16,8 +16,8 @@ import torch
 from transformers import logging
 
 from curricle_trainers.engines.base import start_engine
-from curricle_trainers.models.dimensions import ModelDims
 from curricle_trainers.models.memory import estimate
+from curricle_trainers.models.sizes import dims_of
 from curricle_trainers.runtime import Heartbeat, Runtime
 from curricle_trainers.training.loop import run_job
 from curricle_trainers.trial.job import Job
@@ -86,7 +86,7 @@ def trial(model, job, out, barrier=None):
     if barrier:
         barrier.wait()
     runtime = train(spec, out, "cuda")
-    shape = ModelDims.of(json.loads((Path(model) / "config.json").read_text()))
+    shape = dims_of(json.loads((Path(model) / "config.json").read_text()))
     return {
         "job": job,
         "tokens_per_second": fmean(series(out, spec, "tokens_per_second")[1:]),

@@ -19,6 +19,32 @@ FAMILIES = {
     # Small enough that the window and both caps change the result.
     "gemma2": {"sliding_window": 8, "attn_logit_softcapping": 0.5, "final_logit_softcapping": 2.0},
 }
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+DELTA_NET = {"layer_types": ["linear_attention", "full_attention"], "linear_num_key_heads": 2}
+DELTA_NET |= {"linear_num_value_heads": 4, "linear_key_head_dim": 8, "linear_value_head_dim": 8}
+OTHER_FAMILIES = {
+    "mistral": {"sliding_window": 8},
+    "gpt2": {"num_key_value_heads": 4, "head_dim": 8},
+    "opt": {"num_key_value_heads": 4, "head_dim": 8, "ffn_dim": 64, "init_std": 0.1},
+    "mixtral": {"num_local_experts": 4},
+    "qwen3_moe": EXPERTS,
+    "granite": {"logits_scaling": 4.0, "head_dim": 8},
+    "gpt_oss": {"num_local_experts": 4, "num_experts_per_tok": 2, "sliding_window": 8},
+    "deepseek_v3": {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16, "n_group": 1}
+    | {"topk_group": 1, "first_k_dense_replace": 1, "kv_lora_rank": 8, "q_lora_rank": 8, "num_key_value_heads": 4}
+    | {"qk_rope_head_dim": 8, "qk_nope_head_dim": 8, "v_head_dim": 8, "head_dim": 8},
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "mamba2": {"num_heads": 2, "n_groups": 1, "state_size": 4, "chunk_size": 8},
+    "qwen3_5": DELTA_NET,
+    "qwen3_5_moe_text": DELTA_NET | EXPERTS | {"shared_expert_intermediate_size": 16},
+    "gemma3": {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]},
+}
+"""Mixtures, hybrids and other kinds, which only a few tests need."""
+UNUSED_TOWERS = {
+    "gemma3": {"num_hidden_layers": 1, "num_attention_heads": 1, "image_size": 32, "patch_size": 2},
+    "qwen3_5": {"depth": 1, "num_heads": 1, "out_hidden_size": 32, "num_position_embeddings": 16, "patch_size": 2},
+}
+"""The vision encoders of multimodal families of which only the text half is used."""
 VISION_FAMILIES = ("qwen2_5_vl", "idefics3", "smolvlm")
 PLACEHOLDER = 261
 """The first token after the bytes."""
@@ -43,8 +69,14 @@ def build_model(folder, family="llama", chat=CHAT, **changes):
     torch.manual_seed(0)
     if family in VISION_FAMILIES:
         return _build_vlm(folder, family, chat, sizes | {"vocab_size": 288} | changes)
-    config = AutoConfig.for_model(family, **sizes | FAMILIES.get(family, {}) | changes)
-    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    sizes |= (FAMILIES | OTHER_FAMILIES).get(family, {}) | changes
+    if family in UNUSED_TOWERS:
+        tower = {"hidden_size": 32, "intermediate_size": 64} | UNUSED_TOWERS[family]
+        config = AutoConfig.for_model(family, text_config=sizes, vision_config=tower)
+        AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
+        (folder / "preprocessor_config.json").write_text('{"do_resize": false}')
+    else:
+        AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **sizes)).save_pretrained(folder)
     build_tokenizer(chat).save_pretrained(folder)
     return folder
 

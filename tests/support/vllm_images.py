@@ -5,6 +5,7 @@ import sys
 import torch
 
 from curricle_trainers.engines.base import Request, Sampling, start_engine
+from curricle_trainers.models.architecture import encoder_parameters
 from curricle_trainers.models.policy import Policy
 from curricle_trainers.runtime import Runtime
 
@@ -28,9 +29,8 @@ if __name__ == "__main__":
     engine.load_weights(policy.weights(), "before")
     before = gap()
     with torch.no_grad():
-        for name in policy.model.vision.tower:
-            for parameter in policy.model.get_submodule(name).parameters():
-                parameter += 0.05 * torch.randn_like(parameter)
+        for parameter in map(policy.model.get_parameter, sorted(encoder_parameters(policy.model))):
+            parameter += 0.05 * torch.randn_like(parameter)
     stale = gap()
     engine.load_weights(policy.weights(frozen=False), "after")
     after = gap()

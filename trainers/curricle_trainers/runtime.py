@@ -74,3 +74,5 @@ class Heartbeat:
     stop: bool = False
     warnings: tuple[str, ...] = ()
     """The messages of the alarms that hold after that step."""
+    notice: str | None = None
+    """What the user should know of how the job's model is run."""

@@ -15,6 +15,7 @@ from curricle.planning.trial import Trial, select
 from curricle.results.model_card import Card
 from curricle.terminal.messages import echo
 from curricle_datasets.core.errors import InputError
+from curricle_trainers.models.dimensions import has_vision_encoder
 from curricle_trainers.runtime import Runtime
 from curricle_trainers.settings import LoraSettings, ModelConfig, PromptConfig, TrialConfig
 from curricle_trainers.storage.files import names_in
@@ -71,7 +72,7 @@ def save_model(folder: str | Path, out: str | Path, *, where: Sequence[str] = ()
     tokenizer = prompts.load_tokenizer(info.path, info.revision)
     stops = {stop: tokenizer.decode([stop]) for stop in prompts.stop_tokens(info.path, info.revision, decoding.prompt)}
     wording = _wording(opened, trial, step, runtime)
-    card = Card(trial, step, pin, opened.store, adapter, bool(info.shape.tower), wording, stops).text()
+    card = Card(trial, step, pin, opened.store, adapter, has_vision_encoder(info.config), wording, stops).text()
     with _all_or_nothing(out) as partial:
         weights.save_model(opened.store, runtime, stages, partial, adapter, decoding)
         (partial / "README.md").write_text(card, encoding="utf-8", errors="backslashreplace")

@@ -35,6 +35,7 @@ class Progress:
         self._printed: dict[int, tuple[float, str]] = {}
         self._warned: dict[str, set[int]] = {}
         """The jobs for which each alarm has been announced."""
+        self._notices: set[str] = set()
 
     def __enter__(self) -> Self:
         if self._draws:
@@ -76,6 +77,9 @@ class Progress:
             text += f" ({', '.join(map(alarm_name, heartbeat.warnings))})"
         self._rows[number] = name, end, text
         self._warn(number, name, heartbeat)
+        if heartbeat.notice and heartbeat.notice not in self._notices:
+            self._notices.add(heartbeat.notice)
+            self.echo(f"note: {heartbeat.notice}")
         when, last = self._printed[number]
         if text != last and time.monotonic() - when > LINE_SECONDS:
             self._printed[number] = time.monotonic(), text

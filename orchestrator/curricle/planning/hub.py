@@ -2,11 +2,14 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.retries import is_passing, retrying
 from curricle_trainers.models.dimensions import ModelDims
+from curricle_trainers.models.sizes import dims_of
 
 
 class ModelError(InputError):
@@ -20,7 +23,16 @@ class ModelInfo:
     path: str
     revision: str | None
     """None for a local folder."""
-    shape: ModelDims
+    config: dict[str, Any]
+    """Its config.json."""
+
+    @cached_property
+    def shape(self) -> ModelDims:
+        """Its sizes, which take some seconds to count the first time. Raises ModelError if it cannot be trained."""
+        try:
+            return dims_of(self.config)
+        except InputError as error:
+            raise ModelError(f"model {self.path}: {error}") from None
 
 
 def describe(path: str, revision: str | None) -> ModelInfo:
@@ -31,12 +43,12 @@ def describe(path: str, revision: str | None) -> ModelInfo:
         adapter = (config.parent / "adapter_config.json").is_file()
         raise ModelError(f"model {path}: " + ("it is only an adapter; save it merged" if adapter else "no config.json"))
     try:
-        shape = ModelDims.of(json.loads(config.read_bytes()))
-    except InputError as error:
-        raise ModelError(f"model {path}: {error}") from None
-    except (ValueError, KeyError) as error:
-        raise ModelError(f"model {path}: config.json is not that of a decoder-only text model ({error})") from None
-    return ModelInfo(path, None if local else config.parent.name, shape)
+        settings = json.loads(config.read_bytes())
+    except ValueError as error:
+        raise ModelError(f"model {path}: config.json is not JSON ({error})") from None
+    if not isinstance(settings, dict) or "model_type" not in settings:
+        raise ModelError(f"model {path}: config.json has no model_type, so it is not that of a transformers model")
+    return ModelInfo(path, None if local else config.parent.name, settings)
 
 
 def find_weights(name: str, commit: str) -> str:

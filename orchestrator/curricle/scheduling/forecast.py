@@ -15,6 +15,7 @@ from curricle.scheduling.sizing import GB, Placement, Sizer, parse_gpus
 from curricle_datasets.core.errors import InputError
 from curricle_trainers.engines.base import ENGINES, auto_engine
 from curricle_trainers.models.memory import checkpoint_bytes
+from curricle_trainers.models.sizes import count_together
 from curricle_trainers.runtime import auto_precision
 from curricle_trainers.settings import ModelConfig, TrialConfig
 from curricle_trainers.trial.normalize import is_rl
@@ -32,6 +33,7 @@ def forecast(sweep: Sweep, stages: Sequence[Stage], gpus: str) -> dict[str, Any]
         model: describe(sweep.source.model_path(model.name), model.revision)
         for model in dict.fromkeys(stage.spec.config.model for stage in stages)
     }
+    count_together(info.config for info in models.values())
     sizer = Sizer(cluster, len(sweep.trials))
 
     def place(config: TrialConfig) -> Placement:

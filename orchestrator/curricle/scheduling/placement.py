@@ -12,6 +12,7 @@ from curricle.scheduling.resources import Cluster
 from curricle.scheduling.scheduler import ScheduledJob, Scheduler
 from curricle.scheduling.sizing import Placement, Sizer
 from curricle_trainers.engines.base import ENGINES, installed_engines
+from curricle_trainers.models.sizes import count_together
 from curricle_trainers.settings import ModelConfig, TrialConfig
 
 
@@ -32,6 +33,13 @@ def assign(
             models[model] = resolve_pin(folder, configs, sweep.source.model_path(model.name), gpus, installed)
         except ModelError as error:
             unavailable[str(error)] = {id for stage in own for id in stage.trials}
+    count_together(info.config for _, info in models.values())
+    for model, (_, info) in list(models.items()):
+        try:
+            _ = info.shape
+        except ModelError as error:
+            unavailable[str(error)] = {id for stage in by_model[model] for id in stage.trials}
+            del models[model]
     sizer = Sizer(cluster, len(sweep.trials))
 
     def place(config: TrialConfig) -> Placement:

@@ -4,7 +4,6 @@ from curricle.planning.hub import ModelInfo
 from curricle.planning.stages import Target, build_stage_tree
 from curricle.scheduling.resources import Cluster
 from curricle.scheduling.sizing import GB
-from curricle_trainers.models.dimensions import ModelDims
 from curricle_trainers.trial.spec import SpecBuilder
 
 from tests.support.lab import config_of
@@ -29,8 +28,8 @@ QWEN25_7B = {
     "vocab_size": 152064,
     "tie_word_embeddings": False,
 }
-SMALL = ModelInfo("small", None, ModelDims.of(SMOLLM2_135M))
-LARGE = ModelInfo("large", None, ModelDims.of(QWEN25_7B))
+SMALL = ModelInfo("small", None, SMOLLM2_135M)
+LARGE = ModelInfo("large", None, QWEN25_7B)
 NODE = Cluster(cpus=64, memory=1000 * GB, gpus=8, gpu_memory=80 * GB)
 BASE = {"model": "m", "dataset": {"train_levels": "1-3", "train_size": 8}, "train.batch_size": 4}
 WARM = {"warm_start.train": {"batch_size": 4, "max_steps": 6}}

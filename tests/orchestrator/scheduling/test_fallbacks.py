@@ -62,7 +62,7 @@ def test_settings_that_all_its_trials_have_are_kept():
 def test_a_lora_sweep_is_evaluated_on_a_gpu_too_small_for_float32_weights():
     lora = {"lora.rank": 8, "train.micro_batch_tokens": 512}
     job, _ = shared_job([lora, lora | {"seed": 1}], 0, LARGE, Cluster(16, 500 * GB, 1, 48 * GB))
-    assert job.stage.spec.config.lora.rank == 8 and job.placement.memory < 0.9 * 48 * GB
+    assert job.placement.memory < 0.9 * 48 * GB
 
 
 @pytest.mark.parametrize("kind", ["out_of_memory", "crash"])

@@ -9,17 +9,15 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from curricle.planning.hub import ModelError, describe
+from curricle.planning.hub import describe
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.graders.base import GRADERS
 from curricle_datasets.picture import Picture
 from curricle_datasets.problem import Problem
 from curricle_trainers.data.prompts import PromptRenderer, load_tokenizer
-from curricle_trainers.models.loading import load_model
 from curricle_trainers.models.packing import split_across_ranks
 from curricle_trainers.models.tokens import ImageToken, image_in, with_pixels
 from curricle_trainers.models.vision.families import load_vision
-from curricle_trainers.runtime import Runtime
 from curricle_trainers.settings import PromptConfig
 
 from tests.support.lab import noise, picture_spec, toy_spec
@@ -182,9 +180,6 @@ def test_an_image_that_the_model_cannot_take_is_refused(models):
         prompt_of(models("qwen2_5_vl"), unreadable((1000, 1000)), "x" * 900)
 
 
-def test_another_kind_of_vision_model_is_refused_by_planner_and_trainer(tmp_path):
-    transformers.AutoConfig.for_model("llava").save_pretrained(tmp_path)
-    with pytest.raises(ModelError, match=r"llava is not supported.*Qwen2.5-VL"):
-        describe(str(tmp_path), None)
-    with pytest.raises(InputError, match="llava is not supported"):
-        load_model(Runtime(str(tmp_path)), "float32")
+def test_another_kind_of_vision_model_refuses_images(models):
+    with pytest.raises(InputError, match=r"only text.*Qwen2.5-VL"):
+        prompt_of(models("gemma3"), unreadable((64, 64)))

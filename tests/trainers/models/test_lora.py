@@ -24,7 +24,6 @@ PROMPT = (1, 40, 50, 60)
 EVERYTHING = ["all-linear", "embed_tokens", "lm_head"]
 UNUSUAL = {
     "untied_gemma2": ("gemma2", {"tie_word_embeddings": False}),
-    "gpt2": ("gpt2", {"num_key_value_heads": 4, "head_dim": 8}),
     "qwen2_moe": ("qwen2_moe", {"num_experts": 4, "moe_intermediate_size": 16, "shared_expert_intermediate_size": 16}),
 }
 
@@ -47,6 +46,9 @@ def logprobs(model, response):
         ("qwen2_moe", [], "float32"),
         ("qwen2_moe", ["gate_proj", "up_proj", "down_proj"], "float32"),
         ("idefics3", EVERYTHING, "float32"),
+        ("qwen3_moe", ["experts"], "float32"),
+        ("gpt_oss", ["all-linear", "experts"], "float32"),
+        ("granite", ["lm_head"], "float32"),
     ],
 )
 def test_the_trainer_the_engine_and_both_saved_forms_agree(models, tmp_path, family, targets, precision):
@@ -90,6 +92,8 @@ def test_the_trainer_the_engine_and_both_saved_forms_agree(models, tmp_path, fam
         ("llama", "q_proj,v_proj", "Give a list of names"),
         ("llama", ["q_proj", "mlp"], "a LlamaMLP"),
         ("llama", ["q_proj", "norm"], "a LlamaRMSNorm"),
+        ("qwen3_moe", ["q_proj", "up_proj"], "the target `experts` adapts"),
+        ("mamba2", ["out_proj"], "takes no adapter"),
         ("qwen3", ["q_proj", "lm_head"], "tied"),
         ("qwen3", ["all-linear", "embed_tokens"], "tied"),
         ("qwen2_5_vl", ["lm_head"], "tied"),

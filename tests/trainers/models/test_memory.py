@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from curricle_trainers.models.dimensions import ModelDims
 from curricle_trainers.models.loading import load_model
 from curricle_trainers.models.memory import estimate
+from curricle_trainers.models.sizes import dims_of
 from curricle_trainers.runtime import Runtime
 
 from tests.support.lab import config_of, picture_spec, toy_spec, train
@@ -40,7 +40,7 @@ def test_the_estimate_is_not_below_the_measured_peak_nor_40_percent_above(tmp_pa
     load_model(runtime, "float32")
     with Peak() as peak:
         train(tmp_path, spec)
-    shape = ModelDims.of(json.loads((model / "config.json").read_text()))
+    shape = dims_of(json.loads((model / "config.json").read_text()))
     ratio = estimate(shape, spec.config, runtime, 1, PROMPT_TOKENS).peak / peak.bytes
     print(f"estimate / peak = {ratio:.2f}, at {peak.bytes / 2**20:.1f} MiB")
     assert 1 <= ratio <= 1.4
@@ -65,8 +65,8 @@ def test_the_estimate_counts_the_tower_and_the_images(tmp_path, family, job):
     parameters = load_model(runtime, "float32").num_parameters()
     with Peak() as peak:
         train(tmp_path, spec)
-    shape = ModelDims.of(json.loads((model / "config.json").read_text()))
-    assert shape.parameters == pytest.approx(parameters, rel=0.02)
+    shape = dims_of(json.loads((model / "config.json").read_text()))
+    assert shape.parameters == parameters
     ratio = (
         estimate(shape, spec.config, runtime, 1, PROMPT_TOKENS if side > 96 else 2 * PROMPT_TOKENS).peak / peak.bytes
     )
@@ -77,7 +77,7 @@ def test_the_estimate_counts_the_tower_and_the_images(tmp_path, family, job):
 def activations_for(model, text_tokens, settings):
     train = {"batch_size": 64, "micro_batch_tokens": 8192}
     config = config_of({"model": model, "algorithm": "sft", "train": train} | settings)
-    dims = ModelDims.of(json.loads(Path(model, "config.json").read_text()))
+    dims = dims_of(json.loads(Path(model, "config.json").read_text()))
     return estimate(dims, config, Runtime.of(config, model, "cpu"), 1, text_tokens).activations
 
 

@@ -7,16 +7,16 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from curricle_datasets.core.errors import InputError
 from curricle_trainers.models import attention, onednn, policy
 from curricle_trainers.models.loading import load_model
+from curricle_trainers.models.packed_path import PackedPath
 from curricle_trainers.models.policy import Policy
 from curricle_trainers.runtime import Runtime
 from curricle_trainers.settings import LoraSettings
 
 from tests.conftest import ROOT
 from tests.support.lab import config_of, distance, fixed_batch, gradients, nudged, plain_logprobs
-from tests.support.on_ranks import CASES, OFF_POLICY_CASES
+from tests.support.on_ranks import CASES, FAMILY_CASES, OFF_POLICY_CASES
 from tests.support.peak import Peak
 from tests.support.tiny import FAMILIES, build_model
 
@@ -64,6 +64,8 @@ def test_log_probs_equal_transformers_own(models, family):
         ("qwen2", {"algorithm.kl_coef": 0.5, "lora.rank": 4}, False),
         ("llama", {"algorithm.entropy_coef": 0.3, "algorithm.mismatch": "token"}, True),
         ("llama", {"algorithm.passes": 2}, False),
+        ("granite", {"algorithm.entropy_coef": 0.3, "train.micro_batch_tokens": 60}, False),
+        ("lfm2", {"algorithm.kl_coef": 0.5, "lora.rank": 4, "train.gradient_checkpointing": True}, True),
     ],
 )
 def test_the_gradient_is_that_of_the_plain_computation(models, monkeypatch, family, settings, phase_one):
@@ -125,11 +127,17 @@ def test_the_gradient_does_not_depend_on_micro_batches(tiny, case, tokens):
 @pytest.mark.slow
 def test_the_gradient_does_not_depend_on_the_number_of_ranks(models, tmp_path):
     command = [sys.executable, "-m", "tests.support.on_ranks", models("qwen2"), str(tmp_path), "2"]
-    ranks = [subprocess.Popen([*command, str(rank)], cwd=ROOT) for rank in range(2)]
+    others = [f"{case}={models(family)}" for case, (family, _) in FAMILY_CASES.items()]
+    ranks = [subprocess.Popen([*command, str(rank), *others], cwd=ROOT) for rank in range(2)]
     assert [process.wait(300) for process in ranks] == [0, 0]
     for case, settings in (CASES | OFF_POLICY_CASES).items():
         expected = gradients(config_of({"model": models("qwen2")}, settings), *fixed_batch(), update=-1)
         assert distance(torch.load(tmp_path / case), expected) < 1e-5, case
+    for case, (family, settings) in FAMILY_CASES.items():
+        config = config_of({"model": models(family)}, settings)
+        gradient, weights = torch.load(tmp_path / case)
+        assert distance(gradient, gradients(config, *fixed_batch())) < 1e-5, case
+        torch.testing.assert_close(weights, dict(nudged(Policy, config, Runtime(config.model.name)).weights()))
     for case in ("grpo", "lora"):
         assert 1e-4 < distance(*(torch.load(tmp_path / name) for name in (f"half_{case}", case))) < 0.05, case
 
@@ -160,12 +168,7 @@ def test_bfloat16_gives_nearly_the_float32_gradient(tiny):
     assert 1e-4 < distance(gradients(low, *fixed_batch()), gradients(high, *fixed_batch())) < 0.05
 
 
-def test_rounding_in_bfloat16_does_not_get_a_sound_model_refused(tmp_path):
+def test_rounding_in_bfloat16_does_not_keep_a_sound_model_from_the_packed_path(tmp_path):
     sensitive = build_model(tmp_path, "qwen2", initializer_range=3.0, num_hidden_layers=6)
-    assert len(load_model(Runtime(str(sensitive)), "bfloat16").model.layers) == 6
-
-
-def test_a_model_that_would_train_wrongly_is_refused(tmp_path):
-    runtime = Runtime(str(build_model(tmp_path, "granite", logits_scaling=4.0)))
-    with pytest.raises(InputError, match=r"granite\) is not supported"):
-        load_model(runtime, "float32")
+    model = load_model(Runtime(str(sensitive)), "bfloat16")
+    assert len(model.model.layers) == 6 and isinstance(model.forward_path, PackedPath)

@@ -46,11 +46,10 @@ class Memory:
 
 def trainable(dims: ModelDims, config: TrialConfig) -> int:
     """Returns the number of parameters that training changes in one network."""
-    rank, tower = config.lora.rank, dims.tower
-    frozen = config.train.freeze_vision
-    if rank:
-        return dims.adapter(rank) + (tower.adapter(rank) if tower and not frozen else 0)
-    return dims.parameters - (tower.parameters if tower and frozen else 0)
+    trains_vision = bool(dims.tower) and not config.train.freeze_vision
+    if config.lora.rank:
+        return dims.adapter(config.lora.rank, config.lora.targets, trains_vision)
+    return dims.parameters - (0 if trains_vision else dims.encoder_parameters)
 
 
 def checkpoint_bytes(dims: ModelDims, config: TrialConfig) -> int:

@@ -11,7 +11,7 @@ prompts, S+A and S+B, with two responses each, are the row `S A B a1 a2 b1 b2`:
 A span attends to itself and its ancestors (attention.py), so each token sees just what it would in its own sequence.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
@@ -112,11 +112,15 @@ def make_micro_batches(contexts: Sequence[Tokens], lengths: Sequence[int], budge
 
 
 def split_across_ranks(
-    contexts: Sequence[Tokens], lengths: Sequence[int], budget: int, ranks: int
+    contexts: Sequence[Tokens],
+    lengths: Sequence[int],
+    budget: int,
+    ranks: int,
+    cut: Callable[[Sequence[Tokens], Sequence[int], int], list[list[int]]] = make_micro_batches,
 ) -> list[list[list[int]]]:
     """Returns each rank's micro-batches of sequence indices, with about equally many tokens for each rank.
 
-    All ranks get equally many micro-batches, some perhaps empty, or FSDP would hang.
+    `cut` makes one rank's micro-batches. All ranks get equally many, some perhaps empty, or FSDP would hang.
     """
     units = _units(contexts, lengths, budget)
     costs = []
@@ -130,7 +134,7 @@ def split_across_ranks(
         assigned[int((end - cost / 2) * ranks / total)] += unit.indices
     by_rank = []
     for indices in assigned:
-        batches = make_micro_batches([contexts[i] for i in indices], [lengths[i] for i in indices], budget)
+        batches = cut([contexts[i] for i in indices], [lengths[i] for i in indices], budget)
         by_rank.append([[indices[i] for i in batch] for batch in batches])
     most = max(map(len, by_rank))
     return [batches + [[]] * (most - len(batches)) for batches in by_rank]

@@ -5,7 +5,7 @@ response tokens in the micro-batch, laid end to end.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import PIL.Image
 import torch
@@ -13,7 +13,7 @@ from peft import inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
@@ -21,10 +21,8 @@ from curricle_datasets.core.hashing import derive_seed
 from curricle_datasets.picture import Picture
 from curricle_trainers import distributed
 from curricle_trainers.models import onednn
-from curricle_trainers.models.attention import Packed
-from curricle_trainers.models.loading import CausalLM, hidden_states, logits
-from curricle_trainers.models.lora import lora_config, weight_change
-from curricle_trainers.models.packing import pack
+from curricle_trainers.models.architecture import CausalLM, encoder_parameters
+from curricle_trainers.models.lora import adapters_by_weight, lora_config, weight_change
 from curricle_trainers.models.sampling import top_p_filter
 from curricle_trainers.models.tokens import ImageToken, Tokens
 from curricle_trainers.runtime import HEAD_TOKENS, Runtime
@@ -35,7 +33,7 @@ BLANK = Picture("0", (64, 64), lambda: PIL.Image.new("RGB", (64, 64)))
 
 
 class Network(nn.Module):
-    """What the policy and the critic share: choosing the weights that train, sharding, and the packed forward pass.
+    """What the policy and the critic share: choosing the weights that train, sharding, and the forward pass.
 
     With `lora.rank`, only an adapter trains, in float32 and initialised from `seed`. A vision encoder is frozen unless
     `trains_vision` is set. The attribute `model` is part of every checkpoint's keys.
@@ -46,8 +44,8 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.model, self.runtime = model.requires_grad_(True), runtime
-        for name in model.vision.tower if model.vision else ():
-            model.get_submodule(name).requires_grad_(trains_vision)
+        for name in encoder_parameters(model):
+            model.get_parameter(name).requires_grad_(trains_vision)
         if lora.rank:
             torch.manual_seed(derive_seed("lora", seed))
             inject_adapter_in_model(lora_config(lora, model, trains_vision), model)
@@ -59,17 +57,22 @@ class Network(nn.Module):
         runtime = self.runtime
         blocks = [module for module in self.modules() if isinstance(module, GradientCheckpointingLayer)]
         onednn.accelerate(self.eval())
-        if runtime.gradient_checkpointing and self.trainable():
+        if runtime.gradient_checkpointing and self.trainable() and self.model.supports_gradient_checkpointing:
             self.model.gradient_checkpointing_enable({"use_reentrant": False})
             self.model.disable_input_require_grads()
             for block in blocks:
-                block.training = True  # transformers checkpoints only then; its children keep dropout off
+                # transformers checkpoints a block only if it is training, which in OPT's also turns dropout on.
+                block.training = True
+                block.register_forward_pre_hook(lambda block, *_: setattr(block, "training", False))
+                block.register_forward_hook(lambda block, *_: setattr(block, "training", True), always_call=True)
         if distributed.world_size() == 1:
             return self.to(runtime.device)
         mesh = init_device_mesh(runtime.device, (distributed.world_size(),))
         policy = MixedPrecisionPolicy(getattr(torch, runtime.precision), torch.float32, cast_forward_inputs=False)
         for module in (*blocks, self):
             fully_shard(module, mesh=mesh, mp_policy=policy, reshard_after_forward=True)
+        # An expert that one rank's tokens never reach has no gradient there, and all ranks must reduce alike.
+        cast(FSDPModule, self).set_reduce_scatter_unused_params(True)
         return self
 
     def trainable(self) -> dict[str, nn.Parameter]:
@@ -81,11 +84,11 @@ class Network(nn.Module):
 
     def _hidden(self, prompts: Sequence[Tokens], responses: Sequence[Tokens]) -> Tensor:
         """Returns the hidden state from which each response token is predicted, [N, hidden_size]."""
-        # A prompt's last token opens each tail, so the tails' states, which end the row, are just those needed.
+        # A prompt's last token opens each tail, so the tails' states are just those needed.
         tails = [prompt[-1:] + response[:-1] for prompt, response in zip(prompts, responses, strict=True)]
-        packed = Packed(pack([prompt[:-1] for prompt in prompts], tails)[0], self.runtime.device)
-        images = self._encode_images(packed.images) if self.model.vision else []
-        return hidden_states(self.model, packed.tokens, packed.positions, packed, images)[0, -sum(map(len, tails)) :]
+        contexts = [prompt[:-1] for prompt in prompts]
+        path, device = self.model.forward_path, self.runtime.device
+        return path.hidden_states(self.model, contexts, tails, device, self._encode_images)
 
     def _encode_images(self, images: list[ImageToken]) -> list[Tensor]:
         """Returns each image's embeddings, [its tokens, hidden_size].
@@ -128,7 +131,7 @@ class Policy(Network):
         """
 
         def score(hidden: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            scores = logits(self.model, hidden)
+            scores = self.model.forward_path.logits(self.model, hidden)
             table = (scores if temperature == 1 else scores / temperature).log_softmax(1)
             logprobs = table.gather(1, tokens[:, None])[:, 0]
             log_mass = top_p_filter(table.detach().exp(), top_p).sum(1).log() if top_p < 1 else 0.0
@@ -159,13 +162,14 @@ class Policy(Network):
 
         Without `frozen`, it yields only those that training changes.
         """
-        for name, parameter in self.model.named_parameters():
-            owner, adapted, kind = name.partition(".base_layer.")
-            if adapted and kind == "weight":
-                merged = weight_change(self.model.get_submodule(owner)).add_(distributed.full_tensor(parameter))
-                yield f"{owner}.weight", merged.to(dtype).contiguous()
+        adapters = adapters_by_weight(self.model)
+        for wrapped, parameter in self.model.named_parameters():
+            name = wrapped.replace(".base_layer", "")
+            if name in adapters:
+                merged = weight_change(adapters[name]).add_(distributed.full_tensor(parameter))
+                yield name, merged.to(dtype).contiguous()
             elif ".lora_" not in name and (frozen or parameter.requires_grad):
-                yield name.replace(".base_layer.", "."), distributed.full_tensor(parameter.detach().to(dtype))
+                yield name, distributed.full_tensor(parameter.detach().to(dtype))
 
 
 class Critic(Network):

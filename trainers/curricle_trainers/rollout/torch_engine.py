@@ -1,25 +1,37 @@
 """The embedded engine: batched decoding in plain PyTorch, on any device."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from curricle_trainers.engines.base import Completion, Request, Sampling
-from curricle_trainers.models.attention import Packed
-from curricle_trainers.models.dimensions import ModelDims
-from curricle_trainers.models.loading import hidden_states, load_model, logits
-from curricle_trainers.models.packing import make_micro_batches, pack
+from curricle_trainers.models.forward_path import Decoder
+from curricle_trainers.models.loading import load_model
 from curricle_trainers.models.sampling import entropy, sample_tokens
-from curricle_trainers.models.tokens import ImageToken
-from curricle_trainers.rollout.kv_cache import KVCache
 from curricle_trainers.runtime import MAX_ROWS, Runtime, TrainingError
+
+
+@dataclass
+class _Row:
+    """A request that is being decoded."""
+
+    request: Request
+    unread: deque[int]
+    """The tokens that the model has yet to read: the end of the prompt, and then each that it samples."""
+    uniform: list[float]
+    """A random number for each token of the response."""
+    tokens: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    entropies: list[float] = field(default_factory=list)
 
 
 class TorchEngine:
     """An Engine that runs in the trainer's process, with the trainer's own model code.
 
-    It decodes one batch to its end before it begins the next. Prompts are packed, so a group's is computed once.
+    It decodes one batch to its end before it begins the next.
     """
 
     replicas = 1
@@ -28,8 +40,6 @@ class TorchEngine:
         self._runtime = runtime
         self._model = load_model(runtime, runtime.precision).requires_grad_(False).to(runtime.device)
         self._version: str | None = None
-        token_bytes = ModelDims.of(self._model.config.to_dict()).cache_values * self._model.dtype.itemsize
-        self._cache_tokens = runtime.cache_bytes // token_bytes
 
     def load_weights(self, weights: Iterable[tuple[str, Tensor]], version: str | None) -> None:
         """Takes new weights, and stamps later completions with `version`.
@@ -45,78 +55,55 @@ class TorchEngine:
     def generate(self, requests: Sequence[Request], sampling: Sampling) -> Iterator[list[Completion]]:
         """Yields the completions that each step finishes, often none, so that the caller can stop between steps.
 
-        Requests are sorted by their prompts' length, and cut into batches that fit the KV cache.
+        Requests are sorted by their prompts' length, and cut into batches that fit the cache.
         """
+        decoder = self._model.forward_path.decoder(self._model, self._runtime)
         batch: list[Request] = []
-        last_image: dict[ImageToken, Tensor] = {}
         longest = 0
         for request in sorted(requests, key=lambda r: (len(r.prompt), r.prompt, r.id)):
             longest = max(longest, request.max_tokens)
-            cache_tokens = (len(batch) + 1) * (len(request.prompt) + longest)
-            if batch and (len(batch) == MAX_ROWS or cache_tokens > self._cache_tokens):
-                yield from self._decode(batch, sampling, last_image)
+            if batch and (len(batch) == MAX_ROWS or not decoder.fits([r.prompt for r in (*batch, request)], longest)):
+                yield from self._decode(decoder, batch, sampling)
                 batch, longest = [], request.max_tokens
             batch.append(request)
         if batch:
-            yield from self._decode(batch, sampling, last_image)
+            yield from self._decode(decoder, batch, sampling)
 
-    def _encode_images(self, images: list[ImageToken], last_image: dict[ImageToken, Tensor]) -> list[Tensor]:
-        """Returns each image's embeddings. `last_image` keeps the last, for a group that goes on in the next batch."""
-        if not images:
-            return []
-        new = [image for image in images if image not in last_image]
-        found = last_image | self._model.vision.encode(self._model, new, self._model.dtype)
-        last_image.clear()
-        last_image[images[-1]] = found[images[-1]]
-        return [found[image] for image in images]
-
-    def _decode(
-        self, requests: list[Request], sampling: Sampling, last_image: dict[ImageToken, Tensor]
-    ) -> Iterator[list[Completion]]:
+    def _decode(self, decoder: Decoder, requests: list[Request], sampling: Sampling) -> Iterator[list[Completion]]:
         """Prefills one batch and decodes it, yielding after every forward pass."""
-        device, steps = self._runtime.device, max(request.max_tokens for request in requests)
-        # A prompt's last token is left for the first decoding step, which needs its logits.
-        contexts = [request.prompt[:-1] for request in requests]
-        cache = KVCache(contexts, steps, device)
-        for rows in make_micro_batches(contexts, [0] * len(contexts), self._runtime.micro_batch_tokens):
-            spans, paths = pack([contexts[row] for row in rows])
-            if spans:
-                packed = Packed(spans, device)
-                layout, images = cache.prefill(packed, rows, paths), self._encode_images(packed.images, last_image)
-                hidden_states(self._model, packed.tokens, packed.positions, layout, images)
+        steps = max(request.max_tokens for request in requests)
+        for _ in decoder.prefill([request.prompt for request in requests], steps):
             yield []
-        uniform = torch.stack([torch.rand(steps, generator=torch.Generator().manual_seed(r.seed)) for r in requests])
-        active = list(range(len(requests)))  # the request in each row of the cache
-        responses: list[list[int]] = [[] for _ in requests]
-        response_logprobs: list[list[float]] = [[] for _ in requests]
-        entropies: list[list[float]] = [[] for _ in requests]
-        tokens = torch.tensor([request.prompt[-1] for request in requests], device=device)
-        for step in range(steps):
-            scores = logits(self._model, hidden_states(self._model, tokens[:, None], cache.positions, cache)[:, 0])
-            tokens, logprobs = sample_tokens(
-                scores, uniform[active, step].to(device), sampling.temperature, sampling.top_p
-            )
-            if logprobs.isnan().any():
-                raise TrainingError("the model's logits are NaN: training has diverged, so lower train.lr")
-            if sampling.temperature and sampling.top_p < 1:  # the log-probs then tell only of the nucleus
-                for i, value in zip(active, entropy(scores, sampling.temperature).tolist(), strict=True):
-                    entropies[i].append(value)
-            done: dict[int, Completion] = {}
-            for i, token, logprob in zip(active, tokens.tolist(), logprobs.tolist(), strict=True):
-                responses[i].append(token)
-                response_logprobs[i].append(logprob)
-                stopped = token in sampling.stops
-                if stopped or step + 1 == requests[i].max_tokens:
-                    done[i] = Completion(
-                        requests[i].id,
-                        tuple(responses[i]),
-                        response_logprobs[i],
-                        not stopped,
-                        self._version,
-                        entropies[i],
-                    )
-            yield list(done.values())
-            if len(done) == len(active):
+        uniforms = (torch.rand(steps, generator=torch.Generator().manual_seed(r.seed)).tolist() for r in requests)
+        rows = [_Row(r, deque(decoder.unread(r.prompt)), u) for r, u in zip(requests, uniforms, strict=True)]
+        while True:
+            hidden = decoder.step(torch.tensor([row.unread.popleft() for row in rows], device=self._runtime.device))
+            if ready := [i for i, row in enumerate(rows) if not row.unread]:
+                self._sample([rows[i] for i in ready], hidden[ready], sampling)
+            done = [self._completion(row, sampling) for row in rows]
+            yield [completion for completion in done if completion]
+            if all(done):
                 return
-            order = cache.advance([i in done for i in active])
-            active, tokens = [active[row] for row in order], tokens[order]
+            rows = [rows[i] for i in decoder.advance([completion is not None for completion in done])]
+
+    def _sample(self, rows: list[_Row], hidden: Tensor, sampling: Sampling) -> None:
+        """Adds a token to each row's response, given the rows' last hidden states."""
+        scores = self._model.forward_path.logits(self._model, hidden)
+        uniform = scores.new_tensor([row.uniform[len(row.tokens)] for row in rows])
+        tokens, logprobs = sample_tokens(scores, uniform, sampling.temperature, sampling.top_p)
+        if logprobs.isnan().any():
+            raise TrainingError("the model's logits are NaN: training has diverged, so lower train.lr")
+        for row, token, logprob in zip(rows, tokens.tolist(), logprobs.tolist(), strict=True):
+            row.unread.append(token)
+            row.tokens.append(token)
+            row.logprobs.append(logprob)
+        if sampling.temperature and sampling.top_p < 1:  # the log-probs then tell only of the nucleus
+            for row, value in zip(rows, entropy(scores, sampling.temperature).tolist(), strict=True):
+                row.entropies.append(value)
+
+    def _completion(self, row: _Row, sampling: Sampling) -> Completion | None:
+        """Returns a row's completion, or None if its response goes on."""
+        stopped = bool(row.tokens) and row.tokens[-1] in sampling.stops
+        if not stopped and len(row.tokens) < row.request.max_tokens:
+            return None
+        return Completion(row.request.id, tuple(row.tokens), row.logprobs, not stopped, self._version, row.entropies)

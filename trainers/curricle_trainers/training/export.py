@@ -1,15 +1,18 @@
 """Writes a trial's weights as a Hugging Face folder that decodes as the trial's evaluation did."""
 
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from transformers import GenerationConfig
+from transformers import GenerationConfig, ProcessorMixin
+from transformers.utils import cached_file
 
 from curricle_trainers.data.prompts import load_tokenizer, stop_tokens
-from curricle_trainers.models.loading import CausalLM
-from curricle_trainers.models.vision.families import load_vision
+from curricle_trainers.models.architecture import CausalLM
 from curricle_trainers.runtime import Runtime
 from curricle_trainers.settings import PromptConfig
+
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,11 @@ def write_merged(model: CausalLM, generation: GenerationConfig, out: Path) -> No
 
 def write_processors(runtime: Runtime, out: Path) -> None:
     """Writes the tokenizer and any image processor as published: a chat template may depend on the EOS token."""
-    load_tokenizer(runtime.model, runtime.revision).save_pretrained(out)
-    if vision := load_vision(runtime.model, runtime.revision):
-        vision.save(out)
+    name, revision = runtime.model, runtime.revision
+    load_tokenizer(name, revision).save_pretrained(out)
+    for file in PROCESSOR_FILES:
+        if found := cached_file(name, file, revision=revision, _raise_exceptions_for_missing_entries=False):
+            shutil.copyfile(found, out / file)
+    # The tokenizer's own template may know nothing of images.
+    if isinstance(template := ProcessorMixin.get_processor_dict(name, revision=revision)[0].get("chat_template"), str):
+        (out / "chat_template.jinja").write_text(template, encoding="utf-8")

@@ -68,9 +68,8 @@ def _micro_batches(
     if not samples:
         return
     contexts, lengths = [s.prompt[:-1] for s in samples], [len(s.response) for s in samples]
-    for indices in split_across_ranks(contexts, lengths, runtime.micro_batch_tokens, distributed.world_size())[
-        distributed.rank()
-    ]:
+    cut, ranks = network.model.forward_path.micro_batches, distributed.world_size()
+    for indices in split_across_ranks(contexts, lengths, runtime.micro_batch_tokens, ranks, cut)[distributed.rank()]:
         heartbeat()
         first = samples[0]
         filler = Sample(first.prompt[:1], first.response[:1], {k: v[:1] for k, v in first.columns.items()})

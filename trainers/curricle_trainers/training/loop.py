@@ -8,7 +8,7 @@ from functools import cache
 from curricle_datasets.graders.sandbox import GraderSandbox
 from curricle_trainers import distributed
 from curricle_trainers.engines.base import Engine
-from curricle_trainers.models.loading import CausalLM
+from curricle_trainers.models.architecture import CausalLM
 from curricle_trainers.models.policy import Policy
 from curricle_trainers.rollout.manager import RolloutManager
 from curricle_trainers.runtime import Heartbeat, Interrupted
@@ -55,6 +55,9 @@ class TrainingLoop:
         self.saved_time = time.monotonic()
         dtype = job.runtime.storage(config.lora) if trains(config) else job.runtime.precision
         model = self._load_initial_model(dtype)
+        if notice := model.forward_path.notice:
+            heartbeat.notice = f"model {config.model.name} ({model.config.model_type}) {notice}"
+            log.warning(heartbeat.notice)
         self.policy = Policy(model, job.runtime, config.lora, config.seed, job.spec.trains_vision).shard()
         if self.step:
             checkpoints.load(self.store, self.state, WEIGHTS, self.policy.trainable())

@@ -9,7 +9,7 @@ from torch import Tensor
 from curricle_trainers import distributed
 from curricle_trainers.curricula.base import Sampler
 from curricle_trainers.data.problems import ProblemSet
-from curricle_trainers.models.loading import CausalLM
+from curricle_trainers.models.architecture import CausalLM
 from curricle_trainers.models.policy import Policy
 from curricle_trainers.rollout.manager import Rollout, RolloutManager
 from curricle_trainers.storage.files import Record

@@ -14,7 +14,7 @@ from curricle_trainers import distributed
 from curricle_trainers.curricula.base import CURRICULA, Sampler, SamplerInputs
 from curricle_trainers.data.card_prompt import wording_of
 from curricle_trainers.data.problems import ProblemSet, load_problems
-from curricle_trainers.models.loading import CausalLM
+from curricle_trainers.models.architecture import CausalLM
 from curricle_trainers.models.policy import Policy
 from curricle_trainers.rollout.manager import RolloutManager
 from curricle_trainers.runtime import Heartbeat, Interrupted

@@ -6,7 +6,8 @@ import torch
 from peft import get_peft_model
 
 from curricle_datasets.core.errors import InputError
-from curricle_trainers.models.loading import CausalLM, load_model
+from curricle_trainers.models.architecture import CausalLM
+from curricle_trainers.models.loading import load_model
 from curricle_trainers.models.lora import lora_config, matching_layers
 from curricle_trainers.models.policy import Policy
 from curricle_trainers.runtime import Runtime

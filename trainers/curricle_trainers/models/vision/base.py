@@ -1,25 +1,20 @@
 """What the families share. Each uses transformers' Pillow image processor, so none needs torchvision."""
 
-import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from PIL.Image import Image
 from torch import Tensor
-from transformers.utils import cached_file
 
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.hashing import digest
 from curricle_datasets.picture import Picture, Size
 from curricle_trainers.models.tokens import ImageToken, Tokens, image_in
 from curricle_trainers.settings import Coordinates
-
-PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
 
 
 class Vision(ABC):
@@ -32,8 +27,6 @@ class Vision(ABC):
     3. `encode` runs the vision encoder, whose output takes the place of those tokens in the forward pass.
     """
 
-    tower: tuple[str, ...]
-    """The names of the modules that turn pixels into embeddings: the vision encoder and its projection."""
     coordinates: Coordinates
     """The frame in which the family writes points on an image."""
     markup = "{}"
@@ -109,15 +102,6 @@ class Vision(ABC):
         distinct = list(dict.fromkeys(images))
         found = self._encode(model.base_model, [self.process(image) for image in distinct], dtype) if distinct else ()
         return dict(zip(distinct, found, strict=True))
-
-    def save(self, folder: Path) -> None:
-        """Adds what AutoProcessor needs to a folder that has the tokenizer."""
-        for file in PROCESSOR_FILES:
-            options = {"revision": self._revision, "_raise_exceptions_for_missing_entries": False}
-            if found := cached_file(self._name, file, **options):
-                shutil.copyfile(found, folder / file)
-        if self.chat_template:
-            (folder / "chat_template.jinja").write_text(self.chat_template, encoding="utf-8")
 
 
 def _resized(picture: Picture, sizes: list[Size], resample: int) -> Image:

@@ -19,7 +19,6 @@ MAX_SIDE = 4096
 class Idefics(Vision):
     """Idefics3's and SmolVLM's handling of images. Every tile becomes the same number of tokens."""
 
-    tower = ("model.vision_model", "model.connector")
     coordinates = "thousandths"
 
     @property

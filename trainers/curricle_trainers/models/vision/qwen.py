@@ -15,7 +15,6 @@ from curricle_trainers.models.vision.base import Vision
 class Qwen(Vision):
     """Qwen2.5-VL's handling of images. Its positions are M-RoPE's, and its points are pixels of the resized image."""
 
-    tower = ("model.visual",)
     coordinates = "resized"
     markup = "<|vision_start|>{}<|vision_end|>"
 
