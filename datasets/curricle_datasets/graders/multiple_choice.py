@@ -21,7 +21,8 @@ _LETTER = (
 _FIRST = re.compile(rf"\s*(?:(?:clearly|definitely|probably|(?:most )?likely) )?{_LETTER}", re.MULTILINE)
 _DOUBT = r"(?:(?:maybe|perhaps|possibly|also|else|even|it|is|could|might|may|be|the|answer),? )"
 _NEXT = re.compile(
-    rf"(?:[ ,;/&+(]|\band\b|\.? ?\b[Oo]r\b|\bbut (?={_DOUBT}|\(?[A-Z]\)? (?:is also|could|might|may))|{_DOUBT})*?"
+    rf"(?:[ ,;/&+(]|\band\b|\.(?= [Oo]r\b)|\b[Oo]r\b|"
+    rf"\bbut (?={_DOUBT}|\(?[A-Z]\)? (?:is also|could|might|may))|{_DOUBT}){{0,20}}?"
     rf"(?<![A-Za-z])(?:{_LETTER}|(?P<other>[B-HJ-Z])\b(?! ?[-=^_'])|(?P<article>A) (?=could|might|may|too|are))"
 )
 _ALTERNATIVE = re.compile(rf"\bor,? {_DOUBT}*{_LETTER}")

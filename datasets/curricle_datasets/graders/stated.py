@@ -23,7 +23,7 @@ _LINK = re.compile(r"and|or|to")
 _DOUBT = re.compile(
     r"\bor,? (?:(?:maybe|perhaps|possibly|else|even|it|is|could|might|be|the|answer),? )+", re.IGNORECASE
 )
-_ARITHMETIC = re.compile(r"^(?!\$.*\$$|not|than|\d+ ?=)(?:[^\\<>a-zA-Z]|\bx(?= \$?\d)|[a-z]{2,}+)*= ?(?=[^=]*$)")
+_ARITHMETIC = re.compile(r"^(?!\$.*\$\.?$|not|than|\$?\d+ ?=)(?:[^\\<>a-zA-Z]|\bx(?= \$?\d)|[a-z]{2,}+)*= ?(?=[^=]*$)")
 """The working before a result, as in `3 x 4 km = 12 km`."""
 _SENTENCE_END = re.compile(r"(?<![ap]\.m)[.!?][*_]*\s+(?=[A-Z])(?!Or\b)|。")
 

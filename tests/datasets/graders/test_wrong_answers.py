@@ -109,6 +109,10 @@ def test_what_fuzzing_found_is_wrong(gold, given):
     assert not GRADERS["math"].grade(rf"\boxed{{{given}}}", gold, False).correct
 
 
+def test_a_looping_hedge_ends():
+    assert not GRADERS["multiple_choice"].grade("The answer is A" + " or" * 500 + " B", "A", False).correct
+
+
 PIECES = [
     *"{}()[],:=<+-*/^_.%$'\"\\01xA٣² \n\0\ud800",
     *(r"\boxed{", r"\pm", r"\frac", r"\text{", "2.5", "1e999", "NaN", "or", "'action'", "'point'", "'click'"),
