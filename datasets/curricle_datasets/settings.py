@@ -24,10 +24,15 @@ Timeout = Annotated[Positive, Field(le=86_400)]
 """A time limit in seconds."""
 DataPath = str | tuple[str, ...]
 """A file, a folder, a glob or a hub id, or several of those."""
-PathSetting = Annotated[
-    Text | Annotated[tuple[Text, ...], Field(min_length=1)],
-    BeforeValidator(lambda value: value[0] if isinstance(value, list | tuple) and len(value) == 1 else value),
-]
+
+
+def _one_or_several(path: Any) -> Any:
+    if isinstance(path, dict) or path in ([], ()):
+        raise ValueError("expected a file, a folder, a glob, owner/name:config:split@revision, or a list of those")
+    return path[0] if isinstance(path, list | tuple) and len(path) == 1 else path
+
+
+PathSetting = Annotated[Text | tuple[Text, ...], BeforeValidator(_one_or_several)]
 
 
 def path_entries(path: str | Sequence[str] | None) -> list[str]:

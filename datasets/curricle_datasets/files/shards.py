@@ -155,7 +155,9 @@ def _add_local(shards: Shards, path: Path, evaluated: bool) -> None:
 def _gaps(files: list[Path]) -> list[str]:
     """Returns a warning if names such as `train-00002-of-00008` show that shards are absent."""
     series = Counter(
-        (file.parent, *match.groups()) for file in files if (match := re.fullmatch(r"(.*?)\d+-of-(\d+).*", file.name))
+        (file.parent, match[1], match[2])
+        for file in files
+        if (match := re.fullmatch(r"(.*?)\d+-of-(\d+).*", file.name))
     )
     return [
         f"only {count:,} of the {int(total):,} shards {start}*-of-{total} are read"

@@ -129,7 +129,10 @@ class _Reader:
     def _survey(self, first: ColumnMap | None, names: list[str]) -> ColumnMap:
         """Returns the map of a large set. `first` is that of its first rows, in which a column may still be blank."""
         telling = {key.partition(".")[0] for key in (*self._expected, *UNSEEN)}
-        uses = first and (lambda name: first.uses(name) or column_key(name).partition(".")[0] in telling)
+
+        def uses(name: str) -> bool:
+            return first is None or first.uses(name) or column_key(name).partition(".")[0] in telling
+
         return self._find(sample.spread(scan(self._shards, self._expected, uses)), names)
 
     def _rows(self, column_map: ColumnMap) -> Iterable[Row]:

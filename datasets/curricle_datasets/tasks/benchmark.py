@@ -1,5 +1,7 @@
 """A task's evaluation split as an entry of `eval.benchmarks`."""
 
+from collections.abc import Sequence
+
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.dataset import TASKS, Benchmark
 from curricle_datasets.problem import Problem
@@ -30,5 +32,5 @@ class TaskBenchmark(Benchmark):
     def identity(self) -> object:
         return self._dataset.eval_identity()
 
-    def problems(self) -> list[Problem]:
+    def problems(self) -> Sequence[Problem]:
         return self._dataset.evaluation()

@@ -102,6 +102,8 @@ def test_a_list_is_one_data_set_and_a_list_of_lists_an_axis(tmp_path):
     axis = curricle.plan(file, [f"grid.dataset.path={[PATHS[3], PATHS[3][:1]]}"]).trials
     assert [trial.name for trial in axis] == [f"dataset.path={'+'.join(PATHS[3])}", f"dataset.path={PATHS[3][0]}"]
     assert [trial.id for trial in axis] == [whole.id, curricle.plan(file).trials[0].id]
+    with pytest.raises(curricle.InputError, match="expected a file, a folder, a glob, owner/name"):
+        curricle.plan(file, ["base.dataset.path=[]"])
 
 
 def test_a_plan_reads_no_problem_of_a_large_set_that_is_cached(tmp_path, monkeypatch):
