@@ -189,10 +189,12 @@ class Study(ABC):
                 raise RequestError(f"--measure {name}: expected pass@ and a whole number from 1, such as pass@4")
         if name in self.metric_names():
             return MeasureInfo(column=name, title=name)
-        known = [*self.measures, *sorted(set(self.metric_names()))]
+        known = dict.fromkeys([*self.measures, *sorted(self.metric_names())])
         raise RequestError(f"--measure {name}: expected one of {', '.join(known)}, or a pass@k such as pass@4")
 
     def _pass_at(self, k: int) -> MeasureInfo:
+        if "accuracy" not in self.measures:
+            raise RequestError(f"--measure pass@{k}: these trials have no grader, so no answer is right or wrong")
         if not any(count >= k for count in self.sample_counts()):
             raise RequestError(
                 f"--measure pass@{k}: it needs {k} samples of each problem, and these trials have at most "

@@ -74,6 +74,8 @@ def test_the_loss_stands_where_accuracy_would_and_nothing_is_generated(ran):
     rows = curricle.export(ran.out).to_pylist()
     assert {row["difficulty"] for row in rows} == {1, 2}
     assert all(row["held_out_loss"] > 0 and row.get("accuracy") is None for row in rows)
+    with pytest.raises(curricle.InputError, match="no grader"):
+        curricle.export(ran.out, measure="pass@1")
     trial = ran.folder.trials()[0]
     (_, eval_set, summary), *_ = evaluations(ran.folder.store, trial)
     names = {name for name, _ in evaluation_metrics(trial, eval_set, summary)} - {"grader_timeouts"}
