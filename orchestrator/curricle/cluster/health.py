@@ -99,7 +99,8 @@ def check_node(requirements: NodeRequirements, gpus: int) -> NodeReport:
     for path, revision in requirements.models:
         local = "Put the model's folder on storage that every node mounts at the same path."
         hub = "Give the node the hub or a token, or fill its HF_HOME with `curricle fetch`."
-        checks.append(("model", partial(_model, path, revision), local if Path(path).is_absolute() else hub))
+        check = partial(_model, path, revision, requirements.thorough)
+        checks.append(("model", check, local if Path(path).is_absolute() else hub))
     for fields in requirements.data:
         data = HubFile(**fields) if "file" in fields else HubSplit(**fields)
         remedy = "Give the node the hub and a token with access, fill its HF_HOME with `curricle fetch`, or set `path`."
@@ -191,8 +192,10 @@ def _mlflow(uri: str) -> str:
     return "its database answers" if database_kind(uri) else f"{uri} answers"
 
 
-def _model(path: str, revision: str | None) -> str:
+def _model(path: str, revision: str | None, thorough: bool) -> str:
     if Path(path).is_absolute() and not Path(path).is_dir():
         raise Unfit(f"it cannot see the folder {path}")
     found = describe(path, revision)
+    if thorough:
+        _ = found.shape  # refuses a model that cannot be trained
     return f"{path}, {find_weights(path, found.revision)}" if found.revision else path

@@ -5,9 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from torch import Tensor
+from transformers.core_model_loading import revert_weight_conversion
 
 from curricle_trainers.engines.base import Completion, Request, Sampling
 from curricle_trainers.engines.vllm import VLLM
+from curricle_trainers.models.architecture import CausalLM, encoder_parameters
+from curricle_trainers.models.loading import empty_model
 from curricle_trainers.models.tokens import Tokens, image_in
 from curricle_trainers.models.vision.families import load_vision
 from curricle_trainers.runtime import MAX_ROWS, Runtime, TrainingError
@@ -20,6 +23,17 @@ IMAGE_OPTIONS = {
     "mm_processor_cache_gb": 0,  # a group's samples share one processed prompt instead
 }
 """vLLM's further arguments for a vision-language model."""
+
+
+def as_in_checkpoints(model: CausalLM, weights: Iterable[tuple[str, Tensor]]) -> Iterator[tuple[str, Tensor]]:
+    """Yields a language model's weights as its files hold them, which is the form that vLLM reads for every family.
+
+    transformers renames some as it loads them, and fuses a mixture's experts. Unused encoders are left out.
+    """
+    unused = encoder_parameters(model)
+    for name, tensor in weights:
+        if name not in unused:
+            yield from revert_weight_conversion(model, {name: tensor}).items()
 
 
 class VllmEngine:
@@ -35,6 +49,7 @@ class VllmEngine:
         from vllm import LLM
 
         self._vision = load_vision(runtime.model, runtime.revision)
+        self._layers = empty_model(runtime.model, runtime.revision)
         self._llm = LLM(
             runtime.model,
             revision=runtime.revision,
@@ -56,7 +71,8 @@ class VllmEngine:
 
     def load_weights(self, weights: Iterable[tuple[str, Tensor]], version: str | None) -> None:
         """Copies in new weights, drops what was cached under the old, and stamps later completions with `version`."""
-        self._llm.apply_model(lambda model: model.load_weights(weights))
+        named = weights if self._vision else as_in_checkpoints(self._layers, weights)
+        self._llm.apply_model(lambda model: model.load_weights(named))
         if not self._llm.reset_prefix_cache():
             raise RuntimeError("vLLM kept its prefix cache, which holds the old weights' keys and values")
         if self._vision:

@@ -4,11 +4,12 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from transformers import GenerationConfig, ProcessorMixin
+from transformers import GenerationConfig
 from transformers.utils import cached_file
 
 from curricle_trainers.data.prompts import load_tokenizer, stop_tokens
 from curricle_trainers.models.architecture import CausalLM
+from curricle_trainers.models.vision.families import processor_template
 from curricle_trainers.runtime import Runtime
 from curricle_trainers.settings import PromptConfig
 
@@ -61,6 +62,5 @@ def write_processors(runtime: Runtime, out: Path) -> None:
     for file in PROCESSOR_FILES:
         if found := cached_file(name, file, revision=revision, _raise_exceptions_for_missing_entries=False):
             shutil.copyfile(found, out / file)
-    # The tokenizer's own template may know nothing of images.
-    if isinstance(template := ProcessorMixin.get_processor_dict(name, revision=revision)[0].get("chat_template"), str):
+    if template := processor_template(name, revision):
         (out / "chat_template.jinja").write_text(template, encoding="utf-8")
