@@ -50,6 +50,8 @@ class TrialInfo:
     error: str | None
     steps: int
     switch_step: int
+    warm_started: bool
+    """Whether its step 0 is a warm start's result, and not the model zero-shot."""
     train_levels: tuple[int, ...]
     """The levels trained on in any stage, a warm start too."""
     eval_steps: tuple[int, ...]
@@ -171,8 +173,11 @@ class Study(ABC):
         """Returns a row for each response that a trial kept from training, with its `step`, `group` and grade."""
 
     @abstractmethod
-    def lengths(self) -> pa.Table:
-        """Returns `dataset`, `difficulty`, and the words in each evaluation `problem` and its `trace`."""
+    def lengths(self, tokenizer: str | None = None) -> pa.Table:
+        """Returns `dataset`, `difficulty`, the lengths of each evaluation `problem` and its `trace`, and `tokenizer`.
+
+        Without a tokenizer's name, it uses one of the sweep's that is on this machine, or else counts words.
+        """
 
     def headline_for(self, name: str) -> str:
         """Returns the name of a measure. Where nothing is graded, the study's first stands in for `accuracy`."""

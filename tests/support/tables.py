@@ -5,8 +5,8 @@ from matplotlib.figure import Figure
 from curricle.api.results import export
 from curricle.folder.records import Folder
 from curricle.results.study import FolderStudy
-from curricle_dashboards.analysis.scores import Scorer
-from curricle_dashboards.figures.kinds import FIGURES, FigureRequest
+from curricle_dashboards.figures.kinds import chart
+from curricle_dashboards.figures.marks import draw
 
 
 def rows(*arguments, **options):
@@ -15,8 +15,8 @@ def rows(*arguments, **options):
 
 def drawn(folder, kind, where=(), measure="accuracy", **options):
     """Returns a figure's panels by title, and its note."""
-    drawing = FIGURES[kind][0](FigureRequest(Scorer(FolderStudy([Folder(folder)], where), measure), **options))
+    drawing = chart(FolderStudy([Folder(folder)], where), kind, measure, **options)
     panels = {panel.title: Figure().subplots() for panel in drawing.panels}
     for panel in drawing.panels:
-        panel.draw(panels[panel.title])
+        draw(panel, panels[panel.title])
     return panels, drawing.note

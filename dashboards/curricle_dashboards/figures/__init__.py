@@ -1,1 +1,1 @@
-"""Figures for a paper, drawn with Matplotlib."""
+"""Figures. Each kind returns a `Chart`, which is plain data, and `canvas` draws one with Matplotlib."""

@@ -1,85 +1,87 @@
-"""What is drawn in a panel. An artist's `gid` is its name in the legend."""
+"""Draws a panel with Matplotlib. An artist's `gid` is its name in the legend."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+import textwrap
+from collections.abc import Collection, Sequence
 from itertools import groupby
 
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
-from curricle_dashboards.columns import Row
-from curricle_dashboards.figures.canvas import fit
+from curricle_dashboards.figures.chart import Panel, Series
+from curricle_dashboards.tables.formats import printable
 
-Point = tuple[float, float, float]
-"""A value, and the ends of its interval."""
-Points = Mapping[float, Point | None]
-
-
-@dataclass(frozen=True)
-class Look:
-    """A series' name in the legend, its colour and its marker."""
-
-    name: str
-    colour: str
-    marker: str
+MAX_MARKERS = 20
+"""A longer line has only a few."""
 
 
-def point(row: Row, name: str, scale: float) -> Point | None:
-    """Returns a row's value and interval, multiplied by `scale`, or None if it has none."""
-    return (scale * row[name], scale * row[f"{name}_low"], scale * row[f"{name}_high"]) if name in row else None
+def draw(panel: Panel, axes: Axes) -> None:
+    """Draws all that is in a panel, but for its titles."""
+    _training_range(axes, panel.shaded)
+    drawn = [series for series in panel.series if series.points]
+    lines = [series for series in drawn if series.mark not in ("bars", "reference")]
+    for series in (series for series in drawn if series.mark == "reference"):
+        x, y, _, _ = _columns(series)
+        axes.plot(x, y, color=series.look.colour, linestyle="--", linewidth=1, gid=series.look.name)
+    for index, series in enumerate(lines):
+        _line(axes, series, index, len(lines))
+    for rule in panel.rules:
+        axes.axvline(rule.x, color=rule.colour, linestyle=":", linewidth=1.2)
+    if panel.places:
+        _bars(axes, panel.places, [series for series in panel.series if series.mark == "bars"])
+    elif panel.x_scale == "whole":
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    elif panel.x_scale == "log2":
+        axes.set_xscale("log", base=2)
+        ticks = sorted({x for series in drawn for x in series.points})
+        axes.set_xticks(ticks, [f"{x:g}" for x in ticks])
+        axes.minorticks_off()
+    if panel.y_range:
+        axes.set_ylim(panel.y_range)
 
 
-def _columns(points: Points) -> list[list[float]]:
-    rows = [(x, *point) for x, point in points.items() if point]
-    return [[row[index] for row in rows] for index in range(4)]
+def fit(text: str, width: int) -> str:
+    """Returns text wrapped to `width` characters, and cut after three lines."""
+    return textwrap.fill(printable(text), width, max_lines=3, placeholder="...")
 
 
-def line(axes: Axes, points: Points, look: Look) -> None:
-    """Draws a line, with its intervals as a band."""
-    x, y, low, high = _columns(points)
-    if x:
-        axes.plot(x, y, color=look.colour, marker=look.marker, gid=look.name)
-        axes.fill_between(x, low, high, color=look.colour, alpha=0.12, linewidth=0)
+def _columns(series: Series) -> list[list[float]]:
+    return [list(series.points), *([point[index] for point in series.points.values()] for index in range(3))]
 
 
-def reference(axes: Axes, points: Points, look: Look) -> None:
-    """Draws a dashed line with no intervals."""
-    x, y, _, _ = _columns(points)
-    if x:
-        axes.plot(x, y, color=look.colour, linestyle="--", linewidth=1, gid=look.name)
-
-
-def errorbars(axes: Axes, points: Points, look: Look) -> None:
-    """Draws a line, with its intervals as vertical bars."""
-    x, y, low, high = _columns(points)
-    if x:
-        axes.plot(x, y, color=look.colour, marker=look.marker, gid=look.name)
+def _line(axes: Axes, series: Series, place: int, count: int) -> None:
+    """Draws one of `count` lines. Long ones have their few markers at different places, so that all can be seen."""
+    (x, y, low, high), look = _columns(series), series.look
+    (line,) = axes.plot(x, y, color=look.colour, marker=look.marker, gid=look.name)
+    if look.dashes:
+        line.set(dashes=look.dashes, markerfacecolor="none")
+    if series.mark == "errorbars":
         axes.vlines(x, low, high, color=look.colour, alpha=0.45, linewidth=1)
+    elif series.mark == "line":
+        axes.fill_between(x, low, high, color=look.colour, alpha=0.12, linewidth=0)
+    if len(x) > MAX_MARKERS:
+        every = len(x) // 5
+        line.set_markevery((every * (2 * place + 1) // (2 * count), every))
 
 
-def bars(axes: Axes, places: Sequence[str], series: Sequence[tuple[Look, Mapping[str, Point | None]]]) -> None:
-    """Draws a group of bars at each place, one for each series, with their intervals."""
+def _bars(axes: Axes, places: Sequence[str], series: Sequence[Series]) -> None:
     width = 0.8 / max(len(series), 3)
-    for index, (look, points) in enumerate(series):
-        shift = (index - (len(series) - 1) / 2) * width
-        x, y, low, high = _columns({places.index(place) + shift: point for place, point in points.items()})
+    for index, own in enumerate(series):
+        (x, y, low, high), look = _columns(own), own.look
+        x = [place + (index - (len(series) - 1) / 2) * width for place in x]
         if x:
             # Black would hide the interval, which is drawn over the bar.
-            alpha = 0.6 if look.colour == "#000000" else 1
-            axes.bar(x, y, 0.92 * width, color=look.colour, alpha=alpha)[0].set_gid(look.name)
+            alpha = 0.3 if look.faint else 0.75 if look.colour == "#000000" else 1
+            hatch = {"hatch": "/////", "edgecolor": "white", "linewidth": 0} if look.hatched else {}
+            axes.bar(x, y, 0.92 * width, facecolor=(look.colour, alpha), **hatch)[0].set_gid(look.name)
             axes.vlines(x, low, high, color="black", linewidth=0.9)
-    slanted = len(places) * max(map(len, places)) > 60
+    slanted = len(places) * max(map(len, places)) > 50
     labels = [fit(place, 28) for place in places]
     axes.set_xticks(range(len(places)), labels, rotation=30 if slanted else 0, ha="right" if slanted else "center")
+    axes.axhline(0, color="black", linewidth=0.6)
     axes.set_xlim(-0.5, len(places) - 0.5)
 
 
-def training_range(axes: Axes, levels: Collection[int]) -> None:
-    """Shades the levels that were trained on."""
+def _training_range(axes: Axes, levels: Collection[int]) -> None:
     for _, run in groupby(enumerate(sorted(levels)), lambda item: item[1] - item[0]):
         own = [level for _, level in run]
         axes.axvspan(own[0] - 0.5, own[-1] + 0.5, color="#eeeeee", linewidth=0, zorder=0, gid="training range")
-
-
-def switch_point(axes: Axes, step: int, colour: str) -> None:
-    """Draws CAPO's switch. Steps are counted from 1, so it falls between `step` and the next."""
-    axes.axvline(step + 0.5, color=colour, linestyle=":", linewidth=1.2)

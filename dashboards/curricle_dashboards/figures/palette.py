@@ -36,8 +36,13 @@ def style(axis: str, value: Any, values: Sequence[Any]) -> tuple[str, str]:
         spare = [index for index, name in enumerate(reserved) if name not in values]
         place = spare[place - len(COLOURS)] if place - len(COLOURS) < len(spare) else place
     if place >= len(COLOURS) or (len(order) > len(COLOURS) and not reserved):
-        return to_hex(colormaps["viridis"](0.9 * place / (len(order) - 1))), MARKERS[place % len(MARKERS)]
+        return shade(place, len(order))
     return COLOURS[place], MARKERS[place]
+
+
+def shade(place: int, count: int) -> tuple[str, str]:
+    """Returns the colour and marker at a place among `count` ordered values. The colours are viridis."""
+    return to_hex(colormaps["viridis"](0.9 * place / max(count - 1, 1))), MARKERS[place % len(MARKERS)]
 
 
 def dashes(axis: str, value: Any, values: Sequence[Any]) -> tuple[float, ...]:

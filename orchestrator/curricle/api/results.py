@@ -137,36 +137,36 @@ def figure(
     by: Sequence[str] = (),
     averages: Mapping[str, Sequence[str]] | None = None,
     superseded: bool = False,
+    on: Sequence[str] = (),
+    x: str = "step",
+    tokenizer: str | None = None,
 ) -> Path:
     """Draws a figure, and returns its path.
 
     Args:
         folder: A sweep folder, or several to read as one.
-        kind: The kind of figure, such as `accuracy`, `levels` or `bars`. docs/results.md lists them.
+        kind: The kind of figure, such as `accuracy`, `levels` or `bars`. docs/figures.md lists them.
         out: The file to write: PDF, SVG or PNG.
         where: Clauses that select trials, such as "algorithm=ppo,grpo".
-        color: The axis that has the colours. The others have panels.
+        color: The axis that has the colours, or for `curve` also `difficulty`. The other axes have panels.
         step: A number, or "final" for each trial's last.
         measure: `accuracy`, `response_length`, `format_rate`, `truncated_rate`, `pass@K`, or a grader's metric.
         by: The axes to keep apart, averaging over the others. Without it, only seeds are averaged.
         averages: Groups of benchmarks, by name. By default those with the same grader are a group.
         superseded: Whether to add the trials that only earlier sweeps in the folder had.
+        on: The splits (`in_dist`, `ood`, `gap`), levels (`d7`), benchmarks or averages to show.
+        x: "step" or "epoch", for the figures over time. `curve` also takes a training metric as its `measure`.
+        tokenizer: For `problem_length`, the model whose tokens to count. By default one of the sweep's.
     """
-    from curricle_dashboards.analysis.scores import Scorer
     from curricle_dashboards.figures import canvas, kinds
 
     path = _target(out, canvas.SUFFIXES)
-    if kind not in kinds.FIGURES:
-        raise InputError(f"there is no figure {kind!r}. There are: {', '.join(kinds.FIGURES)}")
-    make, own = kinds.FIGURES[kind]
     with _study(folder, where, superseded, averages) as study:
-        if own and measure not in study.measures:
-            raise InputError(f"--measure {measure}: the figure `{kind}` shows {own}. Use the figure `levels`")
-        scorer = Scorer(study, own or measure, _step(step))
-        drawing = make(kinds.FigureRequest(scorer, color and column(color), _axes(by)))
-        if len(drawing.panels) > MAX_PANELS:
-            raise InputError(f"that is {len(drawing.panels)} panels. Pick trials with --where, or average with --by")
-        path.write_bytes(canvas.render(drawing, path.suffix))
+        hue, axes, parts = color and column(color), _axes(by), _words(on)
+        chart = kinds.chart(study, kind, measure, _step(step), color=hue, by=axes, on=parts, x=x, tokenizer=tokenizer)
+        if len(chart.panels) > MAX_PANELS:
+            raise InputError(f"that is {len(chart.panels)} panels. Pick trials with --where, or average with --by")
+        path.write_bytes(canvas.render(chart, path.suffix))
     return path
 
 

@@ -128,13 +128,20 @@ def figure(
         str,
         typer.Argument(
             metavar="KIND",
-            help="accuracy, length, format, truncated, bars, benchmarks, switch, difficulty, reward, entropy, loss "
-            "or problem_length; or levels, which draws any --measure by difficulty.",
+            help="accuracy, length, format, truncated, bars, benchmarks, switch, pass_at_k, difficulty, reward, "
+            "entropy, loss or problem_length; or levels or curve, which draw any --measure by difficulty or by step.",
         ),
     ],
     out: Annotated[Path, typer.Option("--out", "-o", help="A .pdf, .svg or .png file.")],
     where: Where = None,
-    color: Annotated[str | None, typer.Option(metavar="AXIS", help="The others get panels.")] = None,
+    color: Annotated[str | None, typer.Option(metavar="AXIS", help="The axis that has the colours.")] = None,
+    on: Annotated[
+        list[str] | None, typer.Option(help="Show only in_dist, ood, gap, a level (d7), a benchmark or an average.")
+    ] = None,
+    x: Annotated[str, typer.Option("--x", help="Draw a figure over time by step or by epoch.")] = "step",
+    tokenizer: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="The model whose tokens problem_length counts.")
+    ] = None,
     step: OneStep = "final",
     measure: Measure = "accuracy",
     by: By = None,
@@ -149,6 +156,9 @@ def figure(
         out,
         where=where or (),
         color=color,
+        on=on or (),
+        x=x,
+        tokenizer=tokenizer,
         step=step,
         measure=measure,
         by=by or (),

@@ -11,22 +11,21 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import ValidationError
 
 from curricle.folder.records import Folder
 from curricle.planning.trial import Trial, select
 from curricle.redaction import redact
-from curricle.results import gui
+from curricle.results import gui, lengths
 from curricle.results.copies import IDENTIFYING, Distinct
 from curricle.results.gathering import Entry, gather
 from curricle.results.labelling import Labels, benchmark_names, evaluation_settings, label, names_setting
 from curricle.results.measures import labels, result_sets, split, trained_levels
 from curricle.results.origins import PINNED
 from curricle_dashboards import study
-from curricle_datasets.catalog import grader_of, open_dataset
+from curricle_datasets.catalog import grader_of
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.hashing import digest
-from curricle_datasets.settings import DatasetSettings, path_entries, spell_path
+from curricle_datasets.settings import spell_path
 from curricle_trainers.storage import layout
 from curricle_trainers.storage.evaluations import IMAGES_PER_LEVEL, METRIC_PREFIX, completion_rows
 from curricle_trainers.storage.files import Record, read_bytes, read_end, readable
@@ -211,27 +210,14 @@ class FolderStudy(study.Study):
         metrics = [pa.field(name, pa.float64()) for name in sorted({name for row in rows for name in row["metrics"]})]
         return pa.Table.from_pylist([row["metrics"] | row for row in rows], pa.schema([*ROLLOUTS, *metrics]))
 
-    def lengths(self) -> pa.Table:
-        rows, axes = [], [axis for axis in self.axes if axis.startswith("dataset.") or axis == "sweep"]
+    def lengths(self, tokenizer: str | None = None) -> pa.Table:
+        axes = [axis for axis in self.axes if axis.startswith("dataset.") or axis == "sweep"]
         named = {
             ", ".join([t.labels["dataset"], *(f"{axis}={study.format_value(t.labels[axis])}" for axis in axes)]): t.id
             for t in self.trials
         }
-        for name, id in named.items():
-            first = self._entries[id].records[0]
-            written, source = first.trial.config["dataset"], first.folder.source()
-            located = {
-                key: [str(source.locate(own)) for own in path_entries(written[key])] for key in ("path", "eval_path")
-            }
-            paths = {key: path for key, path in located.items() if path}
-            try:
-                dataset = open_dataset(DatasetSettings(**written | paths))
-            except ValidationError:
-                raise InputError(f"{name} needs a plugin, and reading a folder never runs its code") from None
-            for problem in dataset.evaluation():
-                words = {"problem": len(problem.problem.split()), "trace": len((problem.trace or "").split())}
-                rows.append({"dataset": name, "difficulty": problem.difficulty} | words)
-        return pa.Table.from_pylist(rows)
+        records = {name: self._entries[id].records[0] for name, id in named.items()}
+        return pa.Table.from_pylist(lengths.measure(records, tokenizer))
 
     def _trained(self, trial: str) -> tuple[Store, dict[int, str]]:
         """Returns the store in which a trial got furthest, and the state of each step that it has there."""
@@ -319,6 +305,7 @@ def _describe(handle: str, entry: Entry, own: Labels) -> study.TrialInfo:
         error=status.error and redact(status.error),
         steps=trial.steps,
         switch_step=trial.switch_step,
+        warm_started=trial.warm_history is not None,
         train_levels=trained_levels(trial),
         eval_steps=trial.eval_steps,
         level_set=next((s.name for s in trial.eval_sets if s.kind == "levels"), None),
