@@ -53,5 +53,5 @@ def save_model(
 
 @app.command()
 def ui(folder: Directory, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
-    """Serve the MLflow UI on loopback."""
+    """Bring MLflow up to date, and serve its UI on loopback."""
     raise typer.Exit(curricle.ui(folder, port=port))

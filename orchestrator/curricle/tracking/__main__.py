@@ -1,4 +1,4 @@
-"""The publishing process. Its parent sends the URI, later `finish`, and by dying tells it to die."""
+"""The publishing process. Its parent sends the URI, later `watch` or `finish`, and by dying tells it to die."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from curricle.folder.lease import holder
 from curricle.folder.records import Folder
 from curricle.redaction import redact
 from curricle.tracking import database
-from curricle.tracking.process import DATABASE
+from curricle.tracking.process import DATABASE, PROGRESS
 from curricle.tracking.uris import check_driver, with_driver, without_login
 from curricle_datasets.core.errors import InputError
 
@@ -23,24 +23,31 @@ INTERVAL_SECONDS = 3.0
 def main(uri: str | None) -> None:
     """Publishes the folder again and again until the parent says `finish`, and then adds the artifacts."""
     folder, finish = Folder(sys.argv[1]), threading.Event()
+    watched = threading.Event()
+
+    def progress(what: str, done: int, total: int) -> None:
+        if watched.is_set():  # otherwise nobody reads the pipe, and it would fill
+            print(PROGRESS, json.dumps([what, done, total]), file=sys.__stdout__, flush=True)
 
     def listen() -> None:
-        for _ in sys.stdin:
-            finish.set()
+        for line in sys.stdin:
+            (watched if json.loads(line) == "watch" else finish).set()
         os._exit(1)  # at once, since the next run's publisher must be the only one
 
     threading.Thread(target=listen, daemon=True).start()
     check_driver(uri)
+    from curricle.tracking.artifacts import remove_all
     from curricle.tracking.publisher import Publisher
 
     path = folder.root / DATABASE
     if not uri:
         if not database.verify(path):
             database.set_aside(path)
+            remove_all(folder.root)
             database.create(path)
         database.relocate(folder.root)
     opened = None if uri else path.stat().st_ino
-    publisher = Publisher(folder, with_driver(uri) if uri else database.uri(path))
+    publisher = Publisher(folder, with_driver(uri) if uri else database.uri(path), progress)
     while True:
         last, began = finish.is_set(), time.monotonic()
         if not uri and path.stat().st_ino != opened:

@@ -1,10 +1,15 @@
-"""The files that MLflow shows: a trial's sample completions and rollouts, and the sweep's report and tables."""
+"""The files that MLflow shows: a trial's figure, sample completions and rollouts, and the sweep's report and tables."""
 
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import pyarrow.parquet as pq
 
@@ -12,13 +17,19 @@ from curricle.folder.records import Folder
 from curricle.planning.trial import Trial
 from curricle.results import provenance
 from curricle.results.measures import evaluations
+from curricle_dashboards.study import Study
 from curricle_trainers.storage.files import readable
+from curricle_trainers.storage.layout import MLFLOW_ARTIFACTS
 from curricle_trainers.storage.rollouts import read_rollouts
 from curricle_trainers.storage.store import Store
 
 SAMPLES = "samples.json"
 ROLLOUTS = "rollouts.json"
 TRIAL_TABLES = {"samples": SAMPLES, "rollouts": ROLLOUTS}
+FIGURE = "accuracy.svg"
+FILES = TRIAL_TABLES | {"figure": FIGURE, "report": "report.html", "tables": "levels.csv"}
+"""A file that each kind of artifact always has."""
+OTHER_FILES = ("sweep.yaml", "summary.csv", "benchmarks.csv")
 COLUMNS = ("difficulty", "correct", "problem", "completion", "answer", "format_ok")
 PER_LEVEL = 4
 ROLLOUT_COLUMNS = ("group", "difficulty", "reward", "correct", "problem", "completion", "answer", "truncated")
@@ -61,6 +72,33 @@ def write_samples(store: Store, trial: Trial, out: Path) -> None:
             if seen[row["difficulty"]] <= PER_LEVEL:
                 rows.append([*(row[name] for name in COLUMNS), eval_set.name])
     (out / SAMPLES).write_text(json.dumps({"columns": [*COLUMNS, "eval_set"], "data": rows}))
+
+
+def write_figure(study: Callable[[], Study], trial: Trial, out: Path) -> None:
+    """Writes a trial's figure of accuracy by difficulty."""
+    from curricle_dashboards.figures import canvas, kinds
+
+    own = copy(study())
+    own.trials = [info for info in own.trials if info.id == trial.id]
+    chart = kinds.chart(own, "accuracy")
+    panels = [replace(panel, title=trial.name) for panel in chart.panels]
+    (out / FIGURE).write_bytes(canvas.render(replace(chart, panels=panels), ".svg"))
+
+
+def lost(uri: str) -> list[str]:
+    """Returns the kinds of artifact whose files are not in a run's directory, if that is on this machine."""
+    directory = Path(url2pathname(urlsplit(uri).path))
+    return [name for name, file in FILES.items() if uri.startswith("file:") and not (directory / file).exists()]
+
+
+def remove_all(root: Path) -> None:
+    """Deletes the files that were made for the runs of an earlier database. Any that a user added stay."""
+    for directory in (root / MLFLOW_ARTIFACTS).glob("*/artifacts"):
+        for file in (*FILES.values(), *OTHER_FILES):
+            (directory / file).unlink(missing_ok=True)
+        with suppress(OSError):
+            directory.rmdir()
+            directory.parent.rmdir()
 
 
 def write_tables(folder: Folder, out: Path) -> None:

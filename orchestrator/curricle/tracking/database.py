@@ -57,14 +57,6 @@ def create(path: Path) -> None:
     os.replace(draft, path)
 
 
-def page(root: Path) -> str:
-    """Returns the path of the trials' table on a server of this database. The UI's first page is about tracing."""
-    query = "SELECT experiment_id FROM runs JOIN tags USING (run_uuid) WHERE key = 'curricle.sweep'"
-    with closing(sqlite3.connect(root / DATABASE, timeout=30)) as database:
-        found = database.execute(query).fetchone()
-    return f"/#/experiments/{found[0]}/runs?workflowType=machine_learning&viewStateShareKey=trials" if found else "/"
-
-
 def relocate(root: Path) -> None:
     """Points the artifacts at where the folder is now. MLflow stores absolute paths, and has no call to change them."""
     here = (root.absolute() / MLFLOW_ARTIFACTS).as_uri()

@@ -6,7 +6,7 @@ All of a folder's current trials move together, so that one name never holds bot
 from collections.abc import Iterable, Mapping
 
 from curricle.planning.trial import EvalSet, Trial
-from curricle.tracking.runs import legal
+from curricle.tracking.names import legal
 
 
 def tag_of(eval_set: EvalSet) -> str:

@@ -18,6 +18,10 @@ SET_ASIDE = "mlflow.damaged-*.db"
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 """Without these MLflow contacts outside hosts."""
 RETRY_SECONDS = 20.0
+PROGRESS = "progress:"
+"""Begins a line in which the publisher says how far it is."""
+Progress = Callable[[str, int, int], None]
+"""Is told what is being published, how many of them are done, and how many there are."""
 
 
 class TrackingError(RuntimeError):
@@ -80,6 +84,19 @@ class Tracking:
                 break
         self._end()
         return self._error
+
+    def follow(self, progress: Progress) -> str | None:
+        """Does as `finish` with no timeout, for a publisher that has just started, and reports its progress."""
+        assert self._process.stdout
+        self._send("watch")
+        self._send("finish")
+        said = "its process was killed"
+        for line in (line.decode(errors="replace").strip() for line in self._process.stdout):
+            if line.startswith(PROGRESS):
+                progress(*json.loads(line.removeprefix(PROGRESS)))
+            else:
+                said = line
+        return said if self._process.wait() else None
 
     def _start(self) -> None:
         retries = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "30"}

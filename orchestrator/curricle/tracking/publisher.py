@@ -1,4 +1,4 @@
-"""Brings MLflow up to date with a folder: a run for the sweep, one for each trial, and each point once.
+"""Brings MLflow up to date with a folder: a run for the sweep, each trial and each mean, and each point once.
 
 It may be killed at any moment. So it keeps nothing of its own, and marks a thing as published only afterwards.
 """
@@ -6,13 +6,12 @@ It may be killed at any moment. So it keeps nothing of its own, and marks a thin
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from functools import partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING
 
 from mlflow import MlflowClient
-from mlflow.entities import ViewType
 
 from curricle.folder.entries import TrialEntry, has_finished, trial_entries
 from curricle.folder.lease import holder
@@ -21,46 +20,50 @@ from curricle.planning.trial import Trial, format_value
 from curricle.redaction import redact
 from curricle.results import provenance
 from curricle.results.measures import labels, settings
+from curricle.results.study import FolderStudy
 from curricle.tracking import artifacts
+from curricle.tracking.experiment import open_experiment
 from curricle.tracking.metric_versions import common_versions, prefix, tag_of
 from curricle.tracking.metrics import evaluation_metrics
-from curricle.tracking.runs import MlflowRun
-from curricle.tracking.views import view_tags
+from curricle.tracking.process import Progress
+from curricle.tracking.runs import NAME, NOTE, PUBLISHED, MlflowRun
+from curricle.tracking.views import MEAN, PAIR, VIEW, order, view_tags
 from curricle_datasets.core.hashing import digest
 from curricle_trainers.storage import layout
 from curricle_trainers.storage.files import Record, names_in
 from curricle_trainers.storage.rollouts import steps_with_rollouts
 
+if TYPE_CHECKING:
+    from curricle.tracking.means import Means
+
 STATUS = {"done": "FINISHED", "failed": "FAILED", "stopped": "KILLED", "running": "RUNNING", "pending": "RUNNING"}
 PARENT = ""
 """The key that stands for the sweep's own run among the trials' ids."""
-NAME, NOTE = "mlflow.runName", "mlflow.note.content"
-"""The tags that MLflow's UI lets a user edit, as a run's name and its Description."""
 OUR_NOTE = re.compile(r"Trials: (\d+ [a-z]+(, )?)*\. The report, the tables and the sweep file are under Artifacts\.")
-MAX_EXPERIMENTS = 100
-"""Databricks searches this many experiments at a time, at most."""
 
 
 class Publisher:
     """Copies one folder to one MLflow store. Each call sends only what the store lacks."""
 
-    def __init__(self, folder: Folder, uri: str) -> None:
-        self._folder, self._client = folder, MlflowClient(uri)
+    def __init__(self, folder: Folder, uri: str, progress: Progress = lambda *_: None) -> None:
+        self._folder, self._client, self._progress = folder, MlflowClient(uri), progress
         self._name = folder.sweep_of(folder.latest())["document"]["name"]
-        self._remote = uri.startswith(("http", "databricks"))
-        self._experiment = self._open_experiment(_experiment_name(self._name, uri))
+        self._experiment, found = open_experiment(self._client, folder, self._name, uri)
+        self._found_means = [run for run in found if MEAN in run.data.tags]
         self._runs = {
-            run.data.tags.get("curricle.trial", PARENT): MlflowRun(self._client, run) for run in self._search()
+            run.data.tags.get("curricle.trial", PARENT): MlflowRun(self._client, run)
+            for run in found
+            if MEAN not in run.data.tags
         }
         self._sent: dict[str, set[tuple[int, str]]] = defaultdict(set)
         if PARENT not in self._runs:
             self._create(PARENT, self._name, folder.runs()[0].record, {"curricle.sweep": self._name})
         self._parent = self._runs[PARENT]
-        self._experiment = self._parent.experiment  # a renamed sweep's runs stay together
         self._views = dict(self._client.get_experiment(self._experiment).tags)
-        if not self._remote and not (folder.root / layout.MLFLOW_ARTIFACTS).exists():
-            for run in self._runs.values():
-                run.tag(dict.fromkeys(key for key in run.tags if key.startswith("curricle.artifact.")))
+        self._averaged = ""
+        """Names the state of the trials from which the means were last made."""
+        for run in self._runs.values():
+            run.tag({f"curricle.artifact.{name}": None for name in artifacts.lost(run.artifacts)})
 
     def publish(self) -> None:
         """Publishes metrics, params, tags and statuses."""
@@ -75,18 +78,17 @@ class Publisher:
         current = [entry.trial for entry in entries if not entry.superseded]
         metric_versions = self._metric_versions(current)
         evaluated = set(names_in(self._folder.root / layout.EVALS))
-        for key, view in view_tags(current, metric_versions, self._folder.id, runs[0].record["time"]).items():
-            if self._views.get(key) != view:
-                self._client.set_experiment_tag(self._experiment, key, view)
-                self._views[key] = view
-        for entry in entries:
+        seeded = len(current) > len({_arm(trial.name, trial) for trial in current})
+        self._set_views(view_tags(current, metric_versions, self._folder.id, runs[0].record["time"], seeded))
+        for done, entry in enumerate(entries):
+            self._progress("trials", done, len(entries))
             if entry.status.state != "pending" or entry.trial.id in self._runs:
                 own = self._metric_versions([entry.trial]) if entry.superseded else metric_versions
                 self._publish(entry, stepped, evaluated, own, origins.get(entry.trial.id, runs[-1].record))
         states = Counter(entry.status.state for entry in entries if not entry.superseded)
         tally = ", ".join(f"{count} {state}" for state, count in states.items())
         note = f"Trials: {tally}. The report, the tables and the sweep file are under Artifacts."
-        tags = {"curricle.sweep": self._name, "curricle.superseded": "false"}
+        tags = {"curricle.sweep": self._name, "curricle.superseded": "false", "curricle.progress": tally} | order(None)
         tags |= self._parent.suggest(NOTE, note, OUR_NOTE.fullmatch)
         tags |= self._parent.suggest(NAME, self._name, lambda old: old == self._parent.tags.get("curricle.sweep"))
         self._parent.tag(tags | _origin_tags(runs[-1].record))
@@ -96,23 +98,29 @@ class Publisher:
         whole = has_finished(self._folder) or set(states) == {"done"}
         if live:
             state = "running"
-        elif states["failed"]:
+        elif states["failed"] and not states["done"]:
             state = "failed"
         else:
             state = "done" if whole else "stopped"
         self._parent.set_status(STATUS[state])
+        self._publish_means(current, seeded)
 
     def publish_samples(self, interrupted: Callable[[], bool] = lambda: False) -> None:
-        """Attaches rollouts to trials' runs, and completions to finished ones, until `interrupted` returns true."""
+        """Attaches rollouts to trials' runs, and completions and a figure to done ones, until `interrupted` is true."""
         store = self._folder.store
         sampled = steps_with_rollouts(store)
-        for id, trial in self._folder.all_trials().items():
+        trials, current = self._folder.all_trials(), {trial.id for trial in self._folder.trials()}
+        study = cache(lambda: FolderStudy([self._folder]))
+        for done, (id, trial) in enumerate(trials.items()):
             if not (run := self._runs.get(id)) or interrupted():
                 continue
+            self._progress("trials' files", done, len(trials))
             state = run.tags.get("curricle.state")
             if state == "done":
                 content = digest(trial.history.final, [eval_set.key for eval_set in trial.eval_sets])
                 _attach(run, "samples", content, partial(artifacts.write_samples, store, trial))
+                if id in current and any(eval_set.kind == "levels" for eval_set in trial.eval_sets):
+                    _attach(run, "figure", digest(content, trial.name), partial(artifacts.write_figure, study, trial))
             stored = list(trial.history.stored_steps(sampled))
             if steps := artifacts.rollout_steps(trial, stored, running=state in ("pending", "running")):
                 content = digest(trial.history.final, steps)
@@ -123,12 +131,35 @@ class Publisher:
     def publish_report(self) -> None:
         """Attaches the report and the tables to the sweep's own run."""
         folder = self._folder
-        states = [run.tags.get("curricle.published") for _, run in sorted(self._runs.items())]
+        states = [run.tags.get(PUBLISHED) for _, run in sorted(self._runs.items())]
         sweep = folder.latest().record["sweep"]
         stored = [len(names_in(folder.root / name)) for name in (layout.EVALS, layout.STEPS)]
         content = digest(sweep, states, stored, provenance.facts(folder))
+        self._progress("the report", 0, 1)
         _attach(self._parent, "tables", content, partial(artifacts.write_tables, folder))
         _attach(self._parent, "report", content, partial(artifacts.write_report, folder))
+
+    def _set_views(self, views: dict[str, str]) -> None:
+        for key in [key for key in self._views if key.startswith(VIEW + PAIR) and key not in views]:
+            self._client.delete_experiment_tag(self._experiment, key)
+            del self._views[key]
+        for key, view in views.items():
+            if self._views.get(key) != view:
+                self._client.set_experiment_tag(self._experiment, key, view)
+                self._views[key] = view
+
+    def _publish_means(self, current: list[Trial], seeded: bool) -> None:
+        runs = {trial.id: self._runs[trial.id] for trial in current if trial.id in self._runs}
+        state = digest({id: run.tags["curricle.state"] == "running" or run.tags[PUBLISHED] for id, run in runs.items()})
+        if state != self._averaged and (seeded or self._found_means):
+            self._means.publish(runs, seeded, partial(self._progress, "means over seeds"))
+        self._averaged = state
+
+    @cached_property
+    def _means(self) -> "Means":
+        from curricle.tracking.means import Means  # SciPy is slow to import, and a sweep of one seed needs no means
+
+        return Means(self._client, self._folder, self._experiment, self._found_means)
 
     def _metric_versions(self, trials: list[Trial]) -> dict[str, int]:
         return common_versions((trial, run.tags if (run := self._runs.get(trial.id)) else {}) for trial in trials)
@@ -151,12 +182,13 @@ class Publisher:
             store.evaluation_path(trial.history.state(i), s.key) for i in trial.eval_steps for s in trial.eval_sets
         )
         stored = sum(path.name in evaluated for path in paths)
+        progress = {"curricle.progress": f"{status.state} {status.step}/{trial.steps}"} | order(trial.name)
         content = digest(
-            trial.to_json(), status.state, status.warnings, entry.superseded, self._parent.id, marks, stored
+            trial.to_json(), status.state, status.warnings, entry.superseded, self._parent.id, marks, stored, progress
         )
-        if status.state == "done" and run.tags.get("curricle.published") == content:
+        if status.state == "done" and run.tags.get(PUBLISHED) == content:
             return
-        run.tag({"curricle.published": None} if run.tags.get("curricle.state") != status.state else {})
+        run.tag({PUBLISHED: None} if run.tags.get("curricle.state") != status.state else {})
         run.describe(_params(trial))
         run.tag(marks)
         self._send_points(run, trial, stepped, metric_versions)
@@ -171,7 +203,7 @@ class Publisher:
             "curricle.warnings": "\n".join(status.warnings),
             "curricle.superseded": "true" if entry.superseded else "false",
         }
-        run.tag(parent | name | tags | _origin_tags(origin) | {"curricle.published": content})
+        run.tag(parent | name | tags | progress | _origin_tags(origin) | {PUBLISHED: content})
 
     def _send_points(
         self, run: MlflowRun, trial: Trial, stepped: dict[str, list[int]], metric_versions: dict[str, int]
@@ -196,34 +228,6 @@ class Publisher:
         created = self._client.create_run(self._experiment, int(origin["time"] * 1000), tags, redact(name)[:250])
         self._runs[id] = MlflowRun(self._client, created)
         return self._runs[id]
-
-    def _search(self) -> list[Any]:
-        # The newest thousand, among which a renamed sweep finds its runs.
-        experiments = [*{self._experiment, *(other.experiment_id for other in self._client.search_experiments())}]
-        query, runs = f"tags.`curricle.folder` = '{self._folder.id}'", []
-        for start in range(0, len(experiments), MAX_EXPERIMENTS):
-            search = partial(
-                self._client.search_runs, experiments[start : start + MAX_EXPERIMENTS], query, ViewType.ALL
-            )
-            runs += (page := search())
-            while page.token:
-                runs += (page := search(page_token=page.token))
-        return runs
-
-    def _open_experiment(self, name: str) -> str:
-        experiment = self._client.get_experiment_by_name(name)
-        if experiment is None:
-            location = None if self._remote else (self._folder.root / layout.MLFLOW_ARTIFACTS).as_uri()
-            tags = {"mlflow.experimentKind": "custom_model_development"}
-            return self._client.create_experiment(name, location, tags)
-        if experiment.lifecycle_stage == "deleted":
-            self._client.restore_experiment(experiment.experiment_id)
-        return experiment.experiment_id
-
-
-def _experiment_name(sweep: str, uri: str) -> str:
-    """Returns the sweep's name, or on Databricks a path in the workspace."""
-    return f"/Shared/{sweep.replace('/', '_')}" if uri.startswith("databricks") and not sweep.startswith("/") else sweep
 
 
 def _arm(name: str, trial: Trial) -> str:

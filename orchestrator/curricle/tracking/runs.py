@@ -1,6 +1,5 @@
 """One MLflow run, changed only where it differs from what is wanted. So any call may be repeated."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,15 +8,15 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
 from curricle.redaction import redact
+from curricle.tracking.names import legal
 
 METRIC_BATCH = 1000
 PARAM_BATCH = 100
 MAX_TAG_CHARACTERS = 2000
-
-
-def legal(name: str) -> str:
-    """Returns a name without the characters that MLflow refuses, or parts that would mean something else in a path."""
-    return "/".join(re.sub(r"[^\w. -]|^\.+|^$", "_", part) for part in name[:240].split("/"))
+PUBLISHED = "curricle.published"
+"""The tag that is set last, and names all that a run was made from."""
+NAME, NOTE = "mlflow.runName", "mlflow.note.content"
+"""The tags that MLflow's UI lets a user edit, as a run's name and its Description."""
 
 
 class MlflowRun:
@@ -26,10 +25,11 @@ class MlflowRun:
     def __init__(self, client: MlflowClient, run: Any) -> None:
         self._client, self._status = client, run.info.status
         self.id: str = run.info.run_id
-        self.experiment: str = run.info.experiment_id
+        self.artifacts: str = run.info.artifact_uri
         self.tags: dict[str, str] = dict(run.data.tags)
-        self._params, self._inherited = set(run.data.params), set(run.data.metrics)
-        self._began, self._last = run.info.start_time, 0
+        self.params: dict[str, str] = dict(run.data.params)
+        self.began: float = run.info.start_time / 1000
+        self._inherited, self._last = set(run.data.metrics), 0
         self._steps: dict[str, set[int]] = {}
         self._waiting: list[Metric] = []
         if run.info.lifecycle_stage == "deleted":
@@ -57,10 +57,10 @@ class MlflowRun:
     def describe(self, params: Mapping[str, str]) -> None:
         """Logs params. MLflow never lets a param change, so each keeps its first value."""
         named = {legal(key): redact(value)[:6000] for key, value in params.items()}
-        new = [Param(key, value) for key, value in named.items() if key not in self._params]
+        new = [Param(key, value) for key, value in named.items() if key not in self.params]
         for start in range(0, len(new), PARAM_BATCH):
             self._client.log_batch(self.id, params=new[start : start + PARAM_BATCH])
-        self._params.update(named)
+        self.params = named | self.params
 
     def add(self, step: int, time: float, metrics: Iterable[tuple[str, float]]) -> None:
         """Queues one record's points for `flush`, unless an earlier publisher sent them.
@@ -85,7 +85,8 @@ class MlflowRun:
             self._client.update_run(self.id, status)
         elif status != self._status:
             # Its last result, so that a run rebuilt later keeps its duration.
-            self._client.set_terminated(self.id, status, max(self._began, self._last) if self._last else None)
+            ended = max(round(self.began * 1000), self._last) if self._last else None
+            self._client.set_terminated(self.id, status, ended)
         self._status = status
 
     def upload(self, folder: Path) -> None:

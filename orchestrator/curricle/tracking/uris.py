@@ -2,6 +2,7 @@
 
 import re
 from importlib.util import find_spec
+from pathlib import Path
 from urllib.parse import unquote
 
 from curricle.redaction import redact, split_login
@@ -25,6 +26,14 @@ def with_driver(uri: str) -> str:
     """Returns the URI to open. SQLAlchemy takes postgresql:// to mean psycopg, and the `cluster` extra has psycopg2."""
     if uri.startswith("postgresql://") and not find_spec("psycopg"):
         return uri.replace("postgresql", "postgresql+psycopg2", 1)
+    return uri
+
+
+def find_sqlite(uri: str, sweep_directory: Path) -> str:
+    """Returns a URI in which a relative SQLite path is beside the sweep file, if it is there and not in this folder."""
+    name = uri.removeprefix("sqlite:///")
+    if name != uri and not Path(name).exists() and (sweep_directory / name).is_file():
+        return f"sqlite:///{sweep_directory / name}"
     return uri
 
 

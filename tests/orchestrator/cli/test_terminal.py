@@ -6,7 +6,6 @@ import json
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 from dataclasses import replace
@@ -25,6 +24,7 @@ from curricle.terminal.messages import echo
 from curricle_trainers.runtime import Heartbeat
 
 from tests.orchestrator.jobs.dashboard import serve
+from tests.support.ports import free_port
 from tests.support.study import Study
 from tests.support.synthetic import BASE, build
 from tests.support.terminal import ROWS, call, spawn, terminal
@@ -394,10 +394,10 @@ def test_commands_on_a_finished_run(ran, tmp_path):
 @pytest.mark.slow
 @covers("ui")
 def test_ui_gives_its_address_and_ends_at_ctrl_c(ran):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    screen = spawn(80, "ui", ran[0].out, "--port", port, interrupt_at="Ctrl-C stops it.", status=None)
-    assert f"http://127.0.0.1:{port}" in screen.text and "Traceback" not in screen.text
+    port = free_port()
+    screen = spawn(80, "ui", ran[0].out, "--port", port, interrupt_at="Ctrl-C stops it.")
+    assert screen.text.startswith("Bringing MLflow up to date") and screen.prose.rstrip(" ^C").endswith("stops it.")
+    assert f"http://127.0.0.1:{port}/#/experiments/1/runs" in screen.text and "INFO" not in screen.text
 
 
 @pytest.mark.slow

@@ -17,6 +17,7 @@ from curricle.api.results import export
 from curricle.folder.records import Folder
 from curricle.tracking import database
 from curricle.tracking.process import DATABASE, Tracking
+from curricle.tracking.views import VIEW
 from curricle_trainers.storage.alarms import CONSTANT_REWARD, NO_GRADIENT
 from curricle_trainers.storage.files import write_json
 from curricle_trainers.storage.layout import MLFLOW_ARTIFACTS
@@ -75,11 +76,17 @@ def artifacts(root, name):
     return {file.path for file in client(root).list_artifacts(runs(root)[name].info.run_id)}
 
 
-def viewed(root, metric):
-    """What the view of means over seeds draws for a metric: each run's last value."""
-    view = json.loads(json.loads(client(root).get_experiment("1").tags["mlflow.sharedViewState.curves"])["state"])
-    (key,) = (chart["metricKey"] for chart in view["compareRunCharts"] if chart["displayName"] == metric)
-    return sorted(run.data.metrics[key] for run in client(root).search_runs(["1"], view["searchFilter"]))
+def view(root, key):
+    """Returns a view's state, and the runs that it lists."""
+    state = json.loads(json.loads(client(root).get_experiment("1").tags[VIEW + key])["state"])
+    return state, client(root).search_runs(["1"], state["searchFilter"])
+
+
+def viewed(root, key, metric):
+    """What a view draws for a metric: each run's last value."""
+    state, found = view(root, key)
+    (name,) = (chart["metricKey"] for chart in state["compareRunCharts"] if chart["displayName"] == metric)
+    return sorted(run.data.metrics[name] for run in found if "curricle.sweep" not in run.data.tags)
 
 
 def test_exports_equal_what_mlflow_shows(root):
@@ -105,7 +112,8 @@ def test_the_views_show_only_current_trials_and_their_current_evaluation(root):
         publisher(root).publish()
         rows = [row for row in export(root).to_pylist() if (row["step"], row["split"]) == (4, "ood")]
         means = [fmean(row["accuracy"] for row in rows if row["seed"] == seed) for seed in seeds]
-        assert viewed(root, "ood") == pytest.approx(sorted(means))
+        assert viewed(root, "trials", "ood") == pytest.approx(sorted(means))
+        assert viewed(root, "curves", "ood") == pytest.approx([fmean(means)])
 
     faster = {"train": BASE["train"] | {"lr": 0.01}}
     publish([0, 1], {})
@@ -113,7 +121,105 @@ def test_the_views_show_only_current_trials_and_their_current_evaluation(root):
     publish([0, 1, 2], faster | {"dataset": BASE["dataset"] | {"eval_levels": "1-12"}})
     publish([0, 1, 2], faster)
     shown = {key.partition("/")[0] for run in client(root).search_runs(["1"]) for key in run.data.metrics}
-    assert shown == {"train", "eval", "eval-2", "eval-3"}
+    assert shown == {"train", "eval", "eval-2", "eval-3", "final"}
+
+
+def test_a_mean_is_that_of_export_at_every_step_and_is_replaced_with_its_notes_when_a_failed_seed_goes_on(root):
+    def unlucky(trial):
+        return trial.name == "standard seed=1"
+
+    def assert_means_are_exports():
+        publisher(root).publish()
+        means = {run.data.params["curriculum"]: run for run in view(root, "curves")[1]}
+        assert len(means) == len(view(root, "curves")[1]) == 2
+
+        def history(row, name):
+            found = client(root).get_metric_history(means[row["curriculum"]].info.run_id, name)
+            return {point.step: point.value for point in found}
+
+        for step in (0, 2, 4):
+            for row in export(root, "summary", step=step, measure="response_length").to_pylist():
+                assert history(row, "eval/response_length/gap")[step] == row["gap"]
+            for row in export(root, by=["curriculum"], step=step).to_pylist():
+                assert history(row, f"eval/accuracy/d{row['difficulty']:02}")[step] == row["accuracy"]
+        for row in export(root, "benchmarks").to_pylist():
+            assert history(row, "final/amc23/accuracy") == {4: row["amc23"]}
+        for row in export(root, "training", by=["curriculum"]).to_pylist():
+            assert history(row, "train/reward")[row["step"]] == row["reward"]
+        return means
+
+    grid, base = GRID | {"seed": [0, 1]}, {"eval": {"every": 2, "benchmarks": ["amc23"]}}
+    build(root, grid, base, reached=lambda trial: 3 if unlucky(trial) else None, failed=lambda t: unlucky(t) and "OOM")
+    before = assert_means_are_exports()
+    assert [before["standard"].data.tags[f"curricle.{tag}"] for tag in ("seeds", "missing")] == ["1 of 2", "1 failed"]
+    client(root).set_tag(before["standard"].info.run_id, "mlflow.note.content", "Mine")
+    build(root, grid, base)
+    after = assert_means_are_exports()
+    assert after["standard"].data.tags["mlflow.note.content"] == "Mine"
+    assert [after[name].info.run_id == before[name].info.run_id for name in GRID["curriculum"]] == [False, True]
+    build(root, GRID, base)
+    publisher(root).publish()
+    assert not [name for name in runs(root) if name.endswith("(mean)")]
+
+
+def test_a_setting_whose_seeds_all_failed_has_no_final_mean(root):
+    build(root, {"seed": [0, 1]}, reached=lambda trial: 2, failed=lambda trial: "OOM")
+    publisher(root).publish()
+    state, (mean,) = view(root, "curves")
+    assert "eval/accuracy/ood" in mean.data.metrics and runs(root)["study"].info.status == "FAILED"
+    columns = [column.split("`")[1] for column in state["selectedColumns"] if column.startswith("metrics.")]
+    assert columns and not set(columns) & set(mean.data.metrics)
+
+
+def test_each_pair_of_curricula_has_a_view_while_the_sweep_has_both(root):
+    build(root, {"curriculum": ["standard", "up_to_diff", "down_to_diff"]})
+    publisher(root).publish()
+    _, shown = view(root, "curricula-standard-down_to_diff")
+    assert {run.info.run_name for run in shown} == {
+        "standard",
+        "down_to_diff",
+    }
+    build(root, GRID)
+    publisher(root).publish()
+    assert not [key for key in client(root).get_experiment("1").tags if "curricula-" in key]
+
+
+def test_what_is_renamed_or_deleted_in_mlflow_leaves_one_experiment_with_every_run(root):
+    def outcome():
+        publisher(root).publish()
+        assert {own.experiment_id for own in client(root).search_experiments()} == {"0", "1"}
+        return {run.info.run_id for run in runs(root).values()}
+
+    build(root, {"seed": [0, 1]})
+    whole = outcome()
+    for id in whole:
+        client(root).delete_run(id)
+    assert outcome() == whole and len(whole) == 4
+    client(root).delete_experiment("1")
+    assert outcome() == whole
+    client(root).rename_experiment("1", "mine")
+    assert outcome() == whole
+    build(root, {"seed": [0, 1]}, name="renamed")
+    assert outcome() == whole and "renamed" in runs(root)
+
+
+def test_a_lost_file_is_made_again_and_a_rebuild_removes_only_ours(root):
+    from curricle.tracking.artifacts import remove_all
+
+    def publish():
+        own = publisher(root)
+        own.publish()
+        own.publish_samples()
+
+    build(root, GRID)
+    publish()
+    lost, _ = root.glob(f"{MLFLOW_ARTIFACTS}/*/artifacts/samples.json")
+    lost.unlink()
+    publish()
+    assert lost.exists()
+    mine = Path(shutil.copy(lost, lost.with_name("mine.json")))
+    remove_all(root)
+    assert set((root / MLFLOW_ARTIFACTS).rglob("*")) == {mine, mine.parent, mine.parent.parent}
 
 
 def test_a_done_trial_gets_an_evaluation_that_another_made_later(root):
@@ -164,7 +270,7 @@ def test_a_publisher_cut_off_after_any_write_ends_as_one_that_was_not(root, blan
     publisher(root).publish()
     whole = outcome()
     assert {name: run[0] for name, run in whole[1].items()} == {
-        "study": "FAILED",
+        "study": "FINISHED",
         "standard": "FINISHED",
         "up_to_diff": "FAILED",
     }
@@ -343,7 +449,7 @@ def test_a_stopped_run_skips_the_artifacts_and_sync_makes_them_wherever_the_fold
     assert trial.data.tags["version.torch"] == run.record["versions"]["torch"]
     table = json.loads((moved / MLFLOW_ARTIFACTS / trial.info.run_id / "artifacts" / "samples.json").read_text())
     assert [row[table["columns"].index("difficulty")] for row in table["data"]] == sorted([1, 2, 3, 4] * 4)
-    assert database.page(moved).startswith("/#/experiments/1/runs?")
+    assert "up_to_diff" in (moved / MLFLOW_ARTIFACTS / trial.info.run_id / "artifacts" / "accuracy.svg").read_text()
     files = [moved / DATABASE, *(path for path in (moved / MLFLOW_ARTIFACTS).rglob("*") if path.is_file())]
     assert not [path for path in files if b"hunter2" in path.read_bytes()]
     (sweep_file,) = (path for path in files if path.name == "sweep.yaml")
