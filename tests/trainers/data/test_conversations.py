@@ -1,5 +1,6 @@
 """Turns in a chat template, and the tokens of them that SFT teaches."""
 
+import json
 from dataclasses import replace
 from itertools import groupby
 
@@ -13,7 +14,7 @@ from curricle_trainers.data.lessons import lessons
 from curricle_trainers.data.prompts import load_tokenizer
 
 from tests.support.templates import ALTERNATES, DROPS, FORGETS, renderer_with
-from tests.support.tiny import CHAT, SPECIAL
+from tests.support.tiny import CHAT, SPECIAL, build_model
 
 PROBLEM = Problem("Why?", "2", trace="So 2.")
 TURNS = (("system", "Be kind."), ("user", "Say yes."), ("assistant", "yes"), ("user", "Again, yes?"))
@@ -129,6 +130,13 @@ def test_two_turns_of_one_role_are_joined_only_where_the_template_needs_it(tiny)
 def test_a_role_that_the_template_cannot_write_is_refused_by_name(tiny, chat, cause):
     with pytest.raises(InputError, match=cause):
         renderer_with(tiny, chat, "none").text(replace(TALK, messages=(("user", "A?"), ("tool", "7"))))
+
+
+def test_the_text_half_of_a_multimodal_model_uses_its_processors_template(tmp_path):
+    build_model(tmp_path, "gemma3", chat=None)
+    chat = CHAT.replace("{{ m.content }}", "{% for part in m.content %}{{ part.text }}{% endfor %}")
+    (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": chat}))
+    assert renderer_with(str(tmp_path), None, "none").text(PROBLEM) == "<s><turn>user\nWhy?</turn>\n<turn>assistant\n"
 
 
 def test_a_template_wraps_the_last_question_of_a_conversation_and_keeps_the_rest(tiny):

@@ -169,7 +169,7 @@ def test_image_settings_are_in_an_id_only_where_they_have_an_effect():
 
 
 def test_a_text_model_refuses_images(tiny):
-    with pytest.raises(InputError, match="reads only text, and these problems have images"):
+    with pytest.raises(InputError, match="is given only text here, and these problems have images"):
         prompt_of(tiny, unreadable((56, 56)))
 
 

@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 from curricle_datasets.core.errors import InputError
 from curricle_trainers.data.thinking import CLOSE, OPEN
 from curricle_trainers.models.tokens import Tokens
-from curricle_trainers.models.vision.families import load_vision
+from curricle_trainers.models.vision.families import load_vision, processor_template
 from curricle_trainers.settings import PromptConfig
 
 Messages = list[dict[str, str]]
@@ -54,7 +54,8 @@ class Markup:
     def __init__(self, model: str, revision: str | None, settings: PromptConfig) -> None:
         self._tokenizer, self._settings = load_tokenizer(model, revision), settings
         self._model, self._vision = model, load_vision(model, revision)
-        template = (self._vision or self._tokenizer).chat_template
+        self._parts_template = self._vision.chat_template if self._vision else processor_template(model, revision)
+        template = self._parts_template or self._tokenizer.chat_template
         self._chat = bool(template) if settings.chat is None else settings.chat
         if self._chat and not template:
             raise InputError(f"prompt.chat: {model} has no chat template")
@@ -71,8 +72,8 @@ class Markup:
     def _apply(self, messages: list[dict[str, Any]], image_turn: int | None = None, **options: Any) -> str:
         """Returns the messages in the chat template. The one at index `image_turn` begins with an image."""
         roles = ", ".join(turn["role"] for turn in messages[:12])
-        if self._vision:  # their templates take each turn as a list of parts
-            options["chat_template"] = self._vision.chat_template
+        if self._vision or self._parts_template:  # a processor's template takes each turn as a list of parts
+            options["chat_template"] = self._parts_template
             messages = [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in messages]
             if image_turn is not None:
                 messages[image_turn]["content"].insert(0, {"type": "image"})

@@ -241,7 +241,7 @@ class PromptRenderer(Markup):
     def _require_vision(self) -> Vision:
         if not self._vision:
             raise InputError(
-                f"model: {self._model} reads only text, and these problems have images. "
+                f"model: {self._model} is given only text here, and these problems have images. "
                 "Use a vision-language model, such as Qwen2.5-VL or SmolVLM"
             )
         return self._vision
