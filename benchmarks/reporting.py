@@ -1,4 +1,4 @@
-"""Times the reading commands on a made-up sweep of 1,000 trials x 18 levels x 10 evaluations.
+"""Times `export` and `compare` on a made-up sweep of 1,000 trials x 18 levels x 10 evaluations.
 
 Run from the repository's root: python -m benchmarks.reporting [FOLDER]. A FOLDER is kept, and used again.
 """
@@ -25,22 +25,20 @@ BASE = {
 }
 
 
-def main(folder: Path, scratch: Path) -> None:
+def main(folder: Path) -> None:
     if not folder.exists():
         build(folder, GRID, BASE, chance(lambda trial: 0.6 * bool(trial.switch_step)))
     for arguments in (
         ["export", "--table", "summary"],
         ["export", "--table", "levels"],
         ["compare", "--baseline", "curriculum=standard"],
-        ["report", "-o", str(scratch / "report.html")],
     ):
         began = time.perf_counter()
         command = [sys.executable, "-m", "curricle", arguments[0], str(folder), *arguments[1:]]
         subprocess.run(command, check=True, capture_output=True)
-        print(f"{' '.join(arguments[:3]).partition(' -o')[0]:45} {time.perf_counter() - began:5.1f} s")
-    print(f"The report is {(scratch / 'report.html').stat().st_size / 2**20:.1f} MiB")
+        print(f"{' '.join(arguments[:3]):45} {time.perf_counter() - began:5.1f} s")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(sys.argv[1]) if sys.argv[1:] else Path(scratch) / "sweep", Path(scratch))
+        main(Path(sys.argv[1]) if sys.argv[1:] else Path(scratch) / "sweep")

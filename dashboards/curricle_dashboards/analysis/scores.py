@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import isnan, sqrt
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +24,9 @@ Parts = dict[int | str | None, tuple[str, Floats]]
 """For each part of one set, a name for its problems, and their scores."""
 Target = dict[Part, float]
 """A figure to report, as the weight of each part's mean."""
+
+
+SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 
 
 class Point(NamedTuple):
@@ -143,6 +146,7 @@ class Scorer:
         self._read: dict[tuple[str, str], Parts] = {}
         self._levels: dict[Arm, dict[int, Target]] = {}
         self._benchmarks = dict.fromkeys(name for trial in study.trials for name in trial.benchmarks)
+        self._has_gaps = False
         self._lacks_metric: set[tuple[str, str]] = set()
         """The trials and sets that were evaluated, but have too little of the metric in some part."""
 
@@ -179,16 +183,20 @@ class Scorer:
         found = {}
         for trial in sorted(arm.trials, key=lambda trial: trial.labels["seed"]):
             sets = {name: self._parts(trial, name) for name in {name for name, _ in target}}
-            parts = [(sets[name].get(level), weight) for (name, level), weight in target.items()]
-            if parts and all(part for part, _ in parts):
-                found[trial.labels["seed"]] = {part[0]: weight * part[1] for part, weight in parts if part}
+            parts = [sets[name][level] for name, level in target if level in sets[name]]
+            if parts and len(parts) == len(target):
+                found[trial.labels["seed"]] = dict(parts)
         if not found:
             return None
         first, *others = found.values()
         if any(other.keys() != first.keys() for other in others):
             raise RequestError(f"{arm.first.name} and its other seeds answered different problems: read them apart")
-        strata = {name: np.array([seed[name] for seed in found.values()]) for name in first}
-        return ProblemScores.with_gaps(tuple(found) if arm.first.steps else None, strata)
+        strata = {
+            name: weight * np.array([seed[name] for seed in found.values()])
+            for name, weight in zip(first, target.values(), strict=True)
+        }
+        seeds = tuple(found) if arm.first.steps else None
+        return ProblemScores.with_gaps(seeds, strata) if self._has_gaps else ProblemScores(seeds, strata)
 
     def cells(self, name: str, terms: Iterable[tuple[Arm, Target | None]]) -> Row:
         """Returns the mean of some arms and its interval, as the columns of `with_bounds`, and its `seeds`."""
@@ -271,9 +279,16 @@ class Scorer:
             parts = {None: (f"{eval_set} {sorted(names.items())}", means)}
         else:
             levels = difficulty[firsts]
-            parts = {level: (f"{level} {name}", means[levels == level]) for level, name in names.items()}
+            order = np.argsort(levels, kind="stable")
+            starts, ends = (np.searchsorted(levels[order], list(names), side).tolist() for side in SIDES)
+            means = means[order]
+            parts = {
+                level: (f"{level} {name}", means[start:end])
+                for (level, name), start, end in zip(names.items(), starts, ends, strict=True)
+            }
         if not isnan(means.sum()):
             return parts
+        self._has_gaps = True
         # One value among gaps has no spread, so its interval would claim certainty.
         kept = {key: part for key, part in parts.items() if (~np.isnan(part[1])).sum() >= min(2, len(part[1]))}
         if len(kept) < len(parts):

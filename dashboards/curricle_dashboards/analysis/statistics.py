@@ -19,9 +19,14 @@ Z = 1.959963984540054
 
 def wilson(rate: Any, n: Any) -> tuple[Any, Any]:
     """Returns Wilson's 95% interval of a rate in `n` independent tries. Takes numbers or arrays."""
+    low, high = _wilson(rate, n)
+    return np.clip(low, 0, rate), np.clip(high, rate, 1)
+
+
+def _wilson(rate: Any, n: Any) -> tuple[Any, Any]:
+    """Returns the ends of Wilson's interval, which rounding may have carried just past 0, 1 or the rate."""
     centre, spread = rate + Z**2 / (2 * n), Z * (rate * (1 - rate) / n + Z**2 / (4 * n**2)) ** 0.5
-    low, high = (centre - spread) / (1 + Z**2 / n), (centre + spread) / (1 + Z**2 / n)
-    return np.minimum(np.maximum(low, 0), rate), np.minimum(np.maximum(high, rate), 1)
+    return (centre - spread) / (1 + Z**2 / n), (centre + spread) / (1 + Z**2 / n)
 
 
 @lru_cache(maxsize=4096)
@@ -91,8 +96,8 @@ class MeanEstimate:
         rate, half = min(max(self.mean, 0.0), 1.0), self.half_width()
         spread = rate * (1 - rate)
         tries = min(spread * (Z / half) ** 2, self.problems * self.seeds) if min(half, spread) > 1e-9 else self.problems
-        low, high = wilson(rate, tries)
-        return float(low), float(high)
+        low, high = _wilson(rate, tries)
+        return min(max(low, 0.0), rate), min(max(high, rate), 1.0)
 
     def rate_half_width(self, alpha: float = ALPHA) -> float:
         """Returns the half-width for a difference of rates.

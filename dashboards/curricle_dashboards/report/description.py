@@ -73,6 +73,7 @@ def choices(study: Study, arms: Sequence[Arm]) -> dict[str, Any]:
             "ignores": [axis for axis in axes if arm.ignores(axis) or (axis, first.labels[axis]) == ("label", None)],
             "trials": [places[trial.id] for trial in sorted(arm.trials, key=lambda trial: trial.labels["seed"])],
             "steps": first.steps,
+            "evalSteps": first.eval_steps,
             "stepsPerEpoch": first.steps_per_epoch,
             "switchStep": first.switch_step,
             "trainLevels": first.train_levels,

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -207,8 +207,8 @@ class Story:
         evidence = f"{wording.place(self._study, row['on'])}: {listed(sizes)}."
         return Finding(wording.opening(claim), (wording.opening(evidence),), confirmed, size, row)
 
-    def _key(self, row: Row) -> tuple[Any, ...]:
-        return tuple(row[name] for name in (*self.by, *self.baseline, "baseline", "on"))
+    def _key(self, row: Row) -> tuple[str, ...]:
+        return tuple(format_value(row[name]) for name in (*self.by, *self.baseline, "baseline", "on"))
 
     def _subject(self, row: Row) -> str:
         return wording.setting(self._study, {axis: row[axis] for axis in self.baseline})

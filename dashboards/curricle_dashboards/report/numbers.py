@@ -36,6 +36,12 @@ def points(series: Series, arms: Sequence[Arm]) -> dict[str, list[Json]]:
     return found
 
 
+def ends(points: Sequence[Json], arms: Sequence[Arm]) -> list[Json]:
+    """Returns a measure's points at step 0 and the final step alone, which is all that most views have to unpack."""
+    kept = (("0", str(arm.first.steps)) for arm in arms)
+    return [{step: own[step] for step in steps if step in own} for own, steps in zip(points, kept, strict=True)]
+
+
 def training(study: Study, arms: Sequence[Arm]) -> tuple[int, dict[str, Json]]:
     """Returns the stride between the steps kept, and by metric and setting `[step, mean, least, most, trials]`."""
     stride = max(1, ceil(sum(max(trial.step for trial in arm.trials) for arm in arms) / TRAINING_POINTS))

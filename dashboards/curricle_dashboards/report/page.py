@@ -36,7 +36,9 @@ def report(
 ) -> str:
     """Returns the report's HTML. `options` are the words of the command line that chose the study's trials."""
     arms, series = arms_of(study), Series(study)
-    blocks = {f"points/{measure}": pack(own) for measure, own in numbers.points(series, arms).items()}
+    blocks = {}
+    for measure, points in numbers.points(series, arms).items():
+        blocks |= {f"points/{measure}": pack(points), f"ends/{measure}": pack(numbers.ends(points, arms))}
     baselines = [baseline] if baseline else default_baselines(study)
     stories = {measure: [Story(series.scorer(measure), own) for own in baselines] for measure in series.measures}
     blocks |= {f"tables/{name}": pack(numbers.final_tables(series, name, own)) for name, own in stories.items()}

@@ -67,7 +67,7 @@ class _Stored:
         """Returns those of `columns` that the completions have, or all. A metric is asked for without its prefix."""
         path = self.folder.store.evaluation_path(self.state, self.key, "parquet")
         try:
-            with pq.ParquetFile(readable(path)) as file:
+            with pq.ParquetFile(readable(path), pre_buffer=False) as file:
                 stored = {name.removeprefix(METRIC_PREFIX): name for name in file.schema.names}
                 if "accuracy" not in self.summary["levels"][0]:  # a held-out loss, whose other columns are empty
                     stored = {name: own for name, own in stored.items() if name in LOSS_COLUMNS}

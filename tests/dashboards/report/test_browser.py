@@ -147,6 +147,15 @@ def test_each_table_is_what_its_command_makes_in_csv_and_latex(browser, report, 
                         }
 
 
+def test_the_command_under_a_chart_draws_it_for_a_paper(browser, report, folder, tmp_path):
+    with reading(browser, report, "where.algorithm=grpo&where.capo_switch=0.5&x=epoch&on=d3") as page:
+        for title in "Final results", "By difficulty", "By step", "pass@k", "Training":
+            follow(page, title)
+            for command in page.locator("p", has_text="For a paper").locator("code").all_inner_texts():
+                run_shown(command, folder, "-o", tmp_path / "figure.svg")
+                assert "up_to_diff" in (tmp_path / "figure.svg").read_text()
+
+
 def number(text):
     return float(text) if re.fullmatch(r"-?[\d.]+(e-\d+)?", text) else text
 

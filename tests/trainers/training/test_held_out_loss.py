@@ -90,6 +90,11 @@ def test_tables_and_comparisons_are_of_the_loss_without_being_asked(ran):
     assert row["difference"] == pytest.approx(trained["in_dist"] - idle["in_dist"])
 
 
+def test_the_report_is_of_the_loss_and_says_that_lower_is_better(ran, tmp_path):
+    page = curricle.report(ran.out, tmp_path / "report.html").read_text().partition("<body")[2]
+    assert "(lower held-out loss is better)" in page and "accuracy" not in page.partition("<script")[0]
+
+
 def test_the_model_card_has_the_loss_and_no_conversation(ran, tmp_path):
     curricle.save_model(ran.out, tmp_path / "model", where=["train.lr=0.01"])
     card = (tmp_path / "model" / "README.md").read_text()

@@ -77,14 +77,14 @@ function rowsOf({ series, names, xDomain: [from, to], bands }) {
     const dense = own.points.length > 24;
     const shift = marked.includes(own) && !dense ? (marked.indexOf(own) - (marked.length - 1) / 2) * apart : 0;
     const style = { series: place, ...styled(own.look), opacity: dense ? 0 : 1 };
-    const points = own.points.map((point) => ({ ...point, ...style, x: point.x + shift }));
+    const points = own.points.map((point) => ({ ...point, ...style, x: point.x + shift, text: point.describe() }));
     const add = (name, some) => rows[name].push(...some.map((point) => ({ ...point })));
     if (!names) add("lines", points);
     if (!own.look.marker) return;
     if (bands) add(names || points.length === 1 ? "whiskers" : "bands", points);
     add("whole", points.filter((point) => !point.partial));
     add("partial", points.filter((point) => point.partial));
-    add("ends", (own.ends ?? []).map((end) => ({ ...end, ...style, shape: MARKERS.X })));
+    add("ends", (own.ends ?? []).map((end) => ({ ...end, ...style, text: end.describe(), shape: MARKERS.X })));
   });
   return rows;
 }
@@ -117,7 +117,7 @@ function specOf(plot, width) {
 /**
  * Returns an element in which a chart is drawn once it is in the page.
  *
- * Each of `plot.series` has a `look` and `points`, each with `x`, `y`, `low`, `high`, a `text`, and a function `open`.
+ * Each of `plot.series` has a `look` and `points`, each with `x`, `y`, `low`, `high`, and functions `describe` and `open`.
  * With `plot.names`, x is a place among those names and the points are not joined.
  */
 export function chart(plot) {

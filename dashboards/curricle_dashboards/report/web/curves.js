@@ -19,13 +19,12 @@ export const onName = (on) => (levelOf(on) == null ? (Object.hasOwn(SPLITS, on) 
 export const at = (data, setting, step) => data[setting.place][step === "final" || !setting.steps ? setting.steps : step] ?? { values: {} };
 
 /** Returns the point of a chart for `[mean, low, high, seeds]`. */
-export function pointOf(setting, x, [mean, low, high, seeds], { unit, name }, on, where = onName(on)) {
+export function pointOf(setting, x, [mean, low, high, seeds], { unit, name }, on, where = "") {
   const planned = setting.steps ? setting.trials.length : seeds;
-  const over = seeds < planned ? `${seeds} of ${counted(planned, "seed")}` : counted(seeds, "seed");
-  const text = `${nameOf(setting)}\n${where}: ${name} ${number(mean, unit)} ${interval(low, high, unit)}\n${over}`;
-  const picks = study.benchmarks.includes(on) ? { set: on } : { level: levelOf(on) };
-  const [y, bottom, top] = [mean, low, high].map((value) => scaled(value, unit));
-  return { x, y, low: bottom, high: top, text, partial: seeds < planned, open: () => open(trialsAddress([setting], picks)) };
+  const over = () => (seeds < planned ? `${seeds} of ${counted(planned, "seed")}` : counted(seeds, "seed"));
+  const describe = () => `${nameOf(setting)}\n${where}${onName(on)}: ${name} ${number(mean, unit)} ${interval(low, high, unit)}\n${over()}`;
+  const show = () => open(trialsAddress([setting], study.benchmarks.includes(on) ? { set: on } : { level: levelOf(on) }));
+  return { x, y: scaled(mean, unit), low: scaled(low, unit), high: scaled(high, unit), partial: seeds < planned, describe, open: show };
 }
 
 /** Returns the command that draws the same charts for a paper. */
@@ -50,10 +49,10 @@ function notesOf(points, missing) {
   return [plain(seeds.length ? Math.min(...seeds) : 0), plain(missing)];
 }
 
-function pickStep(pickers, data, settings) {
-  const steps = ascending(settings.flatMap((setting) => Object.keys(data[setting.place]).map(Number)));
-  return pickers.pick("step", "Step", ["final", ...steps]);
-}
+const pickStep = (pickers, settings) => pickers.pick("step", "Step", ["final", ...ascending(settings.flatMap((setting) => setting.evalSteps))]);
+
+/** Returns a measure's results at step 0 and at `step`. Those of the final step are in a small block of their own. */
+export const pointsOf = (measure, step) => block(`${step === "final" ? "ends" : "points"}/${measure}`);
 
 function pickProblems(pickers, data, settings) {
   const found = new Set(settings.flatMap((own) => Object.values(data[own.place]).slice(0, 2).flatMap((result) => Object.keys(result.values))));
@@ -79,9 +78,9 @@ function pickTime(pickers) {
 
 export async function byDifficulty(pickers) {
   const measure = pickers.measure();
-  const data = await block(`points/${measure.name}`);
   const settings = chosen().filter((setting) => setting.levelSet);
-  const step = pickStep(pickers, data, settings);
+  const step = pickStep(pickers, settings);
+  const data = await pointsOf(measure.name, step);
   pickers.looks();
   pickers.axes();
   const pointsAt = (setting, own) => {
@@ -91,14 +90,14 @@ export async function byDifficulty(pickers) {
   function decorate(members, series) {
     const shape = (points) => points.map((point) => point.y).join();
     const seen = new Set(series.filter(({ setting }) => !setting.steps || step === 0).map((own) => shape(own.points)));
-    const starts = members.map((setting) => pointsAt(setting, 0)).filter((points) => !seen.has(shape(points)) && seen.add(shape(points)));
+    const starts = members.map((setting) => pointsAt(setting, 0)).filter((points) => seen.size < seen.add(shape(points)).size);
     const trained = members[0].trainLevels.filter((level) => members.every((own) => !own.steps || own.trainLevels.includes(level)));
     const all = [...starts.map((points) => ({ look: BEFORE, points })), ...series];
     const shades = trained.filter((level) => all.some((own) => own.points.some((point) => point.x === level)));
     return { series: all, shades: shades.map((level) => ({ from: level - 0.5, to: level + 0.5 })) };
   }
   const levels = ascending(settings.flatMap((setting) => levelsIn(at(data, setting, step).values)));
-  const rows = settings.map((setting) => {
+  const rows = () => settings.map((setting) => {
     const { values, missing } = at(data, setting, step);
     const points = levels.map((level) => values[`d${level}`]);
     return rowOf(setting, [...points.map((point) => cellOf(point, measure.unit)), ...notesOf(points, missing)]);
@@ -122,13 +121,13 @@ export async function byStep(pickers) {
   pickers.looks();
   pickers.axes();
   const results = (setting) => Object.entries(data[setting.place]).filter(([, { values }]) => values[on]).map(([step, own]) => [Number(step), own.values[on], own.missing]);
-  const seriesOf = (setting) => ({ points: results(setting).map(([step, point]) => pointOf(setting, along(setting, step), point, measure, on, `step ${step}, ${onName(on)}`)) });
+  const seriesOf = (setting) => ({ points: results(setting).map(([step, point]) => pointOf(setting, along(setting, step), point, measure, on, `step ${step}, `)) });
   function decorate(members, series) {
     const end = Math.max(...series.map((own) => own.points.at(-1)?.x ?? 0));
     const level = (own) => (own.setting.steps || !end ? own : { ...own, points: own.points.flatMap((point) => [point, { ...point, x: end }]) });
     return { series: series.map(level), rules: switches(series, along).filter((rule) => rule.x < end) };
   }
-  const rows = settings.flatMap((setting) => results(setting).map(([step, point, missing]) =>
+  const rows = () => settings.flatMap((setting) => results(setting).map(([step, point, missing]) =>
     rowOf(setting, [plain(step), plain(Number((step / setting.stepsPerEpoch).toFixed(2))), cellOf(point, measure.unit), ...notesOf([point], missing)])));
   return [
     h("h2", null, `${headed(measure)} by ${xTitle}: ${onName(on)}`),
@@ -140,10 +139,10 @@ export async function byStep(pickers) {
 }
 
 export async function byK(pickers) {
-  const data = await Promise.all(study.ks.map((k) => block(k === 1 ? "points/accuracy" : `points/pass@${k}`)));
   const settings = chosen();
+  const step = pickStep(pickers, settings);
+  const data = await Promise.all(study.ks.map((k) => pointsOf(k === 1 ? "accuracy" : `pass@${k}`, step)));
   const on = pickProblems(pickers, data[0], settings);
-  const step = pickStep(pickers, data[0], settings);
   pickers.looks();
   pickers.axes();
   const results = (setting, own) => data.map((one) => at(one, setting, own).values[on]);
@@ -153,7 +152,7 @@ export async function byK(pickers) {
     const starts = new Map(members.map((setting) => logarithmic(pointsAt(setting, 0))).map((points) => [points.map((point) => point.y).join(), points]));
     return { series: [...[...starts.values()].map((points) => ({ look: BEFORE, points })), ...series] };
   }
-  const rows = settings.map((setting) => {
+  const rows = () => settings.map((setting) => {
     const points = results(setting, step);
     return rowOf(setting, [...points.map((point) => cellOf(point, "rate")), ...notesOf(points, at(data.at(-1), setting, step).missing)]);
   });
@@ -179,16 +178,16 @@ export async function training(pickers) {
     const [name, show] = [nameOf(setting), () => open(trialsAddress([setting]))];
     const points = data[setting.place].map(([step, y, low, high, trials]) => ({
       x: along(setting, step), y, low, high, partial: trials < setting.trials.length, open: show,
-      text: `${name}\nstep ${step}: ${metric} ${y} [${low}, ${high}]\n${counted(trials, "trial")}`,
+      describe: () => `${name}\nstep ${step}: ${metric} ${y} [${low}, ${high}]\n${counted(trials, "trial")}`,
     }));
     const ends = setting.trials.filter((trial) => trial.state === "failed").map((trial) => ({
       ...(points.findLast((point) => point.x <= along(setting, trial.step)) ?? points[0]),
-      text: `${trial.name}\nfailed after step ${trial.step}`, open: () => open(`#${new URLSearchParams({ view: "trial", trial: trial.id })}`),
+      describe: () => `${trial.name}\nfailed after step ${trial.step}`, open: () => open(`#${new URLSearchParams({ view: "trial", trial: trial.id })}`),
     }));
     return { points, ends };
   }
   const decorate = (members, series) => ({ rules: switches(series, along).filter((rule) => series.some((own) => own.points.at(-1).x > rule.x)) });
-  const rows = settings.flatMap((setting) => {
+  const rows = () => settings.flatMap((setting) => {
     const { cells: keys, href } = rowOf(setting, []);
     return data[setting.place].map((point) => ({ cells: [...keys, ...point.map(plain)], href }));
   });

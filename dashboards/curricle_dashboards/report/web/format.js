@@ -2,6 +2,7 @@
 
 import { study } from "study.js";
 
+const THOUSANDS = new Intl.NumberFormat("en");
 const CONTROL = new RegExp(study.text.control, "g");
 
 /** Returns text with a replacement character for each control code and bidirectional override. */
@@ -20,7 +21,7 @@ export function number(value, unit) {
 
 export const interval = (low, high, unit) => `[${number(low, unit)}, ${number(high, unit)}]`;
 
-export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const counted = (count, noun) => `${THOUSANDS.format(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 /** Returns a measure's title to begin a heading. One that is a name, such as pass@4, keeps its spelling. */
 export const headed = ({ name, title }) => (title === name || name.includes("@") ? title : title[0].toUpperCase() + title.slice(1));

@@ -1,6 +1,6 @@
 // The views of the final step whose tables Python has made whole: the results, and the comparisons.
 
-import { INTERVALS, at, forPaper, pointOf } from "curves.js";
+import { INTERVALS, at, forPaper, pointOf, pointsOf } from "curves.js";
 import { h, quiet } from "dom.js";
 import { headed } from "format.js";
 import { panels } from "panels.js";
@@ -12,7 +12,7 @@ function narrowed({ title, columns, rows, command: words }, measure, note) {
   const keys = [...columns.keys()].filter((place) => columns[place].key && axisNames.includes(columns[place].name));
   const same = (text, [value]) => (typeof value === "number" ? Number(text) === value : text.toLowerCase() === String(value ?? "none").toLowerCase());
   const settings = chosen();
-  const kept = rows.flatMap((cells) => {
+  const kept = () => rows.flatMap((cells) => {
     const own = settings.filter((setting) => keys.every((place) => same(setting.values[columns[place].name], cells[place])));
     return own.length ? [{ cells, href: () => trialsAddress(own) }] : [];
   });
@@ -23,7 +23,7 @@ function narrowed({ title, columns, rows, command: words }, measure, note) {
 
 export async function summary(pickers) {
   const measure = pickers.measure();
-  const [data, { results }] = await Promise.all([block(`points/${measure.name}`), block(`tables/${measure.name}`)]);
+  const [data, { results }] = await Promise.all([pointsOf(measure.name, "final"), block(`tables/${measure.name}`)]);
   pickers.looks();
   pickers.axes();
   const settings = chosen();

@@ -62,39 +62,49 @@ function definition({ name, numeric }, place) {
   return { data: null, render, orderSequence, type: numeric ? "num" : "string", className: numeric ? "number" : PROSE.includes(name) ? "prose" : "" };
 }
 
+function mount(holder, columns, rows, link) {
+  const head = columns.map(({ name }) => h("th", { title: TERMS.get(name) }, name));
+  const element = h("table", null, h("thead", null, h("tr", null, h("th", { class: "trials-link" }), head)));
+  const render = (row, purpose) => (purpose === "display" ? h("a", { href: row.href() }, link) : "");
+  const long = rows.length > PAGE_ROWS;
+  holder.replaceChildren(element);
+  return new DataTable(element, {
+    data: rows, columns: [{ data: null, orderable: false, type: "string", className: "trials-link", render }, ...columns.map(definition)],
+    order: [], autoWidth: false, searching: false, paging: long, pageLength: PAGE_ROWS,
+    layout: { topStart: null, topEnd: null, bottomStart: long ? "info" : null, bottomEnd: long ? "paging" : null },
+    language: { info: "Rows _START_ to _END_ of _TOTAL_. Copies and downloads have them all." },
+  });
+}
+
+function terms(columns, rows) {
+  const on = columns.findIndex(({ name }) => name === "on");
+  const names = new Set([...columns.map(({ name }) => name), ...(on < 0 ? [] : rows.map((row) => row.cells[on][3]))]);
+  return h("dl", { class: "terms" }, [...names].filter((name) => TERMS.has(name)).map((name) => [h("dt", null, name), h("dd", null, TERMS.get(name))]));
+}
+
 /**
- * Returns a section with a table. Each of `rows` has `cells`, as `writers.js` takes them, and an `href` to its trials.
- * Columns that are empty in every row are left out.
+ * Returns a section with a table, less the columns that are empty in every row.
+ *
+ * `rows()` is called when it is drawn. Each row has `cells`, as `writers.js` takes them, and `href()`, its trials.
  */
 export function table({ title, note, command, link = "trials", ...whole }) {
   const heading = h("div", { class: "heading" }, h("h3", null, title));
-  if (!whole.rows.length) return h("section", null, heading, quiet("No row agrees with the pickers."));
-  const kept = whole.columns.map((_, place) => whole.rows.some((row) => row.cells[place][3]));
-  const bare = among("intervals", ["shown", "hidden"]) === "hidden";
-  const columns = whole.columns.filter((_, place) => kept[place]);
-  const rows = whole.rows.map(({ cells, href }) => ({ href, cells: cells.filter((_, place) => kept[place]).map((cell) => (bare && cell[4] ? cell.with(4, "") : cell)) }));
-  const holder = h("div", { style: "min-height: 60px" });
-  let api;
-  heading.append(...buttons(title, columns, () => (api ? api.rows({ order: "applied" }).data().toArray() : rows).map((row) => row.cells)).flat());
+  const holder = h("div", { class: "undrawn" });
   later(holder, () => {
-    const linked = rows.some((row) => row.href);
-    const head = columns.map(({ name }) => h("th", { title: TERMS.get(name) }, name));
-    const element = h("table", null, h("thead", null, h("tr", null, linked && h("th", { class: "trials-link" }), head)));
-    const opener = { data: null, orderable: false, type: "string", className: "trials-link", render: (row, purpose) => (purpose === "display" && row.href ? h("a", { href: row.href() }, link) : "") };
-    holder.append(element);
-    const long = rows.length > PAGE_ROWS;
-    api = new DataTable(element, {
-      data: rows, columns: [...(linked ? [opener] : []), ...columns.map(definition)],
-      order: [], autoWidth: false, searching: false, paging: long, pageLength: PAGE_ROWS,
-      layout: { topStart: null, topEnd: null, bottomStart: long ? "info" : null, bottomEnd: long ? "paging" : null },
-      language: { info: "Rows _START_ to _END_ of _TOTAL_. Copies and downloads have them all." },
-    });
+    const all = whole.rows();
+    holder.className = "";
+    if (!all.length) return holder.append(quiet("No row agrees with the pickers."));
+    const kept = whole.columns.map((_, place) => all.some((row) => row.cells[place][3]));
+    const bare = among("intervals", ["shown", "hidden"]) === "hidden";
+    const shown = (cell) => (bare && cell[4] ? cell.with(4, "") : cell);
+    const columns = whole.columns.filter((_, place) => kept[place]);
+    const rows = all.map(({ cells, href }) => ({ href, cells: cells.filter((_, place) => kept[place]).map(shown) }));
+    const api = mount(holder, columns, rows, link);
+    heading.append(...buttons(title, columns, () => api.rows({ order: "applied" }).data().toArray().map((row) => row.cells)).flat());
+    holder.after(terms(columns, rows));
     drawn.push(api);
   });
-  const names = new Set(columns.map(({ name }) => name));
-  for (const place of columns.keys()) if (columns[place].name === "on") rows.forEach((row) => names.add(row.cells[place][3]));
-  const terms = [...names].filter((name) => TERMS.has(name)).map((name) => [h("dt", null, name), h("dd", null, TERMS.get(name))]);
-  return h("section", null, heading, note && quiet(note), holder, h("dl", { class: "terms" }, terms), quiet("Made by ", h("code", null, command)));
+  return h("section", null, heading, note && quiet(note), holder, quiet("Made by ", h("code", null, command)));
 }
 
 /** Shows every row and shrinks wide tables to fit on paper, or undoes that. */

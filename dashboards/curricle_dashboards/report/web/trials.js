@@ -21,7 +21,7 @@ export async function trials(pickers) {
   const only = allPicked("setting");
   const settings = chosen().filter((setting) => !only.length || only.includes(String(setting.place)));
   const shown = settings.flatMap((setting) => setting.trials).filter((own) => ["all", own.state, own.warnings.length && "warned"].includes(state));
-  const rows = shown.map((trial) => {
+  const rows = () => shown.map((trial) => {
     const { setting, error, warnings } = trial;
     const keys = axisNames.map((axis) => (setting.ignores.includes(axis) ? null : setting.values[axis]));
     const results = headlines.map((on) => scores[trial.place][on]).map((value) => (value == null ? plain(null) : [value, null, null, number(value, measure.unit)]));
@@ -34,12 +34,12 @@ export async function trials(pickers) {
   return [
     only.length > 0 && h("p", null, `These are the trials of ${counted(settings.length, "setting")}. `, h("a", { href: address({ setting: null }) }, "Show the others too"),
       settings.length === 1 && [", or ", h("a", { href: address({ view: "sides", a: settings[0].place, b: null }) }, "read it beside another")], "."),
-    table({ title: counted(rows.length, "trial"), note: `Each trial's own final ${measure.title}. The command gives it level by level.`, columns, rows, link: "open", command: command(["export", "--table", "levels", "--step", "final", "--measure", measure.name]) }),
+    table({ title: counted(shown.length, "trial"), note: `Each trial's own final ${measure.title}. The command gives it level by level.`, columns, rows, link: "open", command: command(["export", "--table", "levels", "--step", "final", "--measure", measure.name]) }),
   ];
 }
 
 async function completions(pickers, trial, sets) {
-  if (!sets.length) return quiet("It has no graded evaluation yet.");
+  if (!sets.length) return quiet("It has no graded answers to show.");
   const name = pickers.pick("set", "Problems", sets.map((own) => own.name));
   const set = sets.find((own) => own.name === name);
   const { index, difficulty, texts } = await block(set.problems);
