@@ -242,7 +242,7 @@ def test_every_view_fits_a_phone_and_wide_tables_fit_on_paper(browser, report):
         page.locator(".chart").first.scroll_into_view_if_needed()
         assert page.locator(".role-axis-label text").first.bounding_box()["height"] >= 12
         assert page.locator(".series path[stroke=currentColor]").count()
-        page.set_viewport_size({"width": 720, "height": 800})
+    with reading(browser, report, "view=levels", viewport={"width": 720, "height": 800}) as page:
         page.emulate_media(media="print")
         page.evaluate("dispatchEvent(new Event('beforeprint'))")
         assert page.locator(".chart svg").count() == 4 and page.locator("table").count() == 1

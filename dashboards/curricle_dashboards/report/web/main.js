@@ -67,6 +67,7 @@ let resizing;
 addEventListener("resize", () => {
   clearTimeout(resizing);
   resizing = setTimeout(() => {
+    if (document.body.classList.contains("paper")) return;
     if (width !== innerWidth && holder.querySelector(".chart")) redraw();
     width = innerWidth;
   }, 200);
