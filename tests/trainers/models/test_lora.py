@@ -23,6 +23,7 @@ from tests.support.tiny import VISION_FAMILIES, build_model
 PROMPT = (1, 40, 50, 60)
 EVERYTHING = ["all-linear", "embed_tokens", "lm_head"]
 UNUSUAL = {
+    "deep_deepseek": ("deepseek_v3", {"num_hidden_layers": 3}),  # peft shortens a list of 20 targets
     "untied_gemma2": ("gemma2", {"tie_word_embeddings": False}),
     "qwen2_moe": ("qwen2_moe", {"num_experts": 4, "moe_intermediate_size": 16, "shared_expert_intermediate_size": 16}),
 }
@@ -48,6 +49,7 @@ def logprobs(model, response):
         ("idefics3", EVERYTHING, "float32"),
         ("qwen3_moe", ["experts"], "float32"),
         ("gpt_oss", ["all-linear", "experts"], "float32"),
+        ("deep_deepseek", ["all-linear", "experts"], "float32"),
         ("granite", ["lm_head"], "float32"),
     ],
 )

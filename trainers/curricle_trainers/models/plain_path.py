@@ -29,7 +29,7 @@ class PlainPath:
 
     notice: str | None = (
         "takes the slower, plain path through transformers' own forward pass and cache. "
-        "Results are as exact, but sequences are padded and training computes a prompt once for each response"
+        "Training pads its sequences, and computes a prompt again for each response"
     )
 
     def micro_batches(self, contexts: Sequence[Tokens], lengths: Sequence[int], budget: int) -> list[list[int]]:

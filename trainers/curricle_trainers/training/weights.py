@@ -8,7 +8,7 @@ from peft import get_peft_model
 from curricle_datasets.core.errors import InputError
 from curricle_trainers.models.architecture import CausalLM
 from curricle_trainers.models.loading import load_model
-from curricle_trainers.models.lora import lora_config, matching_layers
+from curricle_trainers.models.lora import lora_config, matching_layers, stacked_weights
 from curricle_trainers.models.policy import Policy
 from curricle_trainers.runtime import Runtime
 from curricle_trainers.settings import LoraSettings
@@ -48,7 +48,10 @@ def save_model(
         state, lora = stages[0]
         base = load_model(runtime, "float32")
         config = lora_config(_as_trained(lora, base), base, _trains_vision(store, state))
+        layers, mixture = set(config.target_modules), any(map(stacked_weights, base.modules()))
         model = get_peft_model(base, config, revision=runtime.revision)
+        if mixture:  # peft shortens the names, and when loading takes a bare `up_proj` for the fused experts'
+            model.active_peft_config.target_modules = layers
         trainable = {n.removeprefix("base_model."): p for n, p in model.named_parameters() if p.requires_grad}
         checkpoints.load(store, state, WEIGHTS, trainable)
         model.save_pretrained(str(out), save_embedding_layers=False)
