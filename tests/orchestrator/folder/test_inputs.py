@@ -10,6 +10,7 @@ import curricle
 from curricle.folder.records import Folder
 from curricle.jobs.bundle import bundle_sweep, unbundle_sweep
 from curricle.planning.planner import make_sweep
+from curricle.results.export import open_study
 from curricle.sweep.sweep_file import SweepFile
 from curricle_datasets.files import sample
 from curricle_datasets.files.stored import ProblemFile
@@ -131,3 +132,5 @@ def test_a_large_set_trains_and_resumes_as_it_would_from_memory(tmp_path, tiny, 
     spec = jobs.orders[0].job.spec
     held, stored = (series(tmp_path / name, spec, "loss") for name in ("held", "stored"))
     assert held == stored and len(held) == 2
+    with open_study([Folder(tmp_path / name) for name in ("held", "stored")], [], False) as results:
+        assert len(results.trials) == 1 and results.lengths().num_rows == 4
