@@ -21,19 +21,19 @@ Split = Literal["train", "eval", "validation"]
 S = TypeVar("S", bound=ProblemSource)
 
 
-def relocated(source: S, locate: Callable[[str], str]) -> S:
+def _relocated(source: S, locate: Callable[[str], str]) -> S:
     """Returns settings with `locate` applied to each of their paths, those of a mixture's sources too."""
     update: dict[str, object] = {}
     for key in ("path", "eval_path"):
         if path := getattr(source, key, None):
             update[key] = locate(path) if isinstance(path, str) else tuple(map(locate, path))
     if isinstance(source, DatasetSettings):
-        update["sources"] = tuple(relocated(own, locate) for own in source.sources)
+        update["sources"] = tuple(_relocated(own, locate) for own in source.sources)
     return source.model_copy(update=update)
 
 
 def _local(source: S) -> S:
-    return relocated(source, local_input)
+    return _relocated(source, local_input)
 
 
 def read_graded(source: DatasetSettings | BenchmarkSettings, split: Split) -> tuple[Grading, Sequence[Problem]]:
@@ -108,7 +108,7 @@ class Sources:
         """Returns the data set of settings whose paths are as written."""
         key = f"{settings.model_dump_json()} {settings.shown}"
         if key not in self._datasets:
-            located = relocated(settings, self._locate).under(self.training_versions)
+            located = _relocated(settings, self._locate).under(self.training_versions)
             dataset = open_dataset(_local(located))
             self._attachments |= dataset.attachments
             grading = dataset.grading(located)
@@ -130,7 +130,7 @@ class Sources:
         """Returns the benchmark of settings whose path is as written."""
         key = f"{settings.model_dump_json()} {settings.shown}"
         if key not in self._benchmarks:
-            located = relocated(settings, self._locate).under(self.evaluation_versions)
+            located = _relocated(settings, self._locate).under(self.evaluation_versions)
             benchmark = open_benchmark(_local(located))
             self._attachments |= benchmark.attachments
             rows = digest(benchmark.identity())
