@@ -10,7 +10,7 @@ PARALLEL := -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 # Without cached bytecode, every worker would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo lint test test-quick test-browser test-papers test-vllm test-smolvlm test-install test-cluster chaos bench
+.PHONY: install demo docs lint test test-quick test-browser test-papers test-vllm test-smolvlm test-install test-cluster chaos bench
 
 install: .venv/installed
 
@@ -32,6 +32,11 @@ install: .venv/installed
 demo: install
 	$(BIN)/curricle run quickstart --out runs/quickstart
 	@echo "The same results are in MLflow: $(BIN)/curricle ui runs/quickstart"
+
+docs: install
+	$(BIN)/python -m manual.reference
+	$(BIN)/mkdocs build
+	@echo "To read and search it: $(BIN)/mkdocs serve"
 
 lint: install
 	$(BIN)/ruff check .

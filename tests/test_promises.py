@@ -74,11 +74,6 @@ def test_the_job_that_is_sent_to_a_head_starts_as_a_module_and_replies(study):
     assert "zero_shot" in said and parse_reply(said.splitlines()[-1]) == Ended(0)
 
 
-def test_every_setting_is_in_the_manual():
-    listed = set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "settings.md").read_text()))
-    assert [key for key in LEAVES if not {key, key.rpartition(".")[0]} & listed] == []
-
-
 @pytest.fixture
 def study(tmp_path):
     shutil.copytree(STORED / "format1", tmp_path / "study")

@@ -109,7 +109,8 @@ def run(
     smoke: Smoke = False,
 ) -> None:
     """Run what the folder lacks, then print the summary."""
-    options = run_options(where, time_limit, cpus, gpus, address) | {"halving": halving, "smoke": smoke}
+    options = run_options(where, time_limit, cpus, gpus, address)
+    options.update(halving=halving, smoke=smoke)
     result = curricle.run(sweep, overrides or (), out=out, share=share, reuse=reuse or (), **options)
     if smoke and not result.stopped:
         _print_smoke_and_exit(result)

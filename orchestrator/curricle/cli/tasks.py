@@ -12,7 +12,7 @@ from curricle.cli.app import app, print_json, print_records
 from curricle.sweep.document import parse_yaml
 from curricle.terminal.table import columns_of, print_table
 
-Task = Annotated[str, typer.Argument(metavar="TASK")]
+Task = Annotated[str, typer.Argument(metavar="TASK", help="A task, such as countdown.")]
 Plugins = Annotated[list[str] | None, typer.Option("--plugin", help="A Python file that defines the task.")]
 
 
@@ -25,7 +25,7 @@ def data(
     task: Task,
     level: Annotated[int, typer.Option(help="The difficulty.")],
     n: Annotated[int, typer.Option("-n", help="How many problems.")] = 10,
-    seed: int = 0,
+    seed: Annotated[int, typer.Option(help="As dataset.seed in a sweep.")] = 0,
     option: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="One of dataset.options.")] = None,
     images: Annotated[Path | None, typer.Option(metavar="DIR", help="Save each problem's image there.")] = None,
     plugins: Plugins = None,
@@ -45,7 +45,7 @@ def data(
 @app.command()
 def score(
     task: Task,
-    file: Annotated[Path, typer.Argument(metavar="FILE")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The completions, such as a .jsonl or .csv file.")],
     plugins: Plugins = None,
     option: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="One of the reward's options.")] = None,
     reward: Annotated[list[str] | None, typer.Option(metavar="NAME=WEIGHT", help="A further reward to add.")] = None,

@@ -15,7 +15,7 @@ def _kind(stage: Stage) -> Hashable:
 
 
 class TimeLeft:
-    """The work left, over the rate at which work has been done. That rate includes waits, loading and evaluation.
+    """The work left, over the rate at which work has been done since the first step, with loading and evaluation.
 
     Work is counted in the seconds that a step of its kind takes, or those of the other kinds until one has run.
     """
@@ -29,13 +29,13 @@ class TimeLeft:
 
     def expect(self, stages: Iterable[Stage]) -> None:
         """Adds a round's stages."""
-        if not self._steps:
-            self._began = self._clock()
         self._left |= {stage: stage.end - stage.start for stage in stages}
 
     def advance(self, stage: Stage, step: int, seconds: float) -> None:
         """Notes that a stage has reached `step`, and that its latest step took `seconds`."""
         if (new := self._left.get(stage, 0) - (stage.end - step)) > 0:
+            if not self._steps:  # starting up is paid for once
+                self._began = self._clock() - new * seconds
             self._left[stage] -= new
             self._seconds[_kind(stage)] += new * seconds
             self._steps[_kind(stage)] += new

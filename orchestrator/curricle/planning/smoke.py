@@ -75,7 +75,7 @@ def _covering(parts: dict[str, set[str]], trials: Sequence[Trial]) -> list[Trial
 def _shrunk(trial: Trial) -> Flat:
     own, warm = _settings(trial), trial.warm_history is not None
     evaluated = {eval_set.name for eval_set in trial.eval_sets}
-    small = own | _capped(own, CEILINGS) | {"eval.every": None, "extend": [], "algorithm.short_batch": "train"}
+    small: Flat = own | _capped(own, CEILINGS) | {"eval.every": None, "extend": [], "algorithm.short_batch": "train"}
     for train in ("train", "warm_start.train") if warm else ("train",):
         small |= {f"{train}.{key}": default(f"train.{key}") for key in ("epochs", "warmup_steps", "warmup_ratio")}
         small |= {f"{train}.max_steps": STEPS} | _capped(own, {f"{train}.batch_size": PROMPTS})

@@ -76,7 +76,7 @@ def meaning(field: FieldInfo) -> str:
 def choices(section: type[Section], name: str) -> list[Any]:
     """Returns the built-in values of a setting that takes a keyword."""
     if registry := REGISTRIES.get((section, name)):
-        return [name for name, version in registry.versions.items() if isinstance(version, int)]
+        return sorted(name for name, version in registry.versions.items() if isinstance(version, int))
     literals = (own for own in _within(section.model_fields[name].annotation) if get_origin(own) is Literal)
     return [value for own in literals for value in get_args(own)]
 

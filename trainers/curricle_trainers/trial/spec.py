@@ -82,7 +82,8 @@ class SpecBuilder:
         if imitates(config) and not data.dataset.has_traces:
             raise InputError(
                 f"SFT needs a worked trace or a reply for each problem, and dataset {config.dataset.name} lacks some "
-                "(for a file, name the column in dataset.columns.trace or dataset.columns.completion)"
+                "(for a file, name the column in dataset.columns.trace or dataset.columns.completion, "
+                "which may be that of the answers)"
             )
         warm_config = warm_start(config)
         warm = self._make(warm_config, salt) if warm_config else None

@@ -1,0 +1,1 @@
+"""What builds the manual in docs/: its generated pages, the tutorial's output, and its site."""
