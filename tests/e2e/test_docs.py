@@ -24,7 +24,8 @@ from tests.support.gui_folders import SPOTS, STEPS, play, screens
 from tests.support.screens import record, write_parquet
 from tests.support.synthetic import BASE, build
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(set((ROOT / "docs").glob("*.md")) - {ROOT / "docs" / "tutorial.md"})]
+"""The tutorial has a test of its own."""
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 COMMANDS = typer.main.get_command(app).commands
 SETTINGS = [*LEAVES, *SECTIONS]
