@@ -140,7 +140,9 @@ def _definition(node: Any) -> Iterator[str]:
             yield f"```python\n{textwrap.dedent(body if heading == 'Example:' else paragraph)}\n```"
         else:
             yield paragraph
-    for member, following in zip(node.body, [*node.body[1:], None], strict=True) if isinstance(node, ast.ClassDef) else ():
+    for member, following in (
+        zip(node.body, [*node.body[1:], None], strict=True) if isinstance(node, ast.ClassDef) else ()
+    ):
         if isinstance(member, ast.AnnAssign) and isinstance(following, ast.Expr):
             members.append((ast.unparse(member.target), " ".join(ast.literal_eval(following.value).split())))
         elif isinstance(member, ast.FunctionDef) and not member.name.startswith("_"):

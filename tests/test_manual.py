@@ -34,7 +34,9 @@ def test_every_public_name_has_a_section():
 
 
 def test_the_site_builds_with_no_broken_link_and_can_be_searched(tmp_path):
-    built = subprocess.run([sys.executable, "-m", "mkdocs", "build", "-q", "-d", tmp_path], cwd=ROOT, capture_output=True)
+    built = subprocess.run(
+        [sys.executable, "-m", "mkdocs", "build", "-q", "-d", tmp_path], cwd=ROOT, capture_output=True
+    )
     assert built.returncode == 0, built.stderr.decode()
     index = json.loads((tmp_path / "search" / "search_index.json").read_text())["docs"]
     assert any("Curriculum Advantage Policy Optimization" in entry["text"] for entry in index)

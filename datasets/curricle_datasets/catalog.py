@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from curricle_datasets.core.errors import InputError, suggest
+from curricle_datasets.core.errors import InputError, sentences, suggest
 from curricle_datasets.core.section import spell_levels
 from curricle_datasets.dataset import BENCHMARKS, TASKS, Benchmark, Dataset
 from curricle_datasets.files.benchmark import FileBenchmark
@@ -61,4 +61,4 @@ def grader_of(name: str) -> str:
         return GRADERS.canonical(name)
     graded = [task for task in TASKS.versions if hasattr(TASKS[task], "grader")]
     known = dict.fromkeys([*graded, *BENCHMARKS.versions, *GRADERS.versions])
-    raise InputError(f"{name!r} names no grader. {suggest(name, known)} Known: {', '.join(known)}")
+    raise InputError(sentences(f"{name!r} names no grader.", suggest(name, known), f"Known: {', '.join(known)}"))

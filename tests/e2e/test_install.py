@@ -1,31 +1,48 @@
-"""Installs the committed code as a user would, and runs the quickstart far from the checkout."""
+"""Installs the committed code as a user would, and uses it on a terminal, far from the checkout."""
 
 import json
 import os
+import socket
 import subprocess
 import sys
 
 import pytest
 
 from tests.conftest import ROOT
+from tests.support.terminal import spawn
 
 pytestmark = pytest.mark.install
 
-SHORT = ["base.train.max_steps=1", "base.dataset.eval_size=1", "base.eval.max_tokens=8", "grid.curriculum=[standard]"]
 
-
-def test_the_quickstart_runs_from_a_git_url_and_from_a_wheel(tmp_path):
-    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+def test_a_first_study_runs_from_a_git_url_and_from_a_wheel(tmp_path, tiny, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.chdir(tmp_path)
+    python = os.fspath(tmp_path / "venv" / "bin" / "python")
 
     def call(*command):
-        return subprocess.run(command, cwd=tmp_path, env=environment, check=True, stdout=subprocess.PIPE).stdout
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
 
-    pip, curricle = tmp_path / "venv" / "bin" / "pip", tmp_path / "venv" / "bin" / "curricle"
+    def curricle(*arguments, **options):
+        screen = spawn(100, *arguments, python=python, **options)
+        assert "Traceback" not in screen.text
+        return screen.text
+
     call(sys.executable, "-m", "build", ROOT, "--outdir", "dist")  # through the sdist
     call(sys.executable, "-m", "venv", "venv")
+    short = [f"base.model={tiny}", "base.train.max_steps=1", "base.rollout.max_tokens=4", "grid.seed=[0]"]
     for name, package in (("git", f"git+{ROOT.resolve().as_uri()}"), ("wheel", next(tmp_path.glob("dist/*.whl")))):
-        call(pip, "install", "-q", package)
-        assert b"in_dist" in call(curricle, "run", "quickstart", *SHORT, "--out", name)
-        assert [t["state"] for t in json.loads(call(curricle, "status", name, "--json"))["trials"]] == ["done"]
-        call(curricle, "report", name, "-o", f"{name}.html")
-        call(pip, "uninstall", "-q", "-y", "curricle")
+        call(python, "-m", "pip", "install", "-q", package)
+        assert "24 trials" in curricle("init", f"{name}/control.yaml", "--from", "control") + curricle(
+            "plan", f"{name}/control.yaml"
+        )
+        curricle("init", f"{name}.yaml")
+        assert "in_dist" in curricle("run", f"{name}.yaml", *short, "--cpus", 1)
+        trials = json.loads(call("venv/bin/curricle", "status", f"runs/{name}", "--json"))["trials"]
+        assert [trial["state"] for trial in trials] == ["done", "done"]
+        curricle("report", f"runs/{name}", "-o", f"{name}.html")
+        assert "Easy first" in (tmp_path / f"{name}.html").read_text()
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        address = f"http://127.0.0.1:{port}"
+        assert address in curricle("ui", f"runs/{name}", "--port", port, interrupt_at=address, status=None)
+        call(python, "-m", "pip", "uninstall", "-q", "-y", "curricle")

@@ -102,11 +102,11 @@ def call(columns, *arguments, status=0):
     return screen
 
 
-def spawn(columns, *arguments, status=0, interrupt_at=None):
+def spawn(columns, *arguments, status=0, interrupt_at=None, python=sys.executable):
     """Returns the screen after a command in a process of its own, with a frame for each time that it wrote."""
     environment = {name: value for name, value in os.environ.items() if name not in SIZING} | {"TERM": "xterm"}
     screen, command = Screen(columns), ["-m", "curricle", *map(str, arguments)]
-    with pexpect.spawn(sys.executable, command, dimensions=(ROWS, columns), env=environment, echo=False) as child:
+    with pexpect.spawn(python, command, dimensions=(ROWS, columns), env=environment, echo=False) as child:
         with suppress(pexpect.EOF):
             while True:
                 screen.feed(child.read_nonblocking(2**16, PATIENCE))

@@ -102,7 +102,7 @@ class Grading:
         for option in given:
             if not any(reward.takes(option) for reward in rewards):
                 known = [name for reward in rewards for name in reward.parameters]
-                hint = suggest(option, known) if known else "Remove it, or set it by a rule for the rewards that do."
+                hint = suggest(option, known) or "Remove it, or set it by a rule for the rewards that do."
                 raise InputError(
                     f"{section}.grader_options.{option}: {' or '.join(weights)} takes no such option. {hint}"
                 )

@@ -11,7 +11,7 @@ from importlib import import_module, metadata
 from types import ModuleType
 from typing import Literal
 
-from curricle_datasets.core.errors import InputError, suggest
+from curricle_datasets.core.errors import InputError, sentences, suggest
 
 RELEASE = "0.1.25"
 
@@ -121,7 +121,7 @@ def gym_task(name: str) -> GymTask:
             raise InputError(f"reasoning-gym's task {name} is refused: {reason}. {remedy}")
     raise InputError(
         f"{name!r:.80} is not among the tasks of reasoning-gym that are checked to be safe and repeatable. "
-        f"{suggest(name, ACCEPTED)} {accepted}"
+        f"{sentences(suggest(name, ACCEPTED), accepted)}"
     )
 
 

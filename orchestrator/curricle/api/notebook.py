@@ -1,7 +1,8 @@
 """Shows tables, plans and figures in a notebook. Elsewhere it does nothing, and imports nothing."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from typing import Any
 
@@ -9,15 +10,26 @@ from curricle.api.sweeps import Plan, Result
 from curricle.terminal.messages import counted
 
 MAX_ROWS = 100
+FIGURE_PIXELS = 720
 
 
 def teach_notebook() -> None:
     """Has a running IPython show our tables, plans and results as HTML."""
-    if shell := "IPython" in sys.modules and sys.modules["IPython"].get_ipython():
+    if shell := _shell():
         formatter = shell.display_formatter.formatters["text/html"]
         formatter.for_type_by_name("pyarrow.lib", "Table", _results)
         formatter.for_type(Plan, _plan)
         formatter.for_type(Result, _result)
+
+
+def show_figure(png: Callable[[], bytes]) -> None:
+    """Shows a figure under the running cell, as plotting libraries do. It is only drawn if there is one."""
+    if shell := _shell():
+        shell.display_pub.publish({"image/png": b64encode(png()).decode()}, {"image/png": {"width": FIGURE_PIXELS}})
+
+
+def _shell() -> Any:
+    return "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
 
 
 def _results(table: Any) -> str | None:

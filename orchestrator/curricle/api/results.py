@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from curricle.api.notebook import show_figure
 from curricle.folder.records import Folder
 from curricle.results.measures import column
 from curricle_datasets.core.errors import InputError
@@ -167,6 +168,7 @@ def figure(
         if len(chart.panels) > MAX_PANELS:
             raise InputError(f"that is {len(chart.panels)} panels. Pick trials with --where, or average with --by")
         path.write_bytes(canvas.render(chart, path.suffix))
+        show_figure(lambda: canvas.render(chart, ".png"))
     return path
 
 

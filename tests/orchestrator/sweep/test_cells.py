@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
+from base64 import b64decode
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
 
 import curricle
 from curricle import InputError
@@ -125,6 +127,9 @@ def test_our_tables_display_with_their_text_as_text_and_other_tables_are_left_al
     assert "&lt;script&gt;" in (samples := shown(curricle.export(folder, "samples"))) and "<script>" not in samples
     assert "first 100 of 288 rows" in shown(curricle.plan("curriculum_limits"))
     assert shown(pa.table({"mine": [1]})) is None
+    with capture_output() as captured:
+        assert curricle.figure(folder, "accuracy", "accuracy.pdf").read_bytes().startswith(b"%PDF")
+    assert b64decode(captured.outputs[0].data["image/png"]).startswith(b"\x89PNG")
 
 
 def test_a_dict_takes_pythons_own_values_and_is_not_changed():
