@@ -43,9 +43,9 @@ def settings_page() -> Iterator[str]:
     """Yields the paragraphs of settings.md."""
     yield "# Settings"
     yield (
-        "A trial's settings stand under `base`, on an axis or in a rule of a [sweep file](sweeps.md), nested or by their "
-        "dotted keys. A scalar stands for a section's `name`. [Training](training.md) explains what they do together, and "
-        "`curricle schema` gives an editor the same descriptions."
+        "A trial's settings stand under `base`, on an axis or in a rule of a [sweep file](sweeps.md), nested or by "
+        "their dotted keys. A scalar stands for a section's `name`. [Training](training.md) explains what they do "
+        "together, and `curricle schema` gives an editor the same descriptions."
     )
     yield "## The top of the file"
     yield table(("Key", "Meaning"), ((f"`{key}`", text) for key, text in TOP_LEVEL.items()))
@@ -83,10 +83,10 @@ def commands_page() -> Iterator[str]:
     """Yields the paragraphs of commands.md."""
     yield "# Commands"
     yield (
-        "Results go to standard output, and progress and errors to standard error. On a terminal, tables fit its width, "
-        "and any row or column that is left out is named. Control codes in names, errors and completions are spelled out. "
-        "In a pipe or a file, `export` prints exact CSV, `data` and `score` print JSON Lines, and other tables have one "
-        "line a row. [Running](running.md) lists the exit statuses."
+        "Results go to standard output, and progress and errors to standard error. On a terminal, tables fit its "
+        "width, and any row or column that is left out is named. Control codes in names, errors and completions are "
+        "spelled out. In a pipe or a file, `export` prints exact CSV, `data` and `score` print JSON Lines, and other "
+        "tables have one line a row. [Running](running.md) lists the exit statuses."
     )
     commands = typer.main.get_command(app).commands
     for title, group in GROUPS.items():
@@ -186,7 +186,7 @@ def dialects_page() -> Iterator[str]:
             ("Micro-batch sizes and the number of GPUs", "Nothing: jobs are [sized for you](running.md#gpus)"),
         ],
     )
-    yield "Curricle has no multi-turn rollouts or tool calls, no preference training such as DPO, and no Megatron backend."
+    yield "Curricle has no multi-turn rollouts or tool calls, no preference training such as DPO, and no Megatron."
 
 
 PAGES: dict[str, Callable[[], Iterator[str]]] = {
