@@ -16,7 +16,6 @@ const MARKERS = {
   "*": "M0,-1.4L.35,-.45H1.35L.55,.2L.85,1.15L0,.6L-.85,1.15L-.55,.2L-1.35,-.45H-.35Z",
 };
 const LINE = 1.8;
-const HEIGHT = 250;
 const field = (name) => ({ field: name });
 const x = (name) => ({ scale: "x", field: name });
 const y = (name) => ({ scale: "y", field: name });
@@ -89,17 +88,25 @@ function rowsOf({ series, names, xDomain: [from, to], bands }) {
   return rows;
 }
 
+/** Returns as many round numbers as fit on the x axis. Only epochs come in fractions. */
+function roundTicks({ xDomain: [from, to], xTitle }, width) {
+  const fitting = (width - 60) / (22 + 8 * String(Math.round(to)).length);
+  const strides = [0.001, 0.01, 0.1, 1, 10, 100, 1000, 1e4, 1e5].flatMap((power) => [power, 2 * power, 5 * power]);
+  const stride = strides.find((own) => (own >= 1 || xTitle === "epoch") && (to - from) / own <= fitting / (own < 1 ? 1.5 : 1));
+  const first = Math.ceil(from / stride);
+  return Array.from({ length: Math.floor(to / stride) - first + 1 }, (_, place) => Number(((first + place) * stride).toFixed(3)));
+}
+
 function specOf(plot, width) {
   const { xDomain, yDomain, xTitle, yTitle, names, shades = [], rules = [] } = plot;
   const slant = names && 7 * Math.max(...names.map((name) => name.length)) > (width - 60) / names.length;
   const padding = { left: 52, right: 10, top: 8, bottom: slant ? 78 : 40 };
   const rows = { ...rowsOf(plot), shades, rules: rules.map((rule) => ({ ...rule, ...styled(rule.look) })) };
-  const ticks = new Map(plot.ticks ?? names?.entries());
-  const counting = { tickCount: Math.floor(width / (plot.room ? 30 : 60)), tickMinStep: xDomain[1] - xDomain[0] < 1 ? 0 : xTitle === "epoch" ? 0.25 : 1, labelOverlap: true };
-  const named = { values: [...ticks.keys()], encode: { labels: { update: { text: { scale: "names", field: "value" } } } } };
+  const ticks = new Map(plot.ticks ?? names?.entries() ?? roundTicks(plot, width).map((tick) => [tick, tick]));
+  const labels = { values: [...ticks.keys()], encode: { labels: { update: { text: { scale: "names", field: "value" } } } } };
   const fonts = { labelFont: FONT, titleFont: FONT, labelFontSize: 12, titleFontSize: 12, titleFontWeight: 400, aria: false };
   return {
-    autosize: "none", padding, width: width - padding.left - padding.right, height: HEIGHT - padding.top - padding.bottom,
+    autosize: "none", padding, width: width - padding.left - padding.right, height: plot.height - padding.top - padding.bottom,
     data: Object.entries(rows).map(([name, own]) => ({ name, values: own })),
     scales: [
       { name: "x", domain: xDomain, range: "width", zero: false },
@@ -107,7 +114,7 @@ function specOf(plot, width) {
       { name: "names", type: "ordinal", domain: [...ticks.keys()], range: [...ticks.values()] },
     ],
     axes: [
-      { scale: "x", orient: "bottom", title: xTitle, ...fonts, ...(ticks.size ? named : counting), ...(slant && { labelAngle: -35, labelAlign: "right", labelLimit: 130 }) },
+      { scale: "x", orient: "bottom", title: xTitle, ...fonts, ...labels, ...(slant && { labelAngle: -35, labelAlign: "right", labelLimit: 130 }) },
       { scale: "y", orient: "left", title: yTitle, ...fonts, tickCount: 5, format: ".5~g", grid: true, domain: false, ticks: false, labelPadding: 5 },
     ],
     marks: MARKS.filter(({ from }) => rows[from.data ?? from.facet.data].length),
@@ -121,7 +128,7 @@ function specOf(plot, width) {
  * With `plot.names`, x is a place among those names and the points are not joined.
  */
 export function chart(plot) {
-  const element = h("div", { class: "chart", style: `--height: ${HEIGHT}px` });
+  const element = h("div", { class: "chart", style: `--height: ${plot.height}px` });
   later(element, async (width) => {
     const options = { mode: "vega", renderer: "svg", actions: false, defaultStyle: false, hover: false, tooltip: showTip };
     const { view } = await vegaEmbed(element, specOf(plot, width), options);

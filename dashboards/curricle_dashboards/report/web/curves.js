@@ -8,7 +8,7 @@ import { axisNames, block, chosen, command, nameOf, study, trialsAddress } from 
 import { plain, table } from "table.js";
 
 const SPLITS = { in_dist: "levels trained on (in_dist)", ood: "levels not trained on (ood)", gap: "gap between them (gap)" };
-export const INTERVALS = "Each point is a mean over seeds, with its 95% interval over seeds and problems. Click one for its trials.";
+export const INTERVALS = "Each point is a mean over seeds, with its 95% interval over seeds and problems (with one seed, over problems alone). Click one for its trials.";
 const BY = ["--by", axisNames.join(",")];
 const ascending = (numbers) => [...new Set(numbers)].sort((a, b) => a - b);
 const levelOf = (on) => (/^d\d+$/.test(on) && !study.benchmarks.includes(on) ? Number(on.slice(1)) : null);
@@ -91,7 +91,7 @@ export async function byDifficulty(pickers) {
     const shape = (points) => points.map((point) => point.y).join();
     const seen = new Set(series.filter(({ setting }) => !setting.steps || step === 0).map((own) => shape(own.points)));
     const starts = members.map((setting) => pointsAt(setting, 0)).filter((points) => seen.size < seen.add(shape(points)).size);
-    const trained = members[0].trainLevels.filter((level) => members.every((own) => !own.steps || own.trainLevels.includes(level)));
+    const trained = (members.find((own) => own.steps) ?? members[0]).trainLevels.filter((level) => members.every((own) => !own.steps || own.trainLevels.includes(level)));
     const all = [...starts.map((points) => ({ look: BEFORE, points })), ...series];
     const shades = trained.filter((level) => all.some((own) => own.points.some((point) => point.x === level)));
     return { series: all, shades: shades.map((level) => ({ from: level - 0.5, to: level + 0.5 })) };

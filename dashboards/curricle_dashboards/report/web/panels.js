@@ -8,7 +8,8 @@ import { axisNames, chosen, lookOf, nameOf, narrowedTo, study, trialsAddress } f
 export const BEFORE = { name: "before training", colour: "#888888", marker: null, dashes: [3, 2] };
 const UNTRAINED = { name: "untrained", colour: "#888888", marker: "X", dashes: [1, 1.5] };
 
-const varies = (settings, axis) => new Set(settings.filter((own) => !own.ignores.includes(axis)).map((own) => own.values[axis])).size > 1;
+/** Returns whether some settings differ on an axis that has an effect on them. */
+export const varies = (settings, axis) => new Set(settings.filter((own) => !own.ignores.includes(axis)).map((own) => own.values[axis])).size > 1;
 
 /** Returns the axes that can have the colours, with the usual choice first. */
 export function colourAxes(preferred = []) {
@@ -28,7 +29,7 @@ function divide(settings, colour) {
   // An untrained model joins each panel of that model, whatever its method.
   const fits = (own, [other]) => facets.every((axis) => axis === "algorithm" || own.ignores.includes(axis) || own.values[axis] === other.values[axis]);
   const alone = settings.filter((own) => !own.steps && !panels.filter((panel) => fits(own, panel)).map((panel) => panel.push(own)).length);
-  return [...panels, ...grouped(alone)].map((members) => ({ title: nameOf(members[0], facets), members }));
+  return [...panels, ...grouped(alone)].map((members) => ({ title: nameOf(members[0], facets), members: members.sort((a, b) => a.place - b.place) }));
 }
 
 const lookIn = (setting, colour) => (!setting.steps && setting.ignores.includes(colour) ? UNTRAINED : lookOf(setting, colour));
@@ -91,7 +92,7 @@ export function panels(settings, { seriesOf, decorate = () => ({}), preferred, u
     const xs = plot.series.flatMap((own) => [own.points[0], own.points.at(-1)]).filter(Boolean).map((point) => point.x);
     const [from, to] = plot.names ? [0, plot.names.length - 1] : [Math.min(...xs), Math.max(...xs)];
     const room = plot.room ?? ((to - from) * 0.03 || 0.5);
-    const drawing = filled(plot) ? chart({ ...plot, yDomain, xDomain: [from - room, to + room] }) : quiet("No results here.");
+    const drawing = filled(plot) ? chart({ ...plot, yDomain, height: plots.length < 3 && innerWidth > 700 ? 320 : 250, xDomain: [from - room, to + room] }) : quiet("No results here.");
     return h("figure", null, h("figcaption", null, plot.title), drawing, lacking(plot.members, colour));
   });
   const partial = everything.some((own) => own.points.length <= 24 && own.points.some((point) => point.partial));
@@ -101,6 +102,6 @@ export function panels(settings, { seriesOf, decorate = () => ({}), preferred, u
     h("div", { class: "legend" }, legend(colour, new Set(everything.map((own) => own.look)), !common.names),
       partial && key({ marker: "o" }, "lacks a trial", true),
       everything.some((own) => own.ends?.length) && key({ marker: "X" }, "a trial failed here")),
-    h("div", { class: `panels ${layout}` }, figures),
+    h("div", { class: `panels ${layout}`, style: `--count: ${plots.length}` }, figures),
   ];
 }

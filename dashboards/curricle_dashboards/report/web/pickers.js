@@ -1,7 +1,7 @@
 // The pickers. A view asks for each value that it needs, and so decides which pickers are shown.
 
 import { h } from "dom.js";
-import { colourAxes } from "panels.js";
+import { colourAxes, varies } from "panels.js";
 import { among, go } from "state.js";
 import { axisNames, narrowedTo, study } from "study.js";
 
@@ -32,7 +32,7 @@ export class Pickers {
 
   /** Adds a picker for each axis, which narrows the settings. */
   axes() {
-    for (const { name, values } of study.axes.filter((axis) => axis.values.length > 1)) {
+    for (const { name, values } of study.axes.filter((axis) => varies(study.settings, axis.name) || narrowedTo(axis.name).length)) {
       const picked = narrowedTo(name);
       const options = [["", "all"], ...values.map(({ text, name: shown }) => [text, name === "model" ? shown : text])];
       if (picked.length > 1) options.push([picked.join(", "), `${picked.length} of ${values.length}`]);
