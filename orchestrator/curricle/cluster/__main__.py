@@ -4,6 +4,7 @@ import os
 import queue
 import sys
 import threading
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,8 @@ class StageSearcher(Searcher):
         ending = (
             (result or {}).get("job_result") or last or JobResult("crash", "the job's coordinator or its node died")
         )
+        if result and ending.notice:
+            self._connection.send((self._live[trial_id], replace(result["heartbeat"], notice=ending.notice)))
         self._connection.send((self._live.pop(trial_id), ending))
 
 

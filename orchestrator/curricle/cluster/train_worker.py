@@ -87,7 +87,7 @@ class TrainWorker:
         finally:
             close_log()
         release_memory()
-        return JobResult("done")
+        return JobResult("done", notice=self._heartbeat.notice)
 
     def _run(self, request: JobRequest, rendezvous: str, engines: list[Any] | None, begun: list[Any]) -> None:
         with first_imports(hidden="sklearn"):  # MLflow installs it, and transformers would spend seconds on it

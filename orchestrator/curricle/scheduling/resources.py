@@ -98,3 +98,5 @@ class JobResult:
     """The process whose log says more."""
     evaluation: str | None = None
     """The key of the evaluation in which it happened."""
+    notice: str | None = None
+    """The notice in its last heartbeat, since a short job may end before any heartbeat is read."""

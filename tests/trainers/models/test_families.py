@@ -1,5 +1,7 @@
 """Each kind of model trains, resumes, saves and decodes. With -s, this prints the differences in docs/models.md."""
 
+import shutil
+
 import pytest
 import torch
 from peft import PeftModel
@@ -41,15 +43,18 @@ def trained_policy(folder, spec):
 
 @pytest.mark.parametrize("rank", [0, 4])
 @pytest.mark.parametrize("family", ["llama", *OTHER_FAMILIES])
-def test_a_family_trains_resumes_saves_and_decodes(tmp_path, models, family, rank):
+def test_a_family_trains_resumes_saves_and_decodes(tmp_path, caplog, models, family, rank):
     path, heartbeat = models(family), Heartbeat()
     spec, runtime = toy_spec(path, GRPO | {"lora.rank": rank, "checkpoint.every": 1}), Runtime(path)
-    train(tmp_path / "whole", spec, heartbeat=heartbeat)
+    train(tmp_path, spec, heartbeat=heartbeat)
     assert (heartbeat.notice is None) if family in PACKED else ("slower, plain path" in heartbeat.notice)
-    train(tmp_path, spec, end=1)
-    train(tmp_path, spec)
+    uninterrupted = trained_policy(tmp_path, spec).trainable()
+    shutil.rmtree(Store(tmp_path).checkpoint_path(spec.history.final))
+    with caplog.at_level("INFO"):
+        train(tmp_path, spec)
+    assert "From step 1 to step 2" in caplog.text
     policy = trained_policy(tmp_path, spec)
-    torch.testing.assert_close(policy.trainable(), trained_policy(tmp_path / "whole", spec).trainable(), rtol=0, atol=0)
+    torch.testing.assert_close(policy.trainable(), uninterrupted, rtol=0, atol=0)
     assert max(series(tmp_path, spec, "logprob_gap")) < 1e-4
 
     engine = start_engine(runtime)
