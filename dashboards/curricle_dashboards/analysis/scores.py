@@ -209,7 +209,7 @@ class Scorer:
     def points(self, arm: Arm, targets: Mapping[str, Target]) -> dict[str, Point]:
         """Returns what `cells` would for each target that an arm has, with one pass over its scores for them all."""
         had = [{(n, key) for n in trial.eval_sets for key in self._parts(trial, n)} for trial in arm.trials]
-        found = {}
+        found: dict[str, Point] = {}
         for names in bucket(targets, lambda name: tuple(targets[name].keys() <= own for own in had)).values():
             parts = {part: 1.0 for name in names for part in targets[name]}
             if not (scores := self.scores(arm, parts)):

@@ -78,7 +78,7 @@ class Completions:
             room, steps = BUDGET * self._weights[trial.id] / total, self._study.rollout_steps(trial.id)
             for_rollouts = room * ROLLOUT_FRACTION if steps else 0
             rollouts, whole = _fitting(self._rollouts(trial, steps, for_rollouts), for_rollouts)
-            content = {"sets": self._completions(trial, room - for_rollouts), "log": self._study.log(trial.id)}
+            content: Row = {"sets": self._completions(trial, room - for_rollouts), "log": self._study.log(trial.id)}
             content["rollouts"] = {"rows": rollouts, "whole": whole, "steps": len(steps)}
             yield f"trial/{place}", pack(content)
         for own in self._sets.values():
@@ -138,7 +138,11 @@ class Completions:
         for number, row in zip(order.tolist(), _lazily(answers, order), strict=True):
             scene = scenes.get(row["index"])
             asked = {name: shortened(row[name], limit) for name in ("problem", "answer")}
-            kept = {"set": place, "problem": int(problem[number]), "asked": asked | {"image": scene and scene.image}}
+            kept: Row = {
+                "set": place,
+                "problem": int(problem[number]),
+                "asked": asked | {"image": scene and scene.image},
+            }
             kept |= _graded(row, limit) | (
                 {"marks": asdict(scene.marks)} if pictured[number] and scene and scene.marks else {}
             )
@@ -185,7 +189,8 @@ def _limit(room: float, texts: int) -> int:
 
 def _fitting(sized: Iterable[tuple[Row, float]], room: float) -> tuple[list[Row], bool]:
     """Returns the first rows that fit in `room` bytes once packed, at least one, and whether those are all."""
-    rows, sizes, whole, total = [], [], True, 0.0
+    rows: list[Row] = []
+    sizes, whole, total = [], True, 0.0
     for row, size in sized:
         if rows and total > SHRINKS * room:
             whole = False

@@ -33,7 +33,9 @@ def studied(study: Study, arms: Sequence[Arm]) -> list[str]:
     fewest, most = (end(len(arm.trials) for arm in trained or arms) for end in (min, max))
     seeds = ("" if fewest == most else f"{fewest} to ") + counted(most, "seed")
     states = Counter(trial.state for trial in study.trials)
-    progress = listed(f"{count:,} {STATES[state]}" for state, count in states.most_common())
+    progress = listed(
+        f"{f'{count:,}' if len(states) > 1 else 'all'} {STATES[state]}" for state, count in states.most_common()
+    )
     trials = counted(len(study.trials), "trial")
     return [*said, f"It has {counted(len(arms), 'setting')} and {seeds}, in {trials}: {progress}."]
 

@@ -180,10 +180,13 @@ class Story:
         differs = False
         for own in bucket(tests, lambda test: test["axis"]).values():
             sides, confirmed = _sides(own), any(test["p_holm"] < ALPHA for test in own)
-            # An unconfirmed dependence is worth a sentence only if it would turn a gain into a loss.
-            if confirmed or (any(test["p"] < ALPHA for test in own) and sides[0].effect > 0 > sides[-1].effect):
+            best, worst = sides[0], sides[-1]
+            reverses = best.low > 0 > worst.high
+            wide = best.effect > 0 > worst.effect and best.effect - worst.effect > (row["detectable"] or 0)
+            # Chance gives many unconfirmed interactions, so only those that would change a conclusion are told.
+            if confirmed or (any(test["p"] < ALPHA for test in own) and (reverses or wide)):
                 yield self._dependence(row, own[0]["axis"], sides, confirmed)
-                differs |= confirmed or sides[0].low > 0 > sides[-1].high
+                differs |= confirmed or reverses
         if row["p"] < ALPHA and not differs:
             confirmed, verb = row["p_holm"] < ALPHA, "raised" if row["difference"] > 0 else "lowered"
             claim = f"{self._subject(row)} {verb if confirmed else f'may have {verb}'} {self._measure}."

@@ -36,7 +36,7 @@ def report(
 ) -> str:
     """Returns the report's HTML. `options` are the words of the command line that chose the study's trials."""
     arms, series = arms_of(study), Series(study)
-    blocks = {}
+    blocks: dict[str, str] = {}
     for measure, points in numbers.points(series, arms).items():
         blocks |= {f"points/{measure}": pack(points), f"ends/{measure}": pack(numbers.ends(points, arms))}
     baselines = [baseline] if baseline else default_baselines(study)

@@ -13,7 +13,7 @@ def modules() -> dict[str, str]:
     """Returns each module as a `data:` address, by the name under which the others import it."""
     web = resources.files("curricle_dashboards.report") / "web"
     sources = {file.name: file.read_bytes() for file in web.iterdir() if file.name.endswith(".js")}
-    sources["vega"] = vl_convert.javascript_bundle().encode()
+    sources["vega"] = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;").encode()
     # Importing itables would load pandas, for sample data.
     tables = metadata.distribution("itables").locate_file("itables/html/dt_bundle.js")
     sources["datatables"] = Path(str(tables)).read_bytes()
