@@ -61,6 +61,8 @@ def flatten(settings: Mapping[Any, Any], place: str, prefix: str = "") -> Flat:
 def advise(key: str, value: object = None) -> str:
     """Returns what to write for an unknown key: the setting that was meant, or else those that could stand there."""
     section, _, name = key.lower().rpartition(".")
+    if section == "dataset" and name in ("split", "config", "subset", "revision"):
+        return "Write it in dataset.path, as in owner/name:config:split@revision"
     namesakes = [known for known in LEAVES if f".{known}".endswith(f".{name}")]
     if near := translated(key, value) or suggest(key, [*LEAVES, *SECTIONS]):
         return near

@@ -76,6 +76,7 @@ def test_one_value_that_looks_like_several_is_warned_of(capsys):
         ({}, "actor_rollout_ref.actor.optim.lr=1e-6", "verl calls that is train.lr"),
         ({}, "base.algorithm.adv_estimator=gae", "algorithm.name here. verl's `gae` is `ppo`"),
         ({}, "base.train.learning_rate=1e-6", "TRL calls that is train.lr"),
+        ({}, "base.dataset.split=train", "owner/name:config:split@revision"),
         ({}, "base.lr=1e-6", "Did you mean 'train.lr'?"),
         ({}, "base.train.optimizer=sgd", "The keys of train are lr, batch_size"),
         ({"data": {"train_batch_size": 8}}, "name=x", "verl calls that is train.batch_size"),
