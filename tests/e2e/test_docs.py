@@ -154,6 +154,8 @@ def test_the_pages_have_examples_of_each_kind():
 
 @pytest.mark.parametrize("text", cases(blocks("yaml")))
 def test_a_block_of_yaml_plans(text):
+    if "reasoning_gym" in text:
+        pytest.importorskip("reasoning_gym")
     piece = parse_yaml(text)
     assert plan(piece if piece.keys() <= set(TOP_LEVEL) else {"base": piece}).trials
 

@@ -52,6 +52,8 @@ def save_model(
 
 
 @app.command()
-def ui(folder: Directory, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
+def ui(
+    folder: Directory, port: Annotated[int, typer.Option(min=1, max=65535, help="The port on this machine.")] = 5000
+) -> None:
     """Bring MLflow up to date, and serve its UI on loopback."""
     raise typer.Exit(curricle.ui(folder, port=port))

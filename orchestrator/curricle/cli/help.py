@@ -17,7 +17,7 @@ GROUPS = {
         "score": ["math completions.jsonl"],
     },
     "Run it": {
-        "run": ["study.yaml --smoke", "study.yaml base.lora.rank=8 'grid.seed=[0,1,2]'"],
+        "run": ["study.yaml --smoke", "study.yaml base.train.batch_size=64 'grid.seed=[0,1,2]'"],
         "status": ["runs/study --watch"],
         "logs": ["runs/study --follow"],
         "stop": ["runs/study"],

@@ -14,7 +14,7 @@ from curricle.terminal.streams import tell, width_of
 from curricle.terminal.table import print_table
 from curricle_datasets.core.errors import InputError
 
-Folders = Annotated[list[Path], typer.Argument(metavar="DIR...", help="One sweep folder, or several to read as one.")]
+Folders = Annotated[list[Path], typer.Argument(metavar="DIR", help="One sweep folder, or several to read as one.")]
 TableFile = Annotated[
     Path | None, typer.Option("--out", "-o", help="A .csv, .parquet, .jsonl, .md, .tex or .xlsx file.")
 ]
@@ -45,7 +45,7 @@ def export(
     by: By = None,
     pivot: Annotated[str | None, typer.Option(metavar="AXIS", help="Give its values columns of their own.")] = None,
     columns: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Only these values.")] = None,
-    intervals: Annotated[bool, typer.Option("--intervals/--no-intervals")] = True,
+    intervals: Annotated[bool, typer.Option("--intervals/--no-intervals", help="Give 95% intervals.")] = True,
     baseline: Baseline = None,
     average: Average = None,
     superseded: Superseded = False,

@@ -52,7 +52,7 @@ def estimator(name: str) -> Callable[[Estimator], Estimator]:
 
 
 def loss(name: str) -> Callable[[Loss], Loss]:
-    """Returns a decorator that registers `loss(inputs, **options)` for `algorithm.loss: name`.
+    """Returns a decorator that registers `loss(inputs, **options)` as a value of `algorithm.loss`.
 
     The function takes `LossInputs`, and returns a tensor with each token's loss. Curricle then applies CAPO's mask,
     KL, entropy and `algorithm.aggregation`. Its further parameters are set by `algorithm.loss_options`.

@@ -19,7 +19,7 @@ Curriculum = TypeVar("Curriculum", bound=Callable[..., Any])
 
 
 def curriculum(name: str) -> Callable[[Curriculum], Curriculum]:
-    """Returns a decorator that registers a function or a class for `curriculum.name: name`.
+    """Returns a decorator that registers a function or a class as the curriculum `name`.
 
     A function takes `(levels, phase)`, where the phase runs from 1 to `len(levels)`, and may also name `step` (from
     0) and `steps`. It returns the levels to draw from evenly, or `{level: weight}`.
