@@ -62,8 +62,8 @@ def main(uri: str | None) -> None:
                 import_module("curricle_dashboards.report.page")
         finish.wait(pause)
     if not _hurried(folder):
+        publisher.publish_report()  # first, since a thousand trials' files may outlast the parent's patience
         publisher.publish_samples()
-        publisher.publish_report()
 
 
 def _hurried(folder: Folder) -> bool:
