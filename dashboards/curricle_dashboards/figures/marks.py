@@ -71,8 +71,9 @@ def _bars(axes: Axes, places: Sequence[str], series: Sequence[Series]) -> None:
         if x:
             # Black would hide the interval, which is drawn over the bar.
             alpha = 0.3 if look.faint else 0.75 if look.colour == "#000000" else 1
-            hatch = {"hatch": "/////", "edgecolor": "white", "linewidth": 0} if look.hatched else {}
-            axes.bar(x, y, 0.92 * width, facecolor=(look.colour, alpha), **hatch)[0].set_gid(look.name)
+            fill, hatch = (look.colour, alpha), "/////" if look.hatched else None
+            drawn = axes.bar(x, y, 0.92 * width, facecolor=fill, hatch=hatch, edgecolor="white", linewidth=0)
+            drawn[0].set_gid(look.name)
             axes.vlines(x, low, high, color="black", linewidth=0.9)
     slanted = len(places) * max(map(len, places)) > 50
     labels = [fit(place, 28) for place in places]

@@ -58,7 +58,7 @@ def test_publishing_to_a_server_writes_nothing_to_a_pipe_that_nobody_reads(mlflo
     folder.latest().end("time_limit")
     with Tracking(folder.root, MLFLOW, print) as tracking:
         assert tracking.finish(PATIENCE) is None and tracking._process.stdout.read() == b""
-    assert len(mlflow.search_runs([mlflow.get_experiment_by_name("quiet").experiment_id])) == 3
+    assert len(mlflow.search_runs([mlflow.get_experiment_by_name("quiet").experiment_id])) == 4  # with the mean
 
 
 @pytest.mark.parametrize(
