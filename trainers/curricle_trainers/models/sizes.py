@@ -10,6 +10,7 @@ import subprocess
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -33,7 +34,7 @@ def dims_of(config: dict[str, Any]) -> ModelDims:
     if "refused" in found:
         raise InputError(found["refused"])
     adaptable = tuple(Adaptable(*layer) for layer in found["adaptable"])
-    return ModelDims(**found | {"adaptable": adaptable, "tower": found["tower"] and VisionDims(**found["tower"])})
+    return replace(ModelDims(**found), adaptable=adaptable, tower=found["tower"] and VisionDims(**found["tower"]))
 
 
 def count_together(configs: Iterable[dict[str, Any]]) -> None:
