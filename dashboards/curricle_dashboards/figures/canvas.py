@@ -34,7 +34,7 @@ STYLE: dict[Any, Any] = {
 }
 LINE = 0.16
 PANEL_HEIGHT = 2.0
-MAX_WIDTH = 16.0
+MAX_WIDTH = 17.0
 UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
@@ -87,8 +87,9 @@ def _arrange(figure: Figure, chart: Chart, width: float, columns: int, legend: d
     rows, gutter = ceil(len(chart.panels) / columns), 0.15 if chart.share_y else 0.5
     height = top + bottom + rows * PANEL_HEIGHT + (rows - 1) * (above + below)
     figure.set_size_inches(width, height)
-    figure.subplots_adjust(0.75 / width, bottom / height, 1 - 0.15 / width, 1 - top / height)
-    inner = (width - 0.9 - (columns - 1) * gutter) / columns
+    left = max(0.75, 0.06 * min(slanted, 28) - 0.25)  # the first slanted name reaches past the axis
+    figure.subplots_adjust(left / width, bottom / height, 1 - 0.15 / width, 1 - top / height)
+    inner = (width - left - 0.15 - (columns - 1) * gutter) / columns
     figure.subplots_adjust(wspace=gutter / inner, hspace=(above + below) / PANEL_HEIGHT)
     if legend:
         figure.legend(legend.values(), names, loc="upper center", ncols=across, frameon=False, handlelength=2.6)

@@ -69,7 +69,7 @@ def chart(
         raise RequestError(f"--x {x}: expected step or epoch")
     if own.measure and measure not in study.measures:
         raise RequestError(f"--measure {measure}: the figure `{kind}` shows {own.measure}. Use the figure `levels`")
-    if kind == "pass_at_k" and measure != "accuracy":
+    if kind == "pass_at_k" and measure != study.headline_for("accuracy"):
         raise RequestError(f"--measure {measure}: the figure `pass_at_k` shows every k. For one, use `levels`")
     if kind == "curve":
         if step != "final":
