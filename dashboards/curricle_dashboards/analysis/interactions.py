@@ -34,7 +34,8 @@ def interactions(scorer: Scorer, baseline: Baseline, by: Sequence[str], on: Sequ
             for axis, groups in _divisions(effects, axes):
                 rows += [head | {"on": name, "axis": axis} | row for row in _tests(scorer, effects, groups)]
     judge(rows)
-    signed, columns = {**scorer.hints, "signed": "yes"}, keys([*names, "baseline", "on", "axis", "at", "against"])
+    signed, columns = {**scorer.hints, "signed": "yes"}, keys([*names, "baseline", "on", "axis", "at"])
+    columns["against"] = NOTE
     for name in ("effect", "other_effect", "difference"):
         columns |= with_bounds(name, signed)
     return from_rows(

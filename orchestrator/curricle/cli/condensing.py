@@ -16,7 +16,7 @@ from curricle_dashboards.tables.display import display
 MAX_ROWS = 1000
 """The most rows that are shown, which is about what a terminal keeps."""
 CAVEATS = ("missing", "also_differs", "pooled")
-SPARE = ("detectable", "problems", "p", "baseline_value", "value", "seeds")
+SPARE = ("detectable", "problems", "p", "baseline_value", "value", "seeds", "other_effect", "against")
 """The columns of a comparison that its verdict can be read without, in the order in which they are left out."""
 OF_A_GROUP = ("difficulty", "problem", "answer")
 WHOLE = "add `-o table.csv`"
