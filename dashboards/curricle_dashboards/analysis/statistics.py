@@ -48,6 +48,8 @@ class MeanEstimate:
     problem_df: int
     nonzero: int
     """The problems with any score but 0. Of a difference, those on which the two sides ever differed."""
+    seeds_agree: bool = False
+    """Whether every seed has the same scores, as at a shared step 0. They are then one set of answers."""
 
     @classmethod
     def of(cls, strata: Sequence[Floats]) -> Self:
@@ -79,7 +81,8 @@ class MeanEstimate:
             b[row] += lone[row] * means[np.repeat(used[row], sizes)].var()
         problems, nonzero = used @ sizes, used @ np.add.reduceat((np.abs(scores) > 1e-12).any(axis=0), starts)
         df = np.maximum(problems - used.sum(axis=1), 1)
-        columns = (own.tolist() for own in (by_seed.mean(axis=1), problems, a, np.maximum(b - e, 0), df, nonzero))
+        fields = by_seed.mean(axis=1), problems, a, np.maximum(b - e, 0), df, nonzero, a + e < 1e-18
+        columns = (own.tolist() for own in fields)
         return [cls(mean, seeds, *rest) for mean, *rest in zip(*columns, strict=True)]
 
     def half_width(self, alpha: float = ALPHA) -> float:
@@ -94,8 +97,8 @@ class MeanEstimate:
     def rate_interval(self) -> tuple[float, float]:
         """Returns Wilson's interval, for as many independent tries as would give this half-width."""
         rate, half = min(max(self.mean, 0.0), 1.0), self.half_width()
-        spread = rate * (1 - rate)
-        tries = min(spread * (Z / half) ** 2, self.problems * self.seeds) if min(half, spread) > 1e-9 else self.problems
+        spread, answers = rate * (1 - rate), self.problems * (1 if self.seeds_agree else self.seeds)
+        tries = min(spread * (Z / half) ** 2, answers) if min(half, spread) > 1e-9 else self.problems
         low, high = _wilson(rate, tries)
         return min(max(low, 0.0), rate), min(max(high, rate), 1.0)
 

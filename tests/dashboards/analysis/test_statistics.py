@@ -147,3 +147,9 @@ def test_a_lost_seed_costs_a_mean_of_many_arms_none_of_its_seeds():
     assert estimate.seeds == 3
     assert estimate.mean == pytest.approx(np.mean([scores.estimate().mean for scores in (*whole, short)]))
     assert short.spread_over((0, 1, 2)).estimate().seed_variance == pytest.approx(short.estimate().seed_variance)
+
+
+def test_answers_that_all_seeds_share_have_the_interval_of_one_seed():
+    levels = [np.array([[1.0] * right + [0.0] * (16 - right)]) for right in (13, 0, 2)]
+    one, three = (MeanEstimate.of([np.repeat(level, seeds, axis=0) / 3 for level in levels]) for seeds in (1, 3))
+    assert [*three.rate_interval(), *one.rate_interval()] == pytest.approx(2 * wilson(15 / 48, 48))
