@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote
@@ -18,8 +19,10 @@ from curricle_datasets.files.text import DELIMITED, JSON
 
 FORMATS = (*COLUMNAR, *JSON, *DELIMITED)
 UNREAD = (".xlsx", ".xls", ".ods", ".numbers", ".tar", ".tgz", ".7z", ".rar", ".pkl")
-BOOKKEEPING = re.compile(r"[._].*|(dataset_infos?|dataset_dict|state)\.json|cache-\w+\.arrow")
-"""The files that `datasets`, Spark and macOS leave beside the data."""
+BOOKKEEPING = re.compile(r"[._].*|(dataset_infos?|dataset_dict|state|curricle\.schema)\.json|cache-\w+\.arrow")
+"""The files that `datasets`, Spark, macOS and `curricle init` leave beside the data."""
+SWEEP_HEADER = "curricle.json"
+"""The file that marks a sweep folder, whose copies of the data a glob must not find as well."""
 SPLIT_WORDS = {
     "train": "train|training",
     "test": "test|testing|eval|evaluation",
@@ -110,7 +113,14 @@ def _listing(path: Path) -> tuple[list[Path], list[Path]]:
 
 
 def _matches(top: Path, pattern: str, known_formats: bool = True) -> list[Path]:
-    found = (top / name for name in glob.iglob(pattern, root_dir=top, recursive=True))
+    @cache
+    def in_sweep(folder: Path) -> bool:
+        return (
+            folder != top and folder != folder.parent and ((folder / SWEEP_HEADER).exists() or in_sweep(folder.parent))
+        )
+
+    named = (top / name for name in glob.iglob(pattern, root_dir=top, recursive=True))
+    found = (file for file in named if not in_sweep(file.parent))
     data = (file for file in found if format_suffix(file) in FORMATS or not known_formats)
     files = list(islice((f for f in data if not (BOOKKEEPING.fullmatch(f.name) or f.is_dir())), limits.MAX_FILES + 1))
     if len(files) > limits.MAX_FILES:
@@ -133,6 +143,12 @@ def _add_local(shards: Shards, path: Path, evaluated: bool) -> None:
         if len(splits) > 1:
             split = _default_split(list(splits), evaluated, str(path), "Name the files with a glob")
             files = splits[split]
+            unread = [file.name for name, own in splits.items() if name != split for file in own]
+            if split == "train" and not any(_split_of(below[file], "") for file in files):
+                shards.warnings.append(
+                    f"by their names, these are taken for other splits and not read: {', '.join(unread[:5])}"
+                    f"{', ...' if unread[5:] else ''}. To choose, give a list or a glob"
+                )
             shards.notes.append(f"the split {split}, of {', '.join(splits)} by the names of the files")
         folders = list(dict.fromkeys(re.sub(r"=[^/]*", "=", str(below[file].parent)) for file in files))
         if folders[1:]:
@@ -166,13 +182,13 @@ def _gaps(files: list[Path]) -> list[str]:
     ]
 
 
-def _split_of(name: Path) -> str:
+def _split_of(name: Path, unnamed: str = "train") -> str:
     """Returns the split that the nearest part of a path names. Files that name none are training data."""
     for part in reversed(name.parts):
         for split, words in SPLIT_WORDS.items():
             if re.search(rf"(?<![a-z])({words})(?![a-z])", part.lower()):
                 return split
-    return "train"
+    return unnamed
 
 
 def _default_split(splits: list[str], evaluated: bool, name: str, remedy: str) -> str:

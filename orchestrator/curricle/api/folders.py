@@ -59,16 +59,17 @@ def clean(folder: str | Path, *, where: Sequence[str] = ()) -> int:
 
 def regrade(folder: str | Path) -> tuple[int, int]:
     """Scores a folder's completions with today's graders. Returns how many it graded, and how many scores changed."""
-    from curricle.results.regrade import Regrader
+    from curricle.results.regrade import Regrader, only_trained_on
 
     opened = Folder(folder)
     source = opened.source()
-    gone = {
+    trained_on = only_trained_on(opened.trials(), source.document)
+    kept = {
         written: copy
         for written, copy in source.copies.items()
-        if not has_data(source.directory / Path(written).expanduser())
+        if written in trained_on or not has_data(source.directory / Path(written).expanduser())
     }
-    today = opened.plan(replace(source, copies=gone), share=True)
+    today = opened.plan(replace(source, copies=kept), share=True)
     with Lease(opened.root, "regrade"), GraderSandbox() as sandbox:
         regrader = Regrader(opened, today, sandbox)
         trials = [regrader.regrade(trial) for trial in opened.trials()]

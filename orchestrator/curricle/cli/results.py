@@ -177,7 +177,7 @@ def report(
     superseded: Superseded = False,
     address: Address = None,
 ) -> None:
-    """Write one HTML file in which to explore the findings, charts, tables and completions."""
+    """Write the study as one HTML file to explore. It has findings, charts, tables and completions."""
     averages = _groups(average)
     curricle.on_cluster(curricle.report, address)(
         folders, out, where=where or (), baseline=baseline or (), averages=averages, superseded=superseded

@@ -1,6 +1,6 @@
 """What a plan says about its data: problems that are trained on and evaluated, doubtful prompts and grading."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.section import spell_levels
@@ -14,15 +14,19 @@ from curricle_datasets.settings import MIXTURE, BenchmarkSettings, DatasetSettin
 from curricle_trainers.curricula.base import CURRICULA
 from curricle_trainers.curricula.weighted import WeightedSampler
 from curricle_trainers.settings import PromptConfig
+from curricle_trainers.trial.evaluations import EvalSpec
 from curricle_trainers.trial.normalize import is_rl, trains
 from curricle_trainers.trial.sources import OpenDataset, Sources, read_problems
 from curricle_trainers.trial.spec import TrialSpec
+
+MAX_COMPARED = 50_000
+"""The most training rows whose text is read to compare it."""
 
 
 def data_warnings(specs: Collection[TrialSpec], sources: Sources) -> list[str]:
     """Returns each warning about these trials' data once."""
     alike = {(own.content, *(evaluation.key for evaluation in own.evaluations)): own for own in specs}
-    checks = _left_out, _unevaluated, _overlaps, _outdated, _unfilled, _unequal_ranges
+    checks = _left_out, _unevaluated, _overlaps, _same_questions, _outdated, _unfilled, _unequal_ranges
     found = [text for own in alike.values() for check in checks for text in check(own, sources)]
     found += [text for prompt in {repr(own.prompt): own.prompt for own in specs}.values() for text in _mangled(prompt)]
     return list(dict.fromkeys([*found, *_one_level(specs, sources)]))
@@ -113,6 +117,40 @@ def _overlaps(spec: TrialSpec, sources: Sources) -> Iterator[str]:
                 f"{spell_path(spec.config.dataset.path) or spec.dataset.name} too, so its score counts problems "
                 "that were trained on"
             )
+
+
+def _same_questions(spec: TrialSpec, sources: Sources) -> Iterator[str]:
+    """A column that the template shows makes another problem of a question, which the checks above let through."""
+    parts = sources.trained(spec.config.dataset) if spec.schedule.steps and spec.config.dataset.shown else ()
+    trained = [problem for part in parts if part.dataset.readings for problem in part.dataset.train()[:MAX_COMPARED]]
+    questions, stated = {own.problem for own in trained}, {own.stated for own in trained}
+    # One question for many rows, such as "Which is right?", says nothing about any of them.
+    for evaluation in spec.evaluations if 2 * len(questions) > len(stated) else ():
+        problems = read_problems(evaluation.source, "eval")[1] if evaluation.source.path else ()
+        if count := sum(own.problem in questions and own.stated not in stated for own in problems):
+            yield (
+                f"prompt.template: {count:,} of the {len(problems):,} problems of {evaluation.name} ask a question "
+                f"that is trained on, and differ only in {', '.join(spec.config.dataset.shown)}"
+            )
+
+
+def halving_warnings(specs: Mapping[str, TrialSpec], validations: Mapping[str, EvalSpec]) -> list[str]:
+    """Returns a warning for each result whose problems also choose the trials that go on."""
+    pairs = {
+        (own.key, result.key): (own, result)
+        for id, own in validations.items()
+        for result in specs[id].evaluations
+        if own.source.path and result.source.path
+    }
+    found = []
+    for own, result in pairs.values():
+        ranking = read_problems(own.source, own.split)[1]
+        if shared := count_shared(ranking, [read_problems(result.source, result.split)[1]]):
+            found.append(
+                f"halving.path: {shared:,} of its {len(ranking):,} problems are in the evaluation {result.name} too, "
+                "so the trials that go on will look better there than they are. Name a file or split of other problems"
+            )
+    return list(dict.fromkeys(found))
 
 
 def _comparable(trained: OpenDataset, source: BenchmarkSettings | DatasetSettings) -> bool:

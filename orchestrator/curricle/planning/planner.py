@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from curricle.planning.data_account import data_readings
-from curricle.planning.data_warnings import check_graders, data_warnings
+from curricle.planning.data_warnings import check_graders, data_warnings, halving_warnings
 from curricle.planning.grid_checks import check_interpolations, check_merged_points, check_models, grid_warnings
 from curricle.planning.naming import name_trials
 from curricle.planning.prompt_warnings import prompt_warnings
@@ -112,6 +112,7 @@ def _make(sweep_file: SweepFile, share: bool, begun: Mapping[str, Trial]) -> Swe
     attachments |= {written: _imported_by(files[written]) for written in sweep_file.plugins}
     warnings = [*grid_warnings(grid, sweep_file.overridden), *data_warnings(specs.values(), builder.sources)]
     warnings += prompt_warnings(specs.values(), builder.sources)
+    warnings += halving_warnings(specs, validations)
     warnings += idle_settings((raw, entry.spec.config) for entry in merged.values() for raw in entry.written)
     readings = data_readings(specs.values(), builder.sources)
     warnings += dict.fromkeys(f"{reading.path}: {text}" for reading in readings for text in reading.warnings)

@@ -7,7 +7,7 @@ from typing import Any
 
 from curricle.planning.planner import Sweep
 from curricle.planning.trial import Trial
-from curricle.sweep.keys import FREE_FORM, LEAVES, Flat, default, lookup
+from curricle.sweep.keys import FREE_FORM, LEAVES, Flat, can_be_axis, default, lookup
 from curricle.sweep.sweep_file import SweepFile
 from curricle_datasets.settings import MIXTURE
 from curricle_trainers.trial.normalize import imitates
@@ -33,9 +33,12 @@ CEILINGS = {
 
 def smoke_test(sweep: Sweep, trials: Sequence[Trial]) -> SweepFile:
     """Returns the sweep that tries these trials' parts. Each of its trials has its original's name as its label."""
-    methods: dict[str, Flat] = {}
+    distinct: dict[str, tuple[str, Flat]] = {}
     for trial in _covering({trial.id: _parts(trial, sweep.specs[trial.id]) for trial in trials}, trials):
-        methods[trial.name.removeprefix("label=")] = _shrunk(trial)
+        small = _shrunk(trial)  # two trials may become one
+        training = json.dumps([value for key, value in small.items() if can_be_axis(key)])
+        distinct.setdefault(training, (trial.name.removeprefix("label="), small))
+    methods = dict(distinct.values())
     kept = {key: own for key, own in sweep.source.document.items() if key in ("plugins", "tracking", "max_concurrent")}
     document = kept | {"name": f"{sweep.source.name[:194]}-smoke", "grid": {"label": methods}}
     return replace(sweep.source, document=document, overridden=(), interpolated=(), extensions=())

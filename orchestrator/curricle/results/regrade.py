@@ -15,12 +15,25 @@ from curricle_datasets.graders.base import GRADERS
 from curricle_datasets.graders.grading import Grading
 from curricle_datasets.graders.sandbox import GraderSandbox
 from curricle_datasets.problem import Problem
+from curricle_datasets.settings import path_entries
 from curricle_trainers.settings import TrialConfig
 from curricle_trainers.storage.evaluations import grade_columns, read_completions, write_evaluation
 from curricle_trainers.storage.files import Record, local_input
 from curricle_trainers.trial.evaluations import EvalSpec
 from curricle_trainers.trial.sources import read_graded, read_problems
 from curricle_trainers.trial.spec import SpecBuilder
+
+
+def only_trained_on(trials: Sequence[Trial], document: Record) -> set[str]:
+    """Returns the paths of which no row is evaluated. Reading those anew could only change the trials' ids."""
+    trained: set[str] = set()
+    evaluated = set(path_entries((document.get("halving") or {}).get("path")))
+    for config in (trial.config for trial in trials):
+        for part in (config["dataset"], *config["dataset"]["sources"]):
+            (trained if part["eval_path"] else evaluated).update(path_entries(part["path"]))
+            evaluated.update(path_entries(part["eval_path"]))
+        evaluated.update(entry for own in config["eval"]["benchmarks"] for entry in path_entries(own["path"]))
+    return trained - evaluated
 
 
 class Regrader:

@@ -341,9 +341,10 @@ def _conditions(entry: Entry) -> dict[str, tuple[str, Any]]:
 def _averages(trials: Sequence[Trial]) -> dict[str, list[str]]:
     """Returns the default groups of benchmarks: by grader, which keeps mathematics apart from multiple choice."""
     groups = defaultdict(list)
+    ungraded = {own.name for trial in trials for own in trial.eval_sets if not own.graded}
     for name, written in {b["name"]: b for trial in trials for b in trial.config["eval"]["benchmarks"]}.items():
         grader = written.get("grader") or "other"
         with suppress(InputError):
             grader = written.get("grader") or grader_of(name)
-        groups[grader].append(name)
+        groups["none" if name in ungraded else grader].append(name)
     return {f"average_{key}" if len(groups) > 1 else "average": names for key, names in groups.items() if names[1:]}

@@ -6,7 +6,6 @@ imports, constants and functions that it uses. A pickle would differ from one ke
 
 import ast
 import inspect
-import os
 import re
 import symtable
 import sys
@@ -17,11 +16,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from curricle_datasets.core.cache import cache_folder, write_whole
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.hashing import digest
 from curricle_datasets.core.plugins import load_plugins
 from curricle_datasets.core.registry import FROM_PLUGIN, Registry, spelling
-from curricle_trainers.storage.files import write_bytes
 
 _defined: dict[tuple[Registry[Any], str], Any] = {}
 """What the main module has registered, by registry and name."""
@@ -65,9 +64,8 @@ def _words(value: object) -> Iterator[str]:
 
 
 def _write(source: str) -> str:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    path = cache / "curricle" / "cells" / digest(source) / "cell.py"
-    write_bytes(path, source.encode())
+    path = cache_folder("cells") / digest(source) / "cell.py"
+    write_whole(path, source.encode())
     return str(path)
 
 

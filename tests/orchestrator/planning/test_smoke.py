@@ -88,3 +88,8 @@ def test_a_sound_sweep_passes_in_a_folder_of_its_own(smoke, tmp_path):
 def test_a_fault_is_found(smoke, override, cause):
     status, said, _ = smoke(override)
     assert status and cause in said and "passed" not in said
+
+
+@pytest.mark.parametrize("axis", [{"train.warmup_steps": [0, 5]}, {"dataset.train_size": [None, 10]}])
+def test_trials_that_shrink_to_the_same_one_are_tried_once(axis):
+    assert len(make_sweep(shrink(SweepFile.read({"base": {"model": "m"}, "grid": axis}), ())).trials) == 1

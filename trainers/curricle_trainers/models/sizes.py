@@ -5,7 +5,6 @@ process does it, once for each config.json, and the result is kept in ~/.cache/c
 """
 
 import json
-import os
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -13,9 +12,9 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
+from curricle_datasets.core.cache import cache_folder
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.hashing import digest
 from curricle_trainers.models.dimensions import Adaptable, ModelDims, VisionDims
@@ -39,7 +38,7 @@ def dims_of(config: dict[str, Any]) -> ModelDims:
 
 def count_together(configs: Iterable[dict[str, Any]]) -> None:
     """Counts in one process all the models that are not cached, so that `dims_of` need start none for each."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "curricle" / "models"
+    folder = cache_folder("models")
     missing = {}
     for config in configs:
         if (name := _name(config)) not in _counts:
