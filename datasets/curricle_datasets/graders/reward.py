@@ -21,6 +21,11 @@ from curricle_datasets.problem import Grade
 
 LOADED = "loaded"
 """The parameter by which a reward receives what its `setup` returned."""
+CALL = (
+    "A reward is called for each response, as (completion, answer, truncated), and then with the columns that it names"
+)
+OTHER_TOOLS = {"data_source", "extra_info", "completions", "prompts"}
+"""Parameters of verl's and TRL's rewards that are none of our first three."""
 
 
 class Reward:
@@ -34,10 +39,19 @@ class Reward:
         self, name: str, function: Callable[..., object], highest: float, setup: Callable[..., object] | None = None
     ) -> None:
         self.name, self._function, self._highest, self._setup = name, function, highest, setup
+        parameters = inspect.signature(function).parameters
+        try:
+            inspect.signature(function).bind_partial("", "", False)
+        except TypeError:
+            raise InputError(f"the reward {name} takes ({', '.join(parameters)}). {CALL}") from None
+        self.foreign = [own for own in list(parameters)[:3] if own in OTHER_TOOLS]
+        """Those of its first three parameters whose names show that it expects something else."""
+        if list(parameters)[:2] == ["data_source", "solution_str"]:
+            raise InputError(f"the reward {name} has verl's order of parameters. {CALL}")
         self._own = _further(function, 3)
         self._answer = next(iter(_further(function, 1).values()), None)
         self._of_setup = _further(setup, 0) if setup else {}
-        self._takes_any = any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
+        self._takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
         self._gets_loaded = bool(setup and self._own.pop(LOADED, None))
         self._loaded: dict[str, object] = {}
 

@@ -37,7 +37,7 @@ class PlannedTrial:
     """A hash of the settings that decide its weights."""
     name: str
     """A label made of the settings that tell it from the sweep's other trials."""
-    config: dict[str, Any]
+    config: dict[str, Any] = field(repr=False)
     """All its settings, with defaults filled in."""
     steps: int
     """Its training steps, with those of its warm start."""
@@ -312,7 +312,7 @@ def existing(out: str | Path | None) -> Folder | None:
 
 def _make(source: SweepFile, share: bool, folder: Folder | None) -> Sweep:
     made = folder.plan(source, share) if folder else make_sweep(source, share)
-    for warning in made.warnings:
+    for warning in () if source.derived else made.warnings:
         echo(f"warning: {source.file}: {warning}")
     if folder:
         check_pins(folder, made)

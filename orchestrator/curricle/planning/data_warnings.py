@@ -1,5 +1,6 @@
 """What a plan says about its data: problems that are trained on and evaluated, doubtful prompts and grading."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from curricle_datasets.core.errors import InputError
@@ -9,7 +10,7 @@ from curricle_datasets.files.doubts import control_character
 from curricle_datasets.files.stored import count_shared
 from curricle_datasets.graders.base import GRADERS
 from curricle_datasets.graders.grading import ALWAYS_GIVEN, PROBLEM_FIELDS
-from curricle_datasets.graders.reward import Reward
+from curricle_datasets.graders.reward import CALL, Reward
 from curricle_datasets.settings import MIXTURE, BenchmarkSettings, DatasetSettings, spell_path
 from curricle_trainers.curricula.base import CURRICULA
 from curricle_trainers.curricula.weighted import WeightedSampler
@@ -26,7 +27,16 @@ MAX_COMPARED = 50_000
 def data_warnings(specs: Collection[TrialSpec], sources: Sources) -> list[str]:
     """Returns each warning about these trials' data once."""
     alike = {(own.content, *(evaluation.key for evaluation in own.evaluations)): own for own in specs}
-    checks = _left_out, _unevaluated, _overlaps, _same_questions, _outdated, _unfilled, _unequal_ranges
+    checks = (
+        _left_out,
+        _unevaluated,
+        _overlaps,
+        _same_questions,
+        _unshown_options,
+        _outdated,
+        _unfilled,
+        _unequal_ranges,
+    )
     found = [text for own in alike.values() for check in checks for text in check(own, sources)]
     found += [text for prompt in {repr(own.prompt): own.prompt for own in specs}.values() for text in _mangled(prompt)]
     return list(dict.fromkeys([*found, *_one_level(specs, sources)]))
@@ -153,6 +163,18 @@ def halving_warnings(specs: Mapping[str, TrialSpec], validations: Mapping[str, E
     return list(dict.fromkeys(found))
 
 
+def _unshown_options(spec: TrialSpec, sources: Sources) -> Iterator[str]:
+    """A letter is no answer to a question whose options are in columns that nothing reads."""
+    for data in sources.trained(spec.config.dataset):
+        for reading in data.dataset.readings[:1]:
+            lettered = [name for name in reading.ignored if re.search(r"(^|[\W_])[a-j]\W?$", name, re.IGNORECASE)]
+            if lettered[1:] and all(re.fullmatch("[A-Ja-j]", own.answer) for own in data.dataset.train()[:20]):
+                yield (
+                    f"{reading.path}: the answers are letters, and the model is not shown {', '.join(lettered)}. "
+                    "If those are the options, list them in dataset.columns.options"
+                )
+
+
 def _comparable(trained: OpenDataset, source: BenchmarkSettings | DatasetSettings) -> bool:
     if isinstance(source, BenchmarkSettings) and source.is_published:
         return bool(source.path and trained.settings.path)
@@ -181,6 +203,8 @@ def _unfilled(spec: TrialSpec, sources: Sources) -> Iterator[str]:
         given = {*ALWAYS_GIVEN, *PROBLEM_FIELDS, *data.dataset.columns} - data.settings.grader_options.keys()
         for term in data.grading.terms:
             reward = GRADERS[term.grader].grade
+            for name in reward.foreign if isinstance(reward, Reward) else ():
+                yield f"the reward {term.grader} does not get {name} where it names it. {CALL}"
             for name in reward.parameters if isinstance(reward, Reward) else ():
                 if name in given and name not in term.needs:
                     yield f"the reward {term.grader} keeps its default for {name}. Remove the default to get each row's"

@@ -53,6 +53,8 @@ def grid_warnings(grid: Grid, overridden: Sequence[str]) -> list[str]:
     if not any(point.get("lora.rank") for point in grid.points):
         idle = {key for point in grid.points for key in ("lora.alpha", "lora.targets") if point.get(key)}
         warnings += [f"{key} has no effect without lora.rank, so every weight is trained" for key in sorted(idle)]
+    if any(point.get("train.max_steps") and point.get("train.epochs") for point in grid.points):
+        warnings.append("train.max_steps sets the length of training, so train.epochs does not. Remove one")
     for condition in grid.conditions:
         as_written = not reshaped and not any(f"base.{key}" in overridden for key in condition.accepted)
         if not condition.matched:

@@ -41,7 +41,7 @@ def smoke_test(sweep: Sweep, trials: Sequence[Trial]) -> SweepFile:
     methods = dict(distinct.values())
     kept = {key: own for key, own in sweep.source.document.items() if key in ("plugins", "tracking", "max_concurrent")}
     document = kept | {"name": f"{sweep.source.name[:194]}-smoke", "grid": {"label": methods}}
-    return replace(sweep.source, document=document, overridden=(), interpolated=(), extensions=())
+    return replace(sweep.source, document=document, overridden=(), interpolated=(), extensions=(), derived=True)
 
 
 def _settings(trial: Trial) -> Flat:

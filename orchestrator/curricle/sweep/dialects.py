@@ -21,8 +21,18 @@ TERMS = [
     Term("dataset.path", "data.train_files", "dataset_name", "Set `dataset.name` to `file`"),
     Term("dataset.eval_path", "data.val_files", ""),
     Term("dataset.columns.problem", "data.prompt_key", ""),
-    Term("dataset.max_prompt_tokens", "data.max_prompt_length", "", "Longer prompts are left out, never cut"),
-    Term("dataset.grader", "reward.custom_reward_function.name", "reward_funcs", "Its file goes under `plugins`"),
+    Term(
+        "dataset.max_prompt_tokens",
+        "data.max_prompt_length data.filter_overlong_prompts",
+        "",
+        "Longer prompts are left out, never cut",
+    ),
+    Term(
+        "dataset.grader",
+        " ".join(f"{top}custom_reward_function.{key}" for top in ("reward.", "") for key in ("name", "path")),
+        "reward_funcs",
+        "It names a function under `@curricle.reward`, whose file is listed in `plugins`",
+    ),
     Term("dataset.rewards", "", "reward_weights", "Weights go by the rewards' names"),
     Term("prompt.chat_template_kwargs", "data.apply_chat_template_kwargs", "chat_template_kwargs"),
     Term("algorithm.name", "algorithm.adv_estimator", "", "verl's `gae` is `ppo`"),
@@ -50,10 +60,17 @@ TERMS = [
     Term("algorithm.kl_in", f"{ACTOR}.use_kl_loss algorithm.use_kl_in_reward", "", "It is `loss` or `reward`"),
     Term("algorithm.kl_estimator", f"{ACTOR}.kl_loss_type algorithm.kl_penalty", "", "verl's `low_var_kl` is `k3`"),
     Term("algorithm.kl_target", "algorithm.kl_ctrl.target_kl", ""),
+    Term("algorithm.dynamic_sampling", "algorithm.filter_groups.enable", "", "The algorithm `dapo` has it on"),
+    Term(
+        "algorithm.overlong_buffer",
+        "reward.reward_kwargs.overlong_buffer_cfg.len",
+        "",
+        "It is a fraction of `rollout.max_tokens`",
+    ),
     Term("algorithm.mismatch", "algorithm.rollout_correction.rollout_is", "vllm_importance_sampling_mode"),
     Term("algorithm.critic_lr", "critic.optim.lr", ""),
     Term("algorithm.value_clip", "critic.cliprange_value", ""),
-    Term("lora.rank", f"{MODEL}.lora_rank", "lora_r"),
+    Term("lora.rank", f"{MODEL}.lora_rank", "lora_r r"),
     Term("lora.alpha", f"{MODEL}.lora_alpha", "lora_alpha"),
     Term("lora.targets", f"{MODEL}.target_modules", "lora_target_modules"),
     Term("train.lr", f"{ACTOR}.optim.lr", "learning_rate"),
@@ -110,5 +127,5 @@ def translate(key: str) -> str:
     for term in TERMS:
         tool = "verl" if key in term.verl.split() else "TRL" if key.rpartition(".")[2] in term.trl.split() else None
         if tool:
-            return f"What {tool} calls that is {term.ours} here." + (f" {term.note}." if term.note else "")
+            return f"What {tool} calls that is base.{term.ours} here." + (f" {term.note}." if term.note else "")
     return ""

@@ -54,6 +54,8 @@ def find_sweep(name: str | Path) -> Path:
 
 def read_document(path: Path) -> Document:
     """Returns a sweep file's YAML, with dotted keys at its top nested."""
+    if path.suffix == ".py":
+        raise InputError("expected a YAML file. Run a script that calls curricle.run with python")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"the file is over the limit of {MAX_BYTES // 2**20} MiB")
     return as_document(parse_yaml(path.read_bytes()))
@@ -197,7 +199,7 @@ def _advise_at_top(key: str, value: object) -> str:
     if key in LEAVES or key in SECTIONS:
         return "Settings go under `base`"
     if foreign := translated(key, value):
-        return f"{foreign} Settings go under `base`"
+        return foreign
     return TOP_KEYS.get(key) or suggest(key, TOP_LEVEL) or f"The keys there are {', '.join(TOP_LEVEL)}"
 
 

@@ -64,7 +64,7 @@ def advise(key: str, value: object = None) -> str:
     if section == "dataset" and name in ("split", "config", "subset", "revision"):
         return "Write it in dataset.path, as in owner/name:config:split@revision"
     namesakes = [known for known in LEAVES if f".{known}".endswith(f".{name}")]
-    if near := translated(key, value) or suggest(key, [*LEAVES, *SECTIONS]):
+    if near := translated(key, value) or suggest(key, (own for own in (*LEAVES, *SECTIONS) if own != section)):
         return near
     if namesakes:
         own = [known for known in namesakes if not known.startswith("warm_start.")] or namesakes
@@ -116,11 +116,15 @@ def canonical(key: str, value: object, place: str) -> Any:
         return _adapter(key).dump_python(_adapter(key).validate_python(value), mode="json")
     except ValidationError as error:
         reason = f"{place}: {key} cannot be {value!r}: {explain(error).removesuffix('.')}"
-        raise InputError(sentences(reason if reason.endswith("?") else f"{reason}.", _as_axis(key, value))) from None
+        raise InputError(sentences(reason if reason.endswith("?") else f"{reason}.", _remedy(key, value))) from None
 
 
-def _as_axis(key: str, value: object) -> str:
-    """Returns how to sweep a value that looks like several, if that would work."""
+def _remedy(key: str, value: object) -> str:
+    """Returns what to write in place of a refused value, such as how to sweep one that looks like several."""
+    if key == "dataset.grader" and isinstance(value, str) and not several(value):
+        return "A reward of your own needs `@curricle.reward(NAME)` above it, and its file in `plugins`."
+    if key == "algorithm.kl_estimator" and value in ("low_var_kl", "kl", "mse"):
+        return "verl's kl, mse and low_var_kl are k1, k2 and k3."
     values = value if isinstance(value, list) else several(value)
     if not values or not accepts(key, values):
         return ""

@@ -46,6 +46,8 @@ class SweepFile:
     """The settings that the file reads through ${base...}."""
     commit: str | None = None
     """The git commit of the directory, if that is on another machine."""
+    derived: bool = False
+    """Whether Curricle made it from the user's sweep, whose warnings are the ones that matter."""
 
     @classmethod
     def read(cls, sweep: SweepSource, overrides: Sequence[str] = ()) -> Self:

@@ -85,3 +85,28 @@ def test_a_source_without_a_grader_does_not_hide_the_accuracy_of_another(tiny):
     rows = curricle.compare(result.folder, "train.lr=0.1").to_pylist()
     assert [(row["on"], row["difference"]) for row in rows] == [("sums", 0)]
     assert "average" not in curricle.export(result.folder, "benchmarks").column_names
+
+
+def with_reward(parameters, dataset):
+    Path("own.py").write_text(f"import curricle\n@curricle.reward('own')\ndef own({parameters}):\n    return 1\n")
+    return sweep(dataset | {"grader": "own"}, algorithm="grpo") | {"plugins": ["own.py"]}
+
+
+@pytest.mark.parametrize("parameters", ["data_source, solution_str, ground_truth, extra_info", "completions, **kwargs"])
+def test_a_reward_of_verl_or_trl_is_refused_with_our_form(parameters):
+    write("a.jsonl", range(10))
+    with pytest.raises(curricle.InputError, match=r"as \(completion, answer, truncated\)"):
+        curricle.plan(with_reward(parameters, {"path": "a.jsonl"}))
+    assert "does not get extra_info" in warnings(with_reward("text, truth, extra_info", {"path": "a.jsonl"}))
+
+
+@pytest.mark.parametrize("name", ["{}", "Option {}", "answer_{}"])
+def test_options_that_the_model_is_not_shown_are_warned_of(name):
+    names = [name.format(letter) for letter in "ABC"]
+    write("a.jsonl", range(10), answer="B", **{own: f"text of {own}" for own in names})
+    assert "dataset.columns.options" in warnings(with_reward("text, answer, cut", {"path": "a.jsonl"}))
+    assert not warnings(with_reward("text, answer, cut", {"path": "a.jsonl", "columns": {"options": names}}))
+
+
+def test_epochs_that_max_steps_overrules_are_warned_of():
+    assert "train.epochs does not" in warnings(sweep({"name": "linear_depth"}, **{"train.epochs": 3}))
