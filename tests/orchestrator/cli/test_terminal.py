@@ -361,9 +361,11 @@ def test_a_dumb_terminal_gets_progress_as_lines(monkeypatch):
 @pytest.mark.slow
 @covers("run")
 def test_a_run_shows_a_live_table_and_then_only_its_news_and_summary(ran):
-    _, screen = ran
+    study, screen = ran
+    to_copy = f"sweep: 2 trials, in {study.out}  curricle report {study.out} -o report.html"
+    screen.overflowed = [text for text in screen.overflowed if text not in to_copy]  # a path is never folded
     screen.assert_readable(live=True)
-    assert any(re.search(r"of \d stages done\n.*owned.* (starting|step)", frame) for frame in screen.frames), (
+    assert any(re.search(r"of \d stages done.*\n.*owned.* (starting|step)", frame) for frame in screen.frames), (
         screen.text
     )
     assert "stages done" not in screen.text
