@@ -18,6 +18,7 @@ if __name__ == "__main__":
     engine, policy = start_engine(runtime), nudged(Policy, config_of({"model": runtime.model}), runtime)
     # Longer than a cache block, so that a prefix cache that ignored the images would be used.
     prompts = [(*sample.prompt, *range(5, 150)) for sample in picture_batch(runtime.model)[0]]
+    prompts *= 4  # enough tokens for each round to sample the placeholder
     requests = [Request(i, prompt, seed=1000 * i, max_tokens=48) for i, prompt in enumerate(prompts)]
 
     def gap():
@@ -28,6 +29,7 @@ if __name__ == "__main__":
 
     engine.load_weights(policy.weights(), "before")
     before = gap()
+    torch.manual_seed(0)
     with torch.no_grad():
         for parameter in map(policy.model.get_parameter, sorted(encoder_parameters(policy.model))):
             parameter += 0.05 * torch.randn_like(parameter)
