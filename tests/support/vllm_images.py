@@ -18,8 +18,7 @@ if __name__ == "__main__":
     engine, policy = start_engine(runtime), nudged(Policy, config_of({"model": runtime.model}), runtime)
     # Longer than a cache block, so that a prefix cache that ignored the images would be used.
     prompts = [(*sample.prompt, *range(5, 150)) for sample in picture_batch(runtime.model)[0]]
-    prompts *= 4  # enough tokens for each round to sample the placeholder
-    requests = [Request(i, prompt, seed=1000 * i, max_tokens=48) for i, prompt in enumerate(prompts)]
+    requests = [Request(i, prompt, seed=1000 * i, max_tokens=128) for i, prompt in enumerate(prompts)]
 
     def gap():
         found = generate(engine, requests, Sampling(1.0, 1.0, frozenset({2})))
