@@ -18,6 +18,8 @@ PROMPTS = 4
 TOKENS = 32
 TRAIN_SIZE, EVAL_SIZE = 8, 2
 """Problems a level."""
+FILTERED_SIZE = 128
+"""The training problems a level where long ones are dropped, so that some are left as they would be at full size."""
 CEILINGS = {
     "algorithm.group_size": 4,
     "algorithm.mini_batches": 2,
@@ -27,7 +29,6 @@ CEILINGS = {
     "eval.samples": 2,
     "eval.max_tokens": TOKENS,
     "rollout.max_tokens": TOKENS,
-    "dataset.train_size": TRAIN_SIZE,
 }
 
 
@@ -86,10 +87,12 @@ def _shrunk(trial: Trial) -> Flat:
         small["warm_start.train_size"] = None
     if own["capo.switch"] or own["capo.switch_step"] is not None:  # a step in each phase
         small |= {"capo.switch": 1 / STEPS, "capo.switch_step": None}
+    rows = FILTERED_SIZE if own["dataset.filter.tokenizer"] or own["dataset.max_prompt_tokens"] else TRAIN_SIZE
+    small |= _capped(own, {"dataset.train_size": rows})
     # Data with no evaluation split refuses a size for one.
     small["dataset.eval_size"] = EVAL_SIZE if own["dataset.name"] in evaluated else None
     small["dataset.sources"] = [
-        source | {"train_size": TRAIN_SIZE, "eval_size": EVAL_SIZE if source["name"] in evaluated else None}
+        source | {"train_size": rows, "eval_size": EVAL_SIZE if source["name"] in evaluated else None}
         for source in own["dataset.sources"]
     ]
     small["eval.benchmarks"] = list(map(_shrunk_benchmark, own["eval.benchmarks"]))
