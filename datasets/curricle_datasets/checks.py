@@ -19,10 +19,10 @@ def require_levels(key: str, requested: Iterable[int], present: Collection[int],
     """Raises InputError if `dataset.<key>` requests a level that is not present in `source`, a task or a file."""
     if missing := [level for level in requested if level not in present]:
         nearest = min(present, key=lambda level: abs(level - missing[0]))
-        raise InputError(
-            f"dataset.{key}: {source} has no level {spell_levels(missing)}. "
-            f"It has {spell_levels(sorted(present))}; the nearest is {nearest}."
-        )
+        found = f"It has {spell_levels(sorted(present))}; the nearest is {nearest}."
+        if set(present) == {0}:
+            found = "All of it is level 0. If a column holds its levels, name that in dataset.columns.difficulty."
+        raise InputError(f"dataset.{key}: {source} has no level {spell_levels(missing)}. {found}")
 
 
 @contextmanager

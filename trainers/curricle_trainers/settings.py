@@ -172,7 +172,7 @@ class OptimizerConfig(Section):
 
 
 class TrainConfig(OptimizerConfig):
-    """The `train` section: the optimiser's settings, and those below, which a warm start inherits."""
+    """The `train` section. A warm start has its own length, batch and optimiser, in `warm_start.train`."""
 
     freeze_vision: bool = False
     """Whether to leave the vision tower and its projection as they are."""

@@ -150,7 +150,10 @@ class Story:
         if lacking := sum(bool(row["missing"]) for row in rows):
             said.append(f"Trials without a result are left out of {lacking:,} of {counted(len(rows), 'difference')}.")
         if others := dict.fromkeys(row["also_differs"] for row in self.effects.to_pylist() if row["also_differs"]):
-            said.append(f"The two sides also differ in {'; '.join(others)}, which could explain a difference.")
+            if "label" in self.baseline:  # a named method is its settings
+                said.append(f"The methods differ in {'; '.join(others)}. Any of that could be the cause.")
+            else:
+                said.append(f"The two sides also differ in {'; '.join(others)}, which could explain a difference.")
         return said
 
     def lines(self, table: pa.Table) -> list[str]:

@@ -110,3 +110,9 @@ def test_options_that_the_model_is_not_shown_are_warned_of(name):
 
 def test_epochs_that_max_steps_overrules_are_warned_of():
     assert "train.epochs does not" in warnings(sweep({"name": "linear_depth"}, **{"train.epochs": 3}))
+
+
+def test_levels_that_were_not_found_are_not_answered_with_level_0():
+    write("a.jsonl", range(10), hardness=1)
+    with pytest.raises(curricle.InputError, match=r"name that in dataset\.columns\.difficulty"):
+        curricle.plan(sweep({"path": "a.jsonl", "train_levels": 1}))
