@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from curricle_trainers.settings import LoraSettings, TrialConfig
+from curricle_trainers.settings import FastPath, LoraSettings, Offloaded, TrialConfig
 
 HEAD_TOKENS = {"cpu": 512, "cuda": 1024}
 """The trainer holds logits for this many tokens at a time."""
@@ -38,6 +38,13 @@ class Runtime:
     gradient_checkpointing: bool = False
     cache_bytes: int = 2**30
     """The size of each engine's KV cache."""
+    engine_sleeps: bool = False
+    """Whether an engine beside a rank gives up its weights and cache while the trainer runs."""
+    offload: tuple[Offloaded, ...] = ()
+    """What waits in host memory between its uses."""
+    shard_ranks: int = 0
+    """How many consecutive ranks hold one copy of a network between them, as those of a node do. 0 means all."""
+    turned_off: tuple[FastPath, ...] = ()
 
     @classmethod
     def of(cls, config: TrialConfig, model: str, device: str, **settled: Any) -> Self:
@@ -49,6 +56,8 @@ class Runtime:
             "micro_batch_tokens": train.micro_batch_tokens or (8192 if cuda else 1024),
             "gradient_checkpointing": cuda if train.gradient_checkpointing is None else train.gradient_checkpointing,
             "cache_bytes": int((config.rollout.cache_gb or (8 if cuda else 1)) * 2**30),
+            "offload": config.resources.offload or (),
+            "turned_off": config.resources.turn_off,
         }
         return cls(model, device=device, **chosen | settled)
 

@@ -253,6 +253,12 @@ class CheckpointConfig(Section):
     """Steps between checkpoints, or a duration such as `10m`."""
     keep: Count = 2
     """How many checkpoints an unfinished trial keeps."""
+    final: Annotated[Literal["all", "weights"], AnyCase] = "all"
+    """What a finished trial keeps. With `weights` it has no optimiser, so `extend` must train it again."""
+
+
+Offloaded = Literal["optimizer", "reference"]
+FastPath = Literal["varlen_attention", "flex_attention", "compile", "fused_logprobs", "cuda_ipc", "nccl_sync", "sleep"]
 
 
 class ResourcesConfig(Section):
@@ -266,6 +272,10 @@ class ResourcesConfig(Section):
     """Cores for the whole job."""
     gpus: Annotated[NonNegative | None, BeforeValidator(_fraction), AUTO_IS_UNSET] = None
     """GPUs for the whole job: 0, 1/8, 1/4, 1/2, or one for each worker of both kinds."""
+    offload: Annotated[tuple[Annotated[Offloaded, AnyCase], ...] | None, BeforeValidator(_listed), AUTO_IS_UNSET] = None
+    """What waits in host memory between its uses: `optimizer`, `reference`. Unset, what it takes to fit the GPUs."""
+    turn_off: Annotated[tuple[Annotated[FastPath, AnyCase], ...], BeforeValidator(_listed)] = ()
+    """The fast paths on GPUs that are not to be used. Each has a plain one that gives the same results."""
     retries: Whole = 3
     """How often a job is tried again after crashes with no new checkpoint between them."""
     stall_timeout: Duration = "30m"

@@ -7,7 +7,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from curricle_trainers.models import attention, onednn, policy
+from curricle_trainers.models import attention, logprobs, onednn
 from curricle_trainers.models.loading import load_model
 from curricle_trainers.models.packed_path import PackedPath
 from curricle_trainers.models.policy import Policy
@@ -69,7 +69,7 @@ def test_log_probs_equal_transformers_own(models, family):
     ],
 )
 def test_the_gradient_is_that_of_the_plain_computation(models, monkeypatch, family, settings, phase_one):
-    monkeypatch.setitem(policy.HEAD_TOKENS, "cpu", 16)
+    monkeypatch.setitem(logprobs.HEAD_TOKENS, "cpu", 16)
     monkeypatch.setattr(attention, "CAPPED_QUERIES", 5)
     config = config_of({"model": models(family), "algorithm.group_size": 4}, settings)
     expected = plain_gradient(config, *fixed_batch(), phase_one)

@@ -6,10 +6,12 @@ decides which tokens see which: `Packed` here, for training and prefill, or the 
 In shapes, B is rows, Q is query tokens, K is key tokens, H is query heads, G is key-value heads and D is a head's size.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
@@ -67,13 +69,18 @@ def _capped(layer: Layer, cap: float, q: Tensor, k: Tensor, v: Tensor, bias: Ten
     return (scores if bias is None else scores + bias).softmax(-1).to(v.dtype) @ v
 
 
+def as_tensor(runs: Iterable[Iterable[int]], device: torch.device | str) -> Tensor:
+    """Returns runs of integers end to end, on a device, without waiting for that device's earlier work."""
+    return torch.from_numpy(np.fromiter(chain.from_iterable(runs), np.int64)).to(device, non_blocking=True)
+
+
 def _positions(spans: Sequence[Span], images: Sequence[ImageToken | None]) -> Tensor:
     """Returns the position ids of the packed row, [1, Q]. `images` has each span's image, or None.
 
     Where an image has a grid they are M-RoPE's, [3, 1, Q]: time, row and column, which for text are all the same.
     """
     if not any(image and image.grid for image in images):
-        return torch.cat([torch.arange(len(span.tokens)) + span.position for span in spans])[None]
+        return as_tensor([range(span.position, span.position + len(span.tokens)) for span in spans], "cpu")[None]
     parts = []
     for span, image in zip(spans, images, strict=True):
         first = span.position + sum(earlier.shift for i in span.ancestors if (earlier := images[i]))
@@ -106,11 +113,11 @@ class Packed:
     def __init__(self, spans: Sequence[Span], device: torch.device | str) -> None:
         self.spans = spans
         self.sizes = [len(span.tokens) for span in spans]
-        self.tokens = torch.tensor([[token for span in spans for token in span.tokens]], device=device)
+        self.tokens = as_tensor([span.tokens for span in spans], device)[None]
         # Prompts that agree up to an image's first token agree up to its last, so it lies within one span.
         images = [image_in(span.tokens) for span in spans]
         self.images = [image for image in images if image]
-        self.positions = _positions(spans, images).to(device)
+        self.positions = _positions(spans, images).to(device, non_blocking=True)
         self._biases: dict[tuple[int, int, int | None], Tensor] = {}
         self._recomputes = sum(span.position for span in spans) > (KEY_COPIES - 1) * sum(self.sizes)
 

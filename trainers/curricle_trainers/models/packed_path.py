@@ -1,6 +1,6 @@
 """The packed path: our own attention over rows with no padding, for models whose logits it reproduces."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import PIL.Image
 import torch
@@ -22,6 +22,10 @@ class PackedPath:
 
     notice: str | None = None
 
+    def __init__(self, attention_of: Callable[[Packed], AttentionFn] = lambda packed: packed) -> None:
+        """`attention_of` returns the AttentionFn with which a packed row is trained on."""
+        self._attention_of = attention_of
+
     def micro_batches(self, contexts: Sequence[Tokens], lengths: Sequence[int], budget: int) -> list[list[int]]:
         return make_micro_batches(contexts, lengths, budget)
 
@@ -30,7 +34,8 @@ class PackedPath:
     ) -> Tensor:
         packed = Packed(pack(contexts, tails)[0], device)
         images = encode(packed.images) if model.vision else []
-        return _forward(model, packed.tokens, packed.positions, packed, images)[0, -sum(map(len, tails)) :]
+        layout = self._attention_of(packed)
+        return _forward(model, packed.tokens, packed.positions, layout, images)[0, -sum(map(len, tails)) :]
 
     def logits(self, model: CausalLM, hidden: Tensor) -> Tensor:
         scores = model.get_output_embeddings()(hidden).float()

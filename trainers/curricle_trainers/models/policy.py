@@ -5,7 +5,7 @@ response tokens in the micro-batch, laid end to end.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self, cast
+from typing import Self, cast
 
 import PIL.Image
 import torch
@@ -14,18 +14,18 @@ from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
-from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from curricle_datasets.core.hashing import derive_seed
 from curricle_datasets.picture import Picture
 from curricle_trainers import distributed
-from curricle_trainers.models import onednn
+from curricle_trainers.models import kernels
 from curricle_trainers.models.architecture import CausalLM, encoder_parameters
+from curricle_trainers.models.attention import as_tensor
+from curricle_trainers.models.logprobs import PolicyOutput, score_tokens
 from curricle_trainers.models.lora import adapters_by_weight, lora_config, weight_change
-from curricle_trainers.models.sampling import top_p_filter
 from curricle_trainers.models.tokens import ImageToken, Tokens
-from curricle_trainers.runtime import HEAD_TOKENS, Runtime
+from curricle_trainers.runtime import Runtime
 from curricle_trainers.settings import LoraSettings
 
 BLANK = Picture("0", (64, 64), lambda: PIL.Image.new("RGB", (64, 64)))
@@ -56,7 +56,7 @@ class Network(nn.Module):
         """Moves the network to its device and returns it. With several ranks, FSDP leaves each a shard."""
         runtime = self.runtime
         blocks = [module for module in self.modules() if isinstance(module, GradientCheckpointingLayer)]
-        onednn.accelerate(self.eval())
+        kernels.enable(self.eval().model, runtime)
         if runtime.gradient_checkpointing and self.trainable() and self.model.supports_gradient_checkpointing:
             self.model.gradient_checkpointing_enable({"use_reentrant": False})
             self.model.disable_input_require_grads()
@@ -103,17 +103,6 @@ class Network(nn.Module):
         return [found[image] for image in images] or [blank[:0] for blank in found.values()]
 
 
-class PolicyOutput(NamedTuple):
-    """What the policy computes for each response token. Every field is [N]."""
-
-    logprobs: Tensor
-    """The token's log-prob after temperature, over the whole vocabulary."""
-    entropy: Tensor
-    """The entropy of that distribution, in nats. Zero unless asked for."""
-    top_p_logprobs: Tensor
-    """The token's log-prob within the top-p nucleus, as an engine reports it. It has no gradient."""
-
-
 class Policy(Network):
     """The language model that is trained (verl's actor), or a frozen copy of it as the reference."""
 
@@ -125,27 +114,11 @@ class Policy(Network):
         top_p: float = 1.0,
         entropy: bool = False,
     ) -> PolicyOutput:
-        """Returns the log-probs of the responses' tokens, and with `entropy` the entropy at each.
-
-        Logits are made a chunk of tokens at a time, and again in the backward pass, so [N, vocabulary] is never held.
-        """
-
-        def score(hidden: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            scores = self.model.forward_path.logits(self.model, hidden)
-            table = (scores if temperature == 1 else scores / temperature).log_softmax(1)
-            logprobs = table.gather(1, tokens[:, None])[:, 0]
-            log_mass = top_p_filter(table.detach().exp(), top_p).sum(1).log() if top_p < 1 else 0.0
-            entropies = -(table.exp() * table).sum(1) if entropy else torch.zeros_like(logprobs)
-            return logprobs, entropies, logprobs.detach() - log_mass
-
+        """Returns the log-probs of the responses' tokens, and with `entropy` the entropy at each."""
         with self._autocast():
             hidden = self._hidden(prompts, responses)
-            tokens = torch.tensor([token for response in responses for token in response], device=hidden.device)
-            size = HEAD_TOKENS[self.runtime.device]
-            *early, last = zip(hidden.split(size), tokens.split(size), strict=True)
-            # The last chunk's logits are the first that the backward pass needs, so they are kept.
-            chunks = [checkpoint(score, *chunk, use_reentrant=False) for chunk in early] + [score(*last)]
-        return PolicyOutput(*map(torch.cat, zip(*chunks, strict=True)))
+            tokens = as_tensor(responses, hidden.device)
+            return score_tokens(self.model, hidden, tokens, temperature, top_p, entropy)
 
     def scale_adapter(self, scale: float) -> None:
         """Multiplies the adapter's effect by `scale`. At 0 this is the model without it, which is the reference.

@@ -13,7 +13,8 @@ from curricle_trainers.algorithms import ALGORITHMS
 from curricle_trainers.algorithms.base import POLICY_LOSSES, Array, LossInputs, Trajectories
 from curricle_trainers.algorithms.capo import capo_mask
 from curricle_trainers.algorithms.settings import KL_ESTIMATORS
-from curricle_trainers.models.policy import Critic, Policy, PolicyOutput
+from curricle_trainers.models.logprobs import PolicyOutput
+from curricle_trainers.models.policy import Critic, Policy
 from curricle_trainers.settings import TrialConfig
 from curricle_trainers.training import losses
 from curricle_trainers.training.learner import Learner, MicroBatch, Sample, forward_only
