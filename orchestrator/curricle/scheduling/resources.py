@@ -4,6 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
+CONTEXT_BYTES = 2**30
+"""What a process takes of a GPU outside torch's allocator: its CUDA context, with the kernels that it has loaded."""
+NCCL_BYTES = 2**30
+"""What NCCL's buffers take of the GPU of a rank that has peers, likewise."""
+
 
 @dataclass(frozen=True)
 class CheckResult:
@@ -69,6 +74,13 @@ class JobResources:
     gpus: float
     card: str | None = None
     """The kind of GPU that it needs, if not any will do. Sweep folders record it under this name."""
+    one_node: bool = False
+    """Whether all its bundles must be on one node."""
+
+    @property
+    def overhead(self) -> int:
+        """The bytes of its GPU that a rank takes outside torch's allocator, for which a cap must leave room."""
+        return CONTEXT_BYTES + (NCCL_BYTES if self.workers + self.rollout_workers > 1 else 0)
 
     @property
     def threads(self) -> int:
