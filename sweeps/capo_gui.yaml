@@ -23,6 +23,7 @@ base:
     max_pixels: model  # not stated; GUI-R1 caps pixels in training only
     benchmarks: [guiact_web, omniact_web, androidcontrol_low, androidcontrol_high, screenspot_pro]
   seed: 0              # one run a setting, as far as the paper says. Add grid.seed=[0,1,2] for honest intervals
+  checkpoint: {final: weights}   # a third of the disk or less. Set `all` if you mean to `extend` a trial
 grid:
   algorithm: [zero_shot, grpo]
   capo.switch: [0, 0.3]

@@ -21,6 +21,7 @@ base:
     # AMC is taken to be the 40 problems of 2023: the paper's scores are multiples of 2.5.
     benchmarks: [aime24, amc23, math500, gsm8k, minerva, olympiadbench, college_math, arc_challenge, gpqa_diamond]
   seed: 0              # one run a setting, as far as the paper says. Add grid.seed=[0,1,2] for honest intervals
+  checkpoint: {final: weights}   # a third of the disk or less. Set `all` if you mean to `extend` a trial
 grid:
   model: [Qwen/Qwen2.5-Math-7B, Qwen/Qwen2.5-Math-1.5B]
   algorithm: [zero_shot, grpo, ppo, rloo, reinforce_pp]

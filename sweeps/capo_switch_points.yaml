@@ -22,5 +22,6 @@ base:
     # AMC is taken to be the 40 problems of 2023: the paper's scores are multiples of 2.5.
     benchmarks: [aime24, amc23, math500, gsm8k, minerva, olympiadbench, college_math]
   seed: 0              # one run a setting, as far as the paper says. Add grid.seed=[0,1,2] for honest intervals
+  checkpoint: {final: weights}   # a third of the disk or less. Set `all` if you mean to `extend` a trial
 grid:
   capo.switch: [0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1]   # the text names only 0.2 and 0.3

@@ -22,6 +22,7 @@ base:
     # AMC is taken to be the 40 problems of 2023: the paper's scores are multiples of 2.5.
     benchmarks: [aime24, amc23, math500, gsm8k, minerva, olympiadbench]
   seed: 0              # one run a setting, as far as the paper says. Add grid.seed=[0,1,2] for honest intervals
+  checkpoint: {final: weights}   # a third of the disk or less. Set `all` if you mean to `extend` a trial
 grid:
   - {algorithm: [zero_shot]}
   # static: easiest first by the starting model's 16 samples; the direction is not stated.

@@ -15,6 +15,7 @@ base:
   train: {lr: 1e-6, batch_size: 256}
   rollout: {max_tokens: 2000, temperature: 1.0}
   eval: {every: epoch, temperature: 0}
+  checkpoint: {final: weights}   # a third of the disk or less. Set `all` if you mean to `extend` a trial
 grid:
   dataset:
     - {name: linear_depth, train_levels: 1-5, eval_levels: 1-18, train_size: 4096}

@@ -15,6 +15,7 @@ base:
   train: {lr: 1e-6, batch_size: 128, max_steps: 400}   # our choice
   rollout: {max_tokens: 1024, temperature: 1.0}        # our choice
   eval: {every: 50, samples: 8, temperature: 1.0}      # our choice: pass@k needs several samples
+  checkpoint: {final: weights}   # a third of the disk or less. Set `all` if you mean to `extend` a trial
 grid:
   algorithm: [grpo, dapo, dr_grpo, gspo, cispo, psr, nsr]
   curriculum: [standard, gaussian, cosine, bandit, pass_rate]

@@ -18,6 +18,7 @@ base:
   rollout: {max_tokens: 2000, temperature: 1.0}
   eval: {every: epoch, temperature: 0}   # the cadence is not stated; its figures plot epochs
   seed: 0              # one run a setting, as far as the paper says. Add grid.seed=[0,1,2] for honest intervals
+  checkpoint: {final: weights}   # a third of the disk or less. Set `all` if you mean to `extend` a trial
 grid:
   model:
     - meta-llama/Llama-3.2-1B-Instruct   # only Gemma is called "instruct", but these follow a format zero-shot

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
-from typing import Self
+from typing import Literal, Self
 
 from curricle_trainers.storage.layout import TRAINING, WEIGHTS
 from curricle_trainers.storage.store import Store
@@ -27,6 +27,12 @@ class Stage:
     after: set["Stage"] = field(default_factory=set)
     specs: dict[str, TrialSpec] = field(default_factory=dict)
     """By trial, the spec with which it would run the stage alone."""
+
+    @property
+    def kept(self) -> Literal["all", "weights"] | None:
+        """What stays for good of the checkpoint at its end, or None if no trial or warm start ends there."""
+        asked = {spec.config.checkpoint.final for spec in self.specs.values() if spec.schedule.steps == self.end}
+        return "all" if "all" in asked else next(iter(asked), None)
 
     def serve(self, trial: str, spec: TrialSpec) -> None:
         """Adds a trial to those that wait for it."""
