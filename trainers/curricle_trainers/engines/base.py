@@ -76,6 +76,10 @@ class EngineSpec:
     """The tokens of one forward pass, if the engine fixes them itself and ignores `train.micro_batch_tokens`."""
     gpu_default: bool = False
     """`auto` picks it on GPUs, where it is installed."""
+    sleeps: bool = False
+    """It has a method `sleep`, which frees its weights and cache until it is next given all the weights."""
+    copies_weights: bool = False
+    """`load_weights` keeps none of the tensors that it is given, so they may be views of a buffer that is reused."""
 
 
 ENGINES: Registry[EngineSpec] = Registry("rollout engine")

@@ -10,5 +10,7 @@ VLLM = EngineSpec(
     package="vllm",
     batch_tokens=4096,
     gpu_default=True,
+    sleeps=True,
+    copies_weights=True,
 )
 ENGINES.add("vllm", VLLM)
