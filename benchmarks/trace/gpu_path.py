@@ -1,0 +1,52 @@
+"""Makes the trainer take a GPU job's code path on the CPU, as one rank of several."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+from unittest.mock import patch
+
+
+import torch.distributed as dist
+from torch.distributed.tensor.debug import _clear_sharding_prop_cache
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+from curricle_trainers import distributed, fast_paths
+from curricle_trainers.models import kernels, packing
+from curricle_trainers.runtime import HEAD_TOKENS
+from curricle_trainers.training import learner
+
+
+@contextmanager
+def gpu_kernels() -> Iterator[None]:
+    """Has networks choose the kernels of a GPU, and takes each one's check as passed.
+
+    Compiled blocks run eagerly, as they do where compiling fails, so their memory and kernels are upper bounds.
+    """
+    enable = kernels.enable
+    with (
+        patch.object(kernels, "enable", lambda model, runtime: enable(model, replace(runtime, device="cuda"))),
+        patch.object(fast_paths, "passes", lambda name, runtime, check: name not in (*runtime.turned_off, "compile")),
+        patch.dict(HEAD_TOKENS, cpu=HEAD_TOKENS["cuda"]),
+    ):
+        yield
+
+
+@contextmanager
+def first_rank_of(ranks: int) -> Iterator[None]:
+    """Makes this process rank 0 of a fake process group, and gives it all the samples."""
+
+    def all_to_the_first(contexts: Any, lengths: Any, budget: int, _: int, cut: Any) -> Any:
+        return packing.split_across_ranks(contexts, lengths, budget, 1, cut)
+
+    with ExitStack() as stack:
+        if ranks > 1:
+            dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=ranks)
+            stack.callback(dist.destroy_process_group)
+            # DTensor caches by mesh, and an equal mesh of an earlier trace names groups that are gone.
+            stack.callback(_clear_sharding_prop_cache)
+        stack.enter_context(patch.object(learner, "split_across_ranks", all_to_the_first))
+        # These two pass between hosts, and ask nothing of a GPU.
+        stack.enter_context(patch.object(distributed, "all_gather", lambda value: [value]))
+        stack.enter_context(patch.object(distributed, "any_rank", bool))
+        yield

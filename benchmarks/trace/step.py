@@ -1,0 +1,137 @@
+"""Traces one step's updates: the real networks, losses and optimisers of one rank, on fake tensors."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import torch
+from transformers import AutoConfig
+
+from benchmarks.trace.fake import Counts, FakeDevice
+from benchmarks.trace.gpu_path import first_rank_of, gpu_kernels
+from curricle_trainers.algorithms import ALGORITHMS
+from curricle_trainers.models.architecture import CausalLM, on_meta_device
+from curricle_trainers.models.packed_path import PackedPath, use_our_attention
+from curricle_trainers.models.policy import Critic, Network, Policy
+from curricle_trainers.runtime import Runtime
+from curricle_trainers.settings import LoraSettings, TrialConfig
+from curricle_trainers.training.learner import Learner, N, Sample
+from curricle_trainers.training.policy_gradient import PolicyGradient
+from curricle_trainers.training.sft import sft_update
+from curricle_trainers.trial.normalize import is_rl
+
+
+class Batch(NamedTuple):
+    """One rank's samples. RL has `algorithm.group_size` responses to each prompt, and SFT has one."""
+
+    prompts: int
+    prompt_tokens: int
+    response_tokens: int
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What one rank's updates ask of its GPU."""
+
+    peak: int
+    """The most bytes of tensors at one time, without the engine's."""
+    network_syncs: int
+    """How often the host waits inside a network's forward or backward pass."""
+    counts: dict[str, Counts]
+    """The work of the `actor`'s and the `critic`'s micro-batches, of `scoring` passes, and of each `update`."""
+
+
+def trace(model: dict[str, Any], config: TrialConfig, runtime: Runtime, ranks: int, batch: Batch) -> Trace:
+    """Returns the trace of a step after the first, for a model's config.json and a GPU job's runtime.
+
+    Each micro-batch finds the gradient of an earlier one, so a batch that fills one shows the peak of any.
+    """
+    step = _Step(model, config, replace(runtime, device="cpu"))
+    with first_rank_of(ranks), gpu_kernels(), step.device.running():
+        step.run(batch)
+    gc.collect()  # networks are in reference cycles
+    counts = {name: counted for name, counted in step.device.counts.items() if name}
+    return Trace(max(step.device.peaks.values()), step.network_syncs, counts)
+
+
+class _Step:
+    """Builds a trial's networks as its objective does, and names the sections of their work."""
+
+    def __init__(self, model: dict[str, Any], config: TrialConfig, runtime: Runtime) -> None:
+        self._model, self._config, self._runtime = model, config, runtime
+        self.device = FakeDevice()
+        self.device.on_sync = self._on_sync
+        self.network_syncs = 0
+        self._in_forward = False
+
+    def run(self, batch: Batch) -> None:
+        config, runtime = self._config, self._runtime
+        actor = self._learner("actor", Policy)
+        if not is_rl(config):
+            self.device.peaks.clear()
+            sft_update(actor, _samples(batch, 1), 1.0, lambda: None)
+            return
+        critic = self._learner("critic", Critic) if ALGORITHMS[config.algorithm.name].critic else None
+        reference = None
+        if config.algorithm.kl_coef and not config.lora.rank:
+            frozen = Policy(self._load(runtime.precision), runtime, LoraSettings(), 0).requires_grad_(False)
+            reference = self._watched(frozen.shard())
+        samples = _samples(batch, config.algorithm.group_size)
+        rewards = [float(i) ** 2 for i in range(1, len(samples) + 1)]  # none is its group's mean
+        self.device.peaks.clear()  # these networks began whole, and a job's are loaded as shards
+        with self._section("scoring"):
+            gradient = PolicyGradient(config, actor, critic, reference, lambda: None)
+            gradient.update(samples, rewards, [True] * len(samples), 1.0, 1.0)
+
+    def _load(self, dtype: str) -> CausalLM:
+        model = on_meta_device(AutoConfig.for_model(**self._model, dtype=dtype))
+        model.to_empty(device="cpu").tie_weights()
+        model.vision, model.forward_path = None, PackedPath()
+        use_our_attention(model)
+        return model
+
+    def _learner(self, name: str, kind: type[Network]) -> Any:
+        config, runtime = self._config, self._runtime
+        network = kind(self._load(runtime.storage(config.lora)), runtime, config.lora, 0).shard()
+        learner: Any = Learner(self._watched(network), config.train, config.train.lr)
+        learner.update(0.0, 1.0)  # the optimiser's state is made by its first step
+        backward = learner.backward
+
+        def later_backward(*args: Any) -> Any:
+            with self._section(""):
+                for parameter in network.trainable().values():
+                    parameter.grad = torch.empty_like(parameter)
+            with self._section(name):
+                return backward(*args)
+
+        learner.backward, learner.update = later_backward, self._section("update")(learner.update)
+        return learner
+
+    def _watched(self, network: N) -> N:
+        network.register_forward_pre_hook(lambda *_: setattr(self, "_in_forward", True), prepend=True)
+        network.register_forward_hook(lambda *_: setattr(self, "_in_forward", False))
+        return network
+
+    @contextmanager
+    def _section(self, name: str) -> Iterator[None]:
+        outer, self.device.section = self.device.section, name
+        yield
+        self.device.section = outer
+
+    def _on_sync(self) -> None:
+        self.network_syncs += self._in_forward or torch._C._current_graph_task_id() != -1
+
+
+def _samples(batch: Batch, group_size: int) -> list[Sample]:
+    """Returns the samples, in groups. The prompts share no prefix, which is the worst case."""
+    return [
+        Sample(
+            (prompt,) * batch.prompt_tokens,
+            (0,) * batch.response_tokens,
+            {"rollout_logprobs": torch.zeros(batch.response_tokens)},
+        )
+        for prompt in range(batch.prompts)
+        for _ in range(group_size)
+    ]
