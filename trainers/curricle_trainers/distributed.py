@@ -42,6 +42,39 @@ def any_rank(flag: bool) -> bool:
     return bool(count)
 
 
+class Poll:
+    """Asks whether a flag that stays set is set on any rank, without waiting for the other ranks to ask.
+
+    With several ranks, all learn of the flag together, one call late. Every rank must make the same calls.
+    """
+
+    def __init__(self) -> None:
+        self._count = torch.tensor(0)
+        self._pending: Any = None
+
+    def __call__(self, flag: bool) -> bool:
+        if world_size() == 1:
+            return flag
+        if self._pending:
+            self._pending.wait()
+        if self._count:
+            return True
+        self._pending = dist.all_reduce(self._count.fill_(flag), async_op=True)
+        return False
+
+
+def local(tensor: torch.Tensor) -> torch.Tensor:
+    """Returns this rank's shard of a tensor that FSDP may have sharded, detached and not copied."""
+    with torch.no_grad():
+        return (tensor.to_local() if isinstance(tensor, DTensor) else tensor).detach()
+
+
+def sharded_like(tensor: torch.Tensor, shard: torch.Tensor) -> torch.Tensor:
+    """Returns the tensor that is sharded as `tensor` is, and of which this rank holds `shard`."""
+    # `from_local` would move a shard in host memory to the GPU.
+    return DTensor(shard, tensor._spec, requires_grad=False) if isinstance(tensor, DTensor) else shard
+
+
 def full_tensor(tensor: torch.Tensor) -> torch.Tensor:
     """Returns the whole of a tensor that FSDP may have sharded. Every rank must call this."""
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor

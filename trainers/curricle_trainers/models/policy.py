@@ -5,21 +5,18 @@ response tokens in the micro-batch, laid end to end.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Self, cast
+from typing import Self
 
 import PIL.Image
 import torch
 from peft import inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
-from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
-from transformers.modeling_layers import GradientCheckpointingLayer
 
 from curricle_datasets.core.hashing import derive_seed
 from curricle_datasets.picture import Picture
 from curricle_trainers import distributed
-from curricle_trainers.models import kernels
+from curricle_trainers.models import kernels, sharding
 from curricle_trainers.models.architecture import CausalLM, encoder_parameters
 from curricle_trainers.models.attention import as_tensor
 from curricle_trainers.models.logprobs import PolicyOutput, score_tokens
@@ -55,24 +52,18 @@ class Network(nn.Module):
     def shard(self) -> Self:
         """Moves the network to its device and returns it. With several ranks, FSDP leaves each a shard."""
         runtime = self.runtime
-        blocks = [module for module in self.modules() if isinstance(module, GradientCheckpointingLayer)]
         kernels.enable(self.eval().model, runtime)
         if runtime.gradient_checkpointing and self.trainable() and self.model.supports_gradient_checkpointing:
             self.model.gradient_checkpointing_enable({"use_reentrant": False})
             self.model.disable_input_require_grads()
-            for block in blocks:
+            for block in sharding.blocks_of(self):
                 # transformers checkpoints a block only if it is training, which in OPT's also turns dropout on.
                 block.training = True
                 block.register_forward_pre_hook(lambda block, *_: setattr(block, "training", False))
                 block.register_forward_hook(lambda block, *_: setattr(block, "training", True), always_call=True)
         if distributed.world_size() == 1:
             return self.to(runtime.device)
-        mesh = init_device_mesh(runtime.device, (distributed.world_size(),))
-        policy = MixedPrecisionPolicy(getattr(torch, runtime.precision), torch.float32, cast_forward_inputs=False)
-        for module in (*blocks, self):
-            fully_shard(module, mesh=mesh, mp_policy=policy, reshard_after_forward=True)
-        # An expert that one rank's tokens never reach has no gradient there, and all ranks must reduce alike.
-        cast(FSDPModule, self).set_reduce_scatter_unused_params(True)
+        sharding.shard(self, self.model, runtime)
         return self
 
     def trainable(self) -> dict[str, nn.Parameter]:
@@ -136,13 +127,12 @@ class Policy(Network):
         Without `frozen`, it yields only those that training changes.
         """
         adapters = adapters_by_weight(self.model)
-        for wrapped, parameter in self.model.named_parameters():
-            name = wrapped.replace(".base_layer", "")
-            if name in adapters:
-                merged = weight_change(adapters[name]).add_(distributed.full_tensor(parameter))
-                yield name, merged.to(dtype).contiguous()
-            elif ".lora_" not in name and (frozen or parameter.requires_grad):
-                yield name, distributed.full_tensor(parameter.detach().to(dtype))
+        named = ((name.replace(".base_layer", ""), parameter) for name, parameter in self.model.named_parameters())
+        sent = {n: p for n, p in named if n in adapters or (".lora_" not in n and (frozen or p.requires_grad))}
+        # A weight with an adapter is rounded only after the merge.
+        wholes = sharding.gathered((p, p.dtype if name in adapters else dtype) for name, p in sent.items())
+        for name, whole in zip(sent, wholes, strict=True):
+            yield name, weight_change(adapters[name]).add_(whole).to(dtype).contiguous() if name in adapters else whole
 
 
 class Critic(Network):

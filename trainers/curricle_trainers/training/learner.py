@@ -1,20 +1,24 @@
 """A network with its optimiser: passes over micro-batches, and the update."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from curricle_trainers import distributed
+from curricle_trainers.models import sharding
 from curricle_trainers.models.packing import split_across_ranks
 from curricle_trainers.models.policy import Network
 from curricle_trainers.models.tokens import Tokens
 from curricle_trainers.runtime import TrainingError
 from curricle_trainers.settings import OptimizerConfig
+from curricle_trainers.training.optimizer import AdamW
 
 N = TypeVar("N", bound=Network)
 
@@ -24,7 +28,8 @@ class Sample:
     """A prompt and a response to train on."""
 
     prompt: Tokens
-    response: Tokens
+    response: Tokens | NDArray[np.integer]
+    """An engine's responses stay arrays, since a step may hold tens of millions of their tokens."""
     columns: dict[str, Tensor] = field(default_factory=dict)
     """Named values, one for each response token."""
     counts: bool = True
@@ -40,7 +45,8 @@ class MicroBatch:
 
     @property
     def tokens(self) -> tuple[list[Tokens], list[Tokens]]:
-        return [s.prompt for s in self.samples], [s.response for s in self.samples]
+        responses = (sample.response for sample in self.samples)
+        return [s.prompt for s in self.samples], [r if isinstance(r, tuple) else tuple(r.tolist()) for r in responses]
 
     @property
     def lengths(self) -> list[int]:
@@ -50,30 +56,29 @@ class MicroBatch:
         return name in self.samples[0].columns
 
     def __getitem__(self, name: str) -> Tensor:
-        return torch.cat([sample.columns[name] for sample in self.samples]).to(self.device, torch.float32)
+        column = torch.cat([sample.columns[name] for sample in self.samples]).float()
+        # A copy from memory that is not pinned may wait for the GPU to finish its work.
+        return (column.pin_memory() if self.device == "cuda" else column).to(self.device, non_blocking=True)
 
 
 Loss = Callable[[MicroBatch], dict[str, Tensor]]
 """A function that returns named sums over a micro-batch. The one named `loss` is differentiated."""
 
 
-def _micro_batches(
-    network: Network, samples: Sequence[Sample], heartbeat: Callable[[], None]
-) -> Iterator[tuple[list[int], MicroBatch]]:
-    """Yields this rank's micro-batches, with their samples' indices.
+def _micro_batches(network: Network, samples: Sequence[Sample]) -> list[tuple[list[int], MicroBatch]]:
+    """Returns this rank's micro-batches, with their samples' indices.
 
     A batch without indices is one token that only keeps the ranks in step.
     """
     runtime = network.runtime
     if not samples:
-        return
+        return []
     contexts, lengths = [s.prompt[:-1] for s in samples], [len(s.response) for s in samples]
     cut, ranks = network.model.forward_path.micro_batches, distributed.world_size()
-    for indices in split_across_ranks(contexts, lengths, runtime.micro_batch_tokens, ranks, cut)[distributed.rank()]:
-        heartbeat()
-        first = samples[0]
-        filler = Sample(first.prompt[:1], first.response[:1], {k: v[:1] for k, v in first.columns.items()})
-        yield indices, MicroBatch([samples[i] for i in indices] or [filler], runtime.device)
+    first = samples[0]
+    filler = Sample(first.prompt[:1], first.response[:1], {k: v[:1] for k, v in first.columns.items()})
+    mine = split_across_ranks(contexts, lengths, runtime.micro_batch_tokens, ranks, cut)[distributed.rank()]
+    return [(indices, MicroBatch([samples[i] for i in indices] or [filler], runtime.device)) for indices in mine]
 
 
 @torch.no_grad()
@@ -84,15 +89,20 @@ def forward_only(
     heartbeat: Callable[[], None],
 ) -> None:
     """Runs the samples through a network with no gradient, and adds the resulting columns to them on every rank."""
-    found = []
-    for indices, batch in _micro_batches(network, samples, heartbeat):
+    mine: list[int] = []
+    found: dict[str, list[Tensor]] = defaultdict(list)
+    for indices, batch in _micro_batches(network, samples):
+        heartbeat()
+        mine += indices
         for name, values in columns(batch).items():
-            found += [
-                (i, name, part.numpy()) for i, part in zip(indices, values.cpu().split(batch.lengths), strict=False)
-            ]
-    for share in distributed.all_gather(found):
-        for i, name, part in share:
-            samples[i].columns[name] = torch.from_numpy(part)
+            if indices:
+                found[name].append(values)
+    arrays = {name: torch.cat(parts).cpu().numpy() for name, parts in found.items()}
+    for indices, share in distributed.all_gather((mine, arrays)):
+        lengths = [len(samples[i].response) for i in indices]
+        for name, array in share.items():
+            for i, part in zip(indices, torch.from_numpy(array).split(lengths), strict=True):
+                samples[i].columns[name] = part
 
 
 class Learner(Generic[N]):
@@ -101,51 +111,43 @@ class Learner(Generic[N]):
     def __init__(self, network: N, settings: OptimizerConfig, lr: float) -> None:
         self.network, self._settings, self._lr = network, settings, lr
         self._parameters = network.trainable()
-        self._optimizer = torch.optim.AdamW(
-            self._parameters.values(),
-            lr,
-            (settings.beta1, settings.beta2),
-            weight_decay=settings.weight_decay,
-            fused=True,
-        )
+        self._optimizer = AdamW(self._parameters, settings, "optimizer" in network.runtime.offload)
         self.updates = 0
         """The optimiser's steps since this object was made."""
 
     def backward(self, samples: Sequence[Sample], loss: Loss, heartbeat: Callable[[], None]) -> dict[str, float]:
         """Accumulates the gradient of `loss` summed over `samples`, and returns its sums over all ranks."""
-        sums: Counter[str] = Counter()
-        for indices, batch in _micro_batches(self.network, samples, heartbeat):
+        found: dict[str, list[Tensor]] = defaultdict(list)
+        batches = _micro_batches(self.network, samples)
+        for count, (indices, batch) in enumerate(batches, start=1):
+            heartbeat()
+            sharding.reduce_across_copies(self.network, count == len(batches))
             parts = loss(batch)
             # FSDP averages the ranks' gradients, and we want their sum.
             (parts["loss"] * (distributed.world_size() if indices else 0)).backward()
             if indices:
-                sums.update({name: part.item() for name, part in parts.items()})
+                for name, part in parts.items():
+                    found[name].append(part.detach())
+        # Reading a value waits for the device, so none is read until all the micro-batches are queued.
+        sums = Counter({name: sum(torch.stack(parts).tolist()) for name, parts in found.items()})
         shares = distributed.all_gather(sums)
         return {name: sum(share[name] for share in shares) for name in sorted(set().union(*shares))}
 
     def update(self, loss: float, lr_factor: float) -> float:
         """Clips the gradient and steps, on zeros if there is none. Returns the norm before clipping."""
-        for parameter in self._parameters.values():
-            if parameter.grad is None:
-                parameter.grad = torch.zeros_like(parameter)
-        limit = self._settings.max_grad_norm or math.inf
-        norm = distributed.full_tensor(torch.nn.utils.clip_grad_norm_(self._parameters.values(), limit)).item()
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters.values()]
+        total = distributed.full_tensor(torch.nn.utils.get_total_norm(gradients))
+        norm, limit = total.item(), self._settings.max_grad_norm or math.inf
         if not (math.isfinite(norm) and math.isfinite(loss)):
             raise TrainingError(f"the loss is {loss} and the gradient's norm is {norm}: check the rewards and train.lr")
-        self._optimizer.param_groups[0]["lr"] = self._lr * lr_factor
-        self._optimizer.step()
-        self._optimizer.zero_grad()
+        # This is `clip_grad_norm_`'s factor, which the optimiser applies without a pass of its own over the gradients.
+        divisor = (total + 1e-6) / limit if norm + 1e-6 > limit else None
+        self._optimizer.step(gradients, self._lr * lr_factor, divisor)
+        for parameter in self._parameters.values():
+            parameter.grad = None
         self.updates += 1
         return norm
 
     def optimizer_state(self) -> dict[str, Tensor]:
         """Returns the optimiser's own tensors by name, to save or to load into."""
-        for parameter in self._parameters.values():
-            if parameter not in self._optimizer.state:
-                self._optimizer.state[parameter] = {
-                    "step": torch.zeros((), device=parameter.device),
-                    "exp_avg": torch.zeros_like(parameter),
-                    "exp_avg_sq": torch.zeros_like(parameter),
-                }
-        state = self._optimizer.state
-        return {f"{name}.{k}": v for name, parameter in self._parameters.items() for k, v in state[parameter].items()}
+        return self._optimizer.state()

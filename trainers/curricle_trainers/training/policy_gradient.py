@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from statistics import fmean
 
 import numpy as np
@@ -18,6 +19,7 @@ from curricle_trainers.models.policy import Critic, Policy
 from curricle_trainers.settings import TrialConfig
 from curricle_trainers.training import losses
 from curricle_trainers.training.learner import Learner, MicroBatch, Sample, forward_only
+from curricle_trainers.training.offload import HostedWeights
 
 
 class PolicyGradient:
@@ -43,6 +45,9 @@ class PolicyGradient:
         """With LoRA there is no `reference`: it is the policy without its adapter."""
         self._config, self._settings = config, config.algorithm
         self._actor, self._critic, self._reference, self._heartbeat = actor, critic, reference, heartbeat
+        self._reference_on_device: Callable[[], AbstractContextManager[None]] = nullcontext
+        if reference and "reference" in reference.runtime.offload:
+            self._reference_on_device = HostedWeights(reference).on_device
         self._kl_in = self._settings.kl_in if self._settings.kl_coef else None
         self._kl_estimator = self._settings.kl_estimator or KL_ESTIMATORS[self._settings.kl_in]
         self._loss = POLICY_LOSSES[self._settings.loss]
@@ -197,11 +202,14 @@ class PolicyGradient:
 
     def _compute_ref_logprobs(self, samples: list[Sample]) -> None:
         policy = self._reference or self._actor.network
+
+        def columns(batch: MicroBatch) -> dict[str, Tensor]:
+            return {"ref_logprobs": self._score(policy, batch).logprobs}
+
         policy.scale_adapter(0)
         try:
-            forward_only(
-                policy, samples, lambda batch: {"ref_logprobs": self._score(policy, batch).logprobs}, self._heartbeat
-            )
+            with self._reference_on_device():
+                forward_only(policy, samples, columns, self._heartbeat)
         finally:
             policy.scale_adapter(1)
 

@@ -130,15 +130,16 @@ class ReinforcementLearning(Objective):
         )
 
     def _sample(self, rollout: Rollout) -> Sample:
-        columns = {"rollout_logprobs": torch.tensor(rollout.completion.logprobs)}
+        columns = {"rollout_logprobs": torch.tensor(rollout.completion.logprobs, dtype=torch.float32)}
         return Sample(self.context.data.prompts[rollout.problem], rollout.completion.tokens, columns)
 
     def _entropy(self, rollouts: list[Rollout]) -> float:
         """Returns the mean entropy of the whole distribution after temperature, over every response token."""
         if self.context.spec.config.rollout.top_p == 1:  # tokens come from that distribution, so this is unbiased
-            return -torch.tensor([value for rollout in rollouts for value in rollout.completion.logprobs]).mean().item()
-        reported = [entropy for rollout in rollouts for entropy in rollout.completion.entropies]
-        return fmean(reported) if reported else self._gradient.entropy(list(map(self._sample, rollouts)))
+            logprobs = np.concatenate([rollout.completion.logprobs for rollout in rollouts], dtype=np.float32)
+            return -torch.from_numpy(logprobs).mean().item()
+        reported = np.concatenate([rollout.completion.entropies for rollout in rollouts], dtype=np.float64)
+        return float(reported.mean()) if len(reported) else self._gradient.entropy(list(map(self._sample, rollouts)))
 
 
 def _reward_metrics(groups: list[Group]) -> dict[str, float]:
