@@ -1,11 +1,96 @@
 """Chooses the kernels with which a network trains on its device."""
 
-from curricle_trainers.models import onednn
-from curricle_trainers.models.architecture import CausalLM
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from curricle_trainers import fast_paths
+from curricle_trainers.models import compiled_blocks, flex, onednn, varlen
+from curricle_trainers.models.architecture import CausalLM, attention_sizes, language_model
+from curricle_trainers.models.attention import Layer
+from curricle_trainers.models.kernel_checks import check_attention, check_blocks
+from curricle_trainers.models.packed_path import PackedPath
 from curricle_trainers.runtime import Runtime
+from curricle_trainers.settings import FastPath
+
+_faults: dict[Hashable, str | None] = {}
+"""What each check that this process has made found wrong, if anything."""
 
 
 def enable(model: CausalLM, runtime: Runtime) -> None:
     """Switches a model to the fastest kernels that hold on its device, in place. Every rank must call this."""
     if runtime.device == "cpu":
         onednn.accelerate(model)
+    else:
+        enable_gpu_kernels(model, runtime)
+
+
+def enable_gpu_kernels(model: CausalLM, runtime: Runtime) -> None:
+    """Gives a model on the packed path fused attention and compiled blocks, each if it passes its check."""
+    if not isinstance(model.forward_path, PackedPath):
+        return
+    _fuse_attention(model, runtime)
+    layers, dtype = language_model(model), getattr(torch, runtime.precision)
+    if layers.config.model_type in compiled_blocks.FAMILIES:
+        narrow_residual(model)
+        # A policy, its reference and its critic have the same blocks.
+        subject = runtime.model, runtime.revision, dtype
+        if _passes("compile", runtime, subject, partial(check_blocks, layers, dtype, runtime.device)):
+            compiled_blocks.compile_blocks(layers)
+
+
+def narrow_residual(model: CausalLM) -> None:
+    """Makes the states between blocks bfloat16 under autocast, as FSDP does, though the weights may be float32."""
+    model.get_input_embeddings().register_forward_hook(_to_autocast_type)
+
+
+def _to_autocast_type(module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
+    device = output.device.type
+    return output.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else output
+
+
+def _fuse_attention(model: CausalLM, runtime: Runtime) -> None:
+    """Chooses flex_attention for a model that caps its scores, and else the variable-length kernel where it runs."""
+    text, sizes, dtype = (
+        model.config.get_text_config(),
+        attention_sizes(model.config),
+        getattr(torch, runtime.precision),
+    )
+    scales = (module.scaling for module in language_model(model).modules() if _is_attention(module))
+    layer = Layer(
+        0, next(scales, None), getattr(text, "sliding_window", None), getattr(text, "attn_logit_softcapping", None)
+    )
+    subject = sizes, layer, dtype
+    if layer.softcap is None and varlen.supports(sizes.head_dim, dtype):
+        check = partial(check_attention, varlen.Varlen, *subject, runtime.device)
+        if _passes("varlen_attention", runtime, subject, check):
+            model.forward_path = PackedPath(varlen.Varlen)
+    elif layer.softcap is not None:
+        check = partial(check_attention, lambda packed: flex.Flex(packed).fused, *subject, runtime.device)
+        if _passes("flex_attention", runtime, subject, check):
+            model.forward_path = PackedPath(flex.Flex)
+
+
+def _is_attention(module: nn.Module) -> bool:
+    return hasattr(module, "layer_idx") and isinstance(getattr(module, "scaling", None), float)
+
+
+def _passes(name: FastPath, runtime: Runtime, subject: Hashable, check: Callable[[], None]) -> bool:
+    """Returns `fast_paths.passes`, with each subject checked once in a process. The ranks still confer each time."""
+    key = name, runtime.device, subject
+
+    def once() -> None:
+        if key not in _faults:
+            try:
+                check()
+            except Exception as error:
+                _faults[key] = str(error)  # the error itself would keep the check's tensors alive
+                raise
+            _faults[key] = None
+        elif _faults[key] is not None:
+            raise RuntimeError(_faults[key])
+
+    return fast_paths.passes(name, runtime, once)
