@@ -3,9 +3,10 @@ import math
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from curricle_trainers.algorithms import ALGORITHMS
-from curricle_trainers.algorithms.base import LossInputs, Trajectories
+from curricle_trainers.algorithms.base import POLICY_LOSSES, LossInputs, Trajectories
 from curricle_trainers.algorithms.capo import capo_mask, negative_weight
 from curricle_trainers.algorithms.ppo import ppo_clip_loss
 from curricle_trainers.algorithms.settings import AlgorithmConfig
@@ -65,3 +66,33 @@ def test_capo_masks_by_the_mean_advantage_or_by_token_and_keeps_zero():
 def test_the_ramp_brings_negative_advantages_in_after_the_switch():
     assert [negative_weight(step, 2, 0) for step in range(4)] == [0, 0, 1, 1]
     assert [negative_weight(step, 2, 3) for step in range(7)] == [0, 0, 0.25, 0.5, 0.75, 1, 1]
+
+
+def test_a_responses_mean_has_the_gradient_of_a_mean_and_ignores_the_other_responses():
+    values = torch.tensor([1.0, 2.0, 6.0, torch.inf, 3.0, 5.0], requires_grad=True)
+    means = LossInputs(values, values, values, [3, 1, 2]).response_mean(values)
+    assert means.tolist() == [3, 3, 3, math.inf, 4, 4]
+    means[0].backward()
+    assert values.grad.tolist() == pytest.approx([1 / 3, 1 / 3, 1 / 3, 0, 0, 0])
+
+
+@pytest.mark.parametrize("name", ["ppo", "gspo", "cispo"])
+def test_a_loss_takes_the_same_operations_for_any_number_of_responses_and_reads_no_value(name):
+    def operations(lengths):
+        logprobs = torch.empty(sum(lengths), device="meta", requires_grad=True)
+        fixed, settings, seen = logprobs.detach(), AlgorithmConfig(mismatch="sequence"), []
+
+        class Recorded(TorchDispatchMode):
+            def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+                seen.append(operation)
+                return operation(*args, **kwargs or {})
+
+        with Recorded():
+            loss, _ = POLICY_LOSSES[name].compute(LossInputs(logprobs, fixed, fixed, lengths), settings)
+            loss = loss * losses.truncated_is_weights(fixed, fixed, lengths, settings) + losses.kl(
+                logprobs, fixed, "k3+"
+            )
+            loss.sum().backward()
+        return seen
+
+    assert operations([4, 2]) == operations([3, 1, 5] * 10)

@@ -78,12 +78,22 @@ class LossInputs:
 
     def response_mean(self, values: "Tensor") -> "Tensor":
         """Returns [N]: on each token, the mean of `values` [N] over its response."""
-        means = values.new_zeros(len(values))
-        start = 0
-        for length in self.lengths:
-            means[start : start + length] = values[start : start + length].mean()
-            start += length
-        return means
+        sums, lengths = response_sums(values, self.lengths)
+        return sums / lengths
+
+
+def response_sums(values: "Tensor", lengths: Sequence[int]) -> tuple["Tensor", "Tensor"]:
+    """Returns [N] twice: on each token, the sum of `values` [N] over its response, and that response's length.
+
+    It takes the same few kernels for any number of responses, and does not wait for the device.
+    """
+    import torch
+
+    sizes = np.array(lengths)
+    rows, columns = np.nonzero(np.arange(sizes.max()) < sizes[:, None])
+    row, column, size = torch.from_numpy(np.stack([rows, columns, sizes[rows]])).to(values.device, non_blocking=True)
+    padded = values.new_zeros(len(sizes), int(sizes.max())).index_put((row, column), values)
+    return padded.sum(1)[row], size
 
 
 @dataclass(frozen=True)

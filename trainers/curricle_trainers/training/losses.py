@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from curricle_trainers.algorithms.base import response_sums
 from curricle_trainers.algorithms.settings import Aggregation, AlgorithmConfig
 
 
@@ -30,7 +31,7 @@ def truncated_is_weights(trainer: Tensor, engine: Tensor, lengths: Sequence[int]
     """Returns capped importance weights, [sum(lengths)], given the trainer's and the engine's log-probs."""
     gap = trainer - engine
     if settings.mismatch == "sequence":
-        gap = torch.cat([part.sum().expand(len(part)) for part in gap.split(list(lengths))])
+        gap, _ = response_sums(gap, lengths)
     return gap.clamp(-20, 20).exp().clamp(max=settings.mismatch_cap)
 
 
