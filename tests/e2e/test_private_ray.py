@@ -62,7 +62,9 @@ def test_on_pretend_gpus_small_jobs_share_a_gpu_and_none_exceeds_one(tmp_path, t
     base = {"resources.gpus": "1/2", "train": {"precision": "fp32", "max_steps": 40}, "rollout.engine": "torch"}
     study = Study(tmp_path, tiny, base, {"seed": [2, 3, 0, 1]}, rules=rules)
     study.publishes = False
+    study.environment["CURRICLE_PRETEND_GPUS"] = "1"
     study.run("--cpus", 8, "--gpus", "2x80GB")
+    assert any("Weights travel by nccl_sync" in log for log in study.logs())
     run, working, placed = study.folder.latest(), [], []
     for number, started in run.read("started").items():
         logs = [path.read_text() for path in (run.path / "logs" / number).iterdir()]

@@ -16,7 +16,8 @@ import torch.distributed as dist
 from curricle_datasets.core.plugins import load_plugins
 from curricle_trainers import distributed
 from curricle_trainers.engines.base import start_engine
-from curricle_trainers.runtime import Heartbeat, Runtime
+from curricle_trainers.models.devices import require_cuda
+from curricle_trainers.runtime import Heartbeat, Runtime, TrainingError
 from curricle_trainers.settings import TrialConfig
 from curricle_trainers.training.loop import run_job
 from curricle_trainers.trial.job import Job
@@ -36,8 +37,13 @@ def main() -> None:
     load_plugins(plan["plugins"])
     spec = SpecBuilder(plan["paths"].__getitem__).make(TrialConfig(**configs[arguments.trial]))
 
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    device = "cuda" if torch.cuda.is_available() or (Path("/dev/nvidiactl").exists() and not hidden) else "cpu"
     if device == "cuda":
+        try:
+            require_cuda()
+        except TrainingError as error:
+            parser.error(f"{error}. To train on CPUs, set CUDA_VISIBLE_DEVICES=-1")
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         dist.init_process_group(distributed.backend(device))

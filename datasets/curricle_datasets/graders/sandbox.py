@@ -27,6 +27,9 @@ GRACE_SECONDS = 2.0
 POLL_SECONDS = 0.01
 LOADING_TIMEOUTS = (12, 3)
 """How many timeouts a plugin's first answer in a process may take. Each that proves too short is used up."""
+MAX_PROCESSES = 8
+BACKLOG = 64
+"""How many answers wait for each process before another is started, which takes a second or two."""
 
 
 class GraderError(RuntimeError):
@@ -131,9 +134,11 @@ class GraderSandbox:
 
     An isolated grader has `timeout` seconds for each answer. A plugin's has longer for its first, and again after a
     hang has cost it its process. Create the sandbox after loading plugins.
+
+    A built-in grader gets up to `processes` children when answers queue. A plugin's, which may hold a model, has one.
     """
 
-    def __init__(self, timeout: float = TIMEOUT_SECONDS) -> None:
+    def __init__(self, timeout: float = TIMEOUT_SECONDS, processes: int = 1) -> None:
         self.timeout = timeout
         """The seconds for each answer that is submitted from now on."""
         self._waiting: dict[str, deque[_Call]] = defaultdict(deque)
@@ -144,6 +149,8 @@ class GraderSandbox:
         self._child: _Child | None = None
         self._closed = False
         self._loading: dict[str, _Loading] = {}
+        self._helpers = [GraderSandbox() for _ in range(min(processes, MAX_PROCESSES) - 1)]
+        self._queued: deque[Future[Grade]] = deque()
 
     def submit(self, grader: str, *arguments: Any) -> Future[Grade]:
         """Returns a future of the grade, given the arguments of the grader's `grade`.
@@ -157,7 +164,10 @@ class GraderSandbox:
             self._thread.submit(self._grade_together, grader, waiting)
             return call.future
         if GRADERS[grader].isolated:
-            return self._thread.submit(self._grade_alone, grader, arguments, self.timeout)
+            lanes = [self] if _is_plugins(grader) else [self, *self._helpers]
+            lane = min(lanes, key=lambda lane: lane._backlog() // BACKLOG)
+            lane._queued.append(lane._thread.submit(lane._grade_alone, grader, arguments, self.timeout))
+            return lane._queued[-1]
         future: Future[Grade] = Future()
         try:
             future.set_result(GRADERS[grader].grade(*arguments))
@@ -167,6 +177,8 @@ class GraderSandbox:
 
     def close(self) -> None:
         """Ends the child at once, and cancels the answers that it has not graded."""
+        for helper in self._helpers:
+            helper.close()
         with self._lock:
             self._closed = True
             if self._child:
@@ -183,9 +195,15 @@ class GraderSandbox:
     def __exit__(self, error_type: object, *_: object) -> None:
         """Finishes the answers in hand, unless an exception is on its way out."""
         try:
-            self._thread.shutdown(wait=error_type is None)
+            for lane in (self, *self._helpers):
+                lane._thread.shutdown(wait=error_type is None)
         finally:
             self.close()
+
+    def _backlog(self) -> int:
+        while self._queued and self._queued[0].done():
+            self._queued.popleft()
+        return len(self._queued)
 
     def _grade_alone(self, grader: str, arguments: tuple[Any, ...], timeout: float) -> Grade:
         child = self._prepared_child(grader, arguments)
@@ -233,7 +251,7 @@ class GraderSandbox:
         return child
 
     def _ask(self, child: _Child, grader: str, arguments: tuple[Any, ...], timeout: float) -> Grade:
-        may_load = isinstance(GRADERS.version(grader), str) and GRADERS[grader].concurrency == 1
+        may_load = _is_plugins(grader) and GRADERS[grader].concurrency == 1
         if grader in child.used or not may_load:
             return child.ask(timeout, "grade", grader, *arguments)
         child.used.add(grader)
@@ -253,6 +271,11 @@ class GraderSandbox:
             if self._child is None or not self._child.alive():
                 self._child = _Child()
             return self._child
+
+
+def _is_plugins(grader: str) -> bool:
+    """Returns whether a grader is a plugin's, whose version is a hash of its code."""
+    return isinstance(GRADERS.version(grader), str)
 
 
 def _loading_key(grader: str, arguments: tuple[Any, ...]) -> str:

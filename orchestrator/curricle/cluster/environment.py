@@ -17,6 +17,10 @@ from curricle.folder.logs import Log
 USER_HOME = "CURRICLE_USER_HOME"
 """The variable with the user's HOME. Our Ray has a private one, and workers need the hub's cache and token."""
 
+PRETEND_GPUS = "CURRICLE_PRETEND_GPUS"
+"""The variable with which tests have a job that holds GPUs compute on CPUs."""
+ALLOCATOR_VARIABLES = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
+
 
 _log: Log | None = None
 
@@ -30,6 +34,18 @@ def prepare(threads: int, secrets: dict[str, str]) -> None:
         os.environ[name] = str(threads)
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages: torch's large CPU tensors fault far less
     os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", TQDM_DISABLE="1")
+
+
+def set_expandable_segments(wanted: bool) -> None:
+    """Tells torch's GPU allocator whether to grow its segments, which suits shapes that always change.
+
+    The user's own options stay, and may turn it off.
+    """
+    given = next(filter(None, map(os.environ.get, ALLOCATOR_VARIABLES)), "")
+    options = [option for option in given.replace(" ", "").split(",") if option]
+    wanted = wanted and "expandable_segments:False" not in options
+    options = [option for option in options if not option.startswith("expandable_segments:")]
+    os.environ.update(dict.fromkeys(ALLOCATOR_VARIABLES, ",".join([*options, f"expandable_segments:{wanted}"])))
 
 
 def use_interface_of(address: str) -> None:
@@ -60,16 +76,24 @@ def first_imports(hidden: str | None = None) -> Iterator[None]:
         gc.enable()
 
 
-def limit_torch(threads: int, gpu_fraction: float) -> str:
-    """Holds the calling thread to its cores and the process to its fraction of a GPU. Returns the device."""
+def limit_torch(threads: int, gpu_fraction: float, overhead: int = 0) -> str:
+    """Holds the calling thread to its cores and the process to its fraction of a GPU. Returns the device.
+
+    `overhead` is the bytes of that fraction which torch does not allocate. Raises TrainingError if the GPU is unusable.
+    """
     import pyarrow
     import torch
 
+    from curricle_trainers.models.devices import require_cuda
+
     pyarrow.set_cpu_count(threads)
     torch.set_num_threads(threads)
-    if not (gpu_fraction and torch.cuda.is_available()):
+    if not gpu_fraction or os.environ.get(PRETEND_GPUS):
         return "cpu"
-    torch.cuda.set_per_process_memory_fraction(min(1.0, gpu_fraction))
+    require_cuda()
+    fraction = min(1.0, gpu_fraction)
+    reserved = overhead / torch.cuda.get_device_properties(0).total_memory
+    torch.cuda.set_per_process_memory_fraction(max(fraction / 2, fraction - reserved))
     return "cuda"
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import curricle_datasets
 import curricle_trainers
+from curricle.cluster.environment import PRETEND_GPUS
 from curricle.cluster.protocol import NodeRequirements
 from curricle.planning.hub import describe, find_weights
 from curricle.redaction import redact
@@ -28,6 +29,17 @@ from curricle_trainers.storage.files import free_bytes, locate, read_json, remov
 
 CHECK_TIMEOUT_SECONDS = 10.0
 SAME_VERSIONS = "Install the same Curricle on every node, with constraints.txt."
+GPU_CHECK = "GPUs"
+GPU_REMEDY = "Install a driver and a CUDA build of torch that suit each other, or run on CPUs with --gpus 0."
+START_CUDA = """
+import os
+os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # Ray hides the GPUs from a task that asked for none
+from curricle_trainers.models.devices import require_cuda
+try:
+    require_cuda()
+except RuntimeError as error:
+    raise SystemExit(str(error))
+"""
 CONNECT = """
 import os, sqlalchemy
 try:
@@ -87,8 +99,9 @@ def check_node(requirements: NodeRequirements, gpus: int) -> NodeReport:
         ("versions", partial(_versions, requirements.build), SAME_VERSIONS)
     ]
     if requirements.thorough:
-        remedy = "Install NVIDIA's driver and a CUDA build of torch, or start Ray here with --num-gpus=0."
-        checks.append(("GPUs", partial(_gpus, gpus_found, gpus), remedy))
+        checks.append((GPU_CHECK, partial(_gpus, gpus_found, gpus), GPU_REMEDY))
+    elif gpus and not os.environ.get(PRETEND_GPUS):
+        checks.append((GPU_CHECK, _cuda, GPU_REMEDY))
     if requirements.witness:
         remedy = "Use a folder that every node mounts at the same path, or an s3:// URI with credentials on every node."
         checks.append(("storage", partial(_storage, requirements.witness), remedy))
@@ -145,13 +158,17 @@ def _versions(expected: str) -> str:
     return ", ".join(dict.fromkeys([version_string(), *engines]))
 
 
+def _cuda() -> str:
+    _run_apart(START_CUDA, "CUDA does not start", {})
+    return "CUDA starts"
+
+
 def _gpus(gpus_found: list[tuple[str, int]], offered: int) -> str:
     if len(gpus_found) < offered:
         raise Unfit(f"Ray offers {offered} GPUs, and nvidia-smi finds {len(gpus_found)}")
     if not gpus_found:
         return "none"
-    test = "import os; os.environ.pop('CUDA_VISIBLE_DEVICES', None); import torch; torch.cuda.init()"
-    _run_apart(test, "torch cannot use them", {})
+    _cuda()
     return ", ".join(
         f"{gpus_found.count(gpu)} x {gpu[0]} ({gpu[1] / 2**30:.0f} GB)" for gpu in dict.fromkeys(gpus_found)
     )

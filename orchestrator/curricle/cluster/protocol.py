@@ -20,7 +20,7 @@ class NodeRequirements:
     """Each model's folder or hub id, and its revision."""
     tracking_uri: str | None = field(default=None, repr=False)
     thorough: bool = False
-    """Whether to start CUDA too, which takes seconds."""
+    """Whether to list the GPUs and build the models too, which takes seconds."""
     data: tuple[dict[str, Any], ...] = ()
     """The fields of each split or file of the hub's data sets."""
 

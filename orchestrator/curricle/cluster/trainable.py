@@ -33,7 +33,8 @@ class StageTrainable(tune.Trainable):
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> Any:
-        return tune.PlacementGroupFactory([{}, *config["request"].size.bundles()])
+        size = config["request"].size
+        return tune.PlacementGroupFactory([{}, *size.bundles()], "STRICT_PACK" if size.one_node else "PACK")
 
     def setup(self, config: dict[str, Any], cluster_setup: ClusterSetup) -> None:
         self._cluster_setup, self._retiring = cluster_setup, False

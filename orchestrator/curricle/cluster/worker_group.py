@@ -23,14 +23,25 @@ def _spawn(kind: type, bundle: int, resources: dict[str, float], *arguments: obj
     return ray.remote(kind).options(scheduling_strategy=strategy, **amounts, **options).remote(*arguments)
 
 
+def _rank_bundles(size: JobResources, attached: bool) -> list[int]:
+    """Returns each rank's bundle. Consecutive ranks shard a network between them, so those of a node are together."""
+    if not attached or size.one_node or size.workers == 1:
+        return list(range(size.workers))
+    nodes = ray.util.placement_group_table(ray.util.get_current_placement_group())["bundles_to_node_id"]
+    own = [nodes[bundle] for bundle in range(size.workers)]
+    return sorted(range(size.workers), key=lambda bundle: (-own.count(own[bundle]), own.index(own[bundle])))
+
+
 class WorkerGroup:
     """The FSDP ranks and rollout workers of one placement group. They serve one job after another."""
 
     def __init__(self, size: JobResources, setup: ClusterSetup) -> None:
         self.size, self._setup = size, setup
         bundles = size.bundles()
+        self._bundles = _rank_bundles(size, bool(setup.address))
         self.ranks = [
-            _spawn(TrainWorker, i, bundles[i], i, size, setup, max_concurrency=2) for i in range(size.workers)
+            _spawn(TrainWorker, bundle, bundles[bundle], i, size, setup, max_concurrency=2)
+            for i, bundle in enumerate(self._bundles)
         ]
         # torch's TCP store asks DNS about every peer, so ranks on a private Ray meet in a file of its home.
         self._rendezvous = f"file://{Path.home()}/rendezvous-{uuid.uuid4().hex}"
@@ -42,7 +53,7 @@ class WorkerGroup:
     def start(self, request: JobRequest) -> list[Any]:
         """Starts a job, and returns each rank's future `JobResult`."""
         ray.get([rank.reset.remote() for rank in self.ranks], timeout=max(request.stall_seconds, 120))
-        runtime = request.job.runtime
+        runtime = replace(request.job.runtime, offload=(), shard_ranks=0)  # only the trainer reads these
         if ENGINES[runtime.engine].batch_tokens:  # it ignores these, so they are no reason to start it again
             runtime = replace(runtime, micro_batch_tokens=0, gradient_checkpointing=False)
         if self._engine_runtime != runtime:
@@ -73,4 +84,7 @@ class WorkerGroup:
             self._engines = [_spawn(RolloutWorker, i, {"GPU": 1}, *common, None) for i in bundles]
         elif size.rollout_workers or ENGINES[runtime.engine].own_process:
             beside = [i % size.workers for i in range(size.rollout_workers or size.workers)]
-            self._engines = [_spawn(RolloutWorker, i, {}, *common, self.ranks[i].visible_gpus.remote()) for i in beside]
+            self._engines = [
+                _spawn(RolloutWorker, self._bundles[i], {}, *common, self.ranks[i].visible_gpus.remote())
+                for i in beside
+            ]

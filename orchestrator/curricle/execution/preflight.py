@@ -1,4 +1,4 @@
-"""Finds before any training what would fail later: hub data, LoRA targets and MLflow's database driver."""
+"""Finds before any training what would fail later: hub data, LoRA targets, GPUs and MLflow's database driver."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from curricle.cluster.health import GPU_CHECK
 from curricle.folder.pins import binding_pin
 from curricle.folder.records import Folder
 from curricle.planning.hub import ModelError, describe
 from curricle.planning.planner import Sweep
 from curricle.planning.stages import Stage
+from curricle.scheduling.resources import Cluster
 from curricle.tracking.uris import check_driver
 from curricle_datasets.catalog import open_benchmark, open_dataset
 from curricle_datasets.core.errors import InputError
@@ -63,6 +65,16 @@ class Preflight:
             except InputError as error:
                 self._errors[needed] = str(error)
         return self._errors[needed]
+
+
+def refuse_unusable_gpus(stages: Iterable[Stage], cluster: Cluster) -> None:
+    """Raises InputError if a stage would take a GPU, and some node's torch cannot use its GPUs."""
+    asked = (spec.config.resources.gpus for stage in stages for spec in stage.specs.values())
+    if cluster.gpus and any(gpus != 0 for gpus in asked):
+        for node in cluster.nodes:
+            for finding in node.findings:
+                if finding.check == GPU_CHECK and finding.remedy:
+                    raise InputError(finding.about(node.name))
 
 
 def hub_data(stages: Iterable[Stage]) -> dict[HubData, set[str]]:

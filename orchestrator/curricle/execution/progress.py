@@ -77,9 +77,10 @@ class Progress:
             text += f" ({', '.join(map(alarm_name, heartbeat.warnings))})"
         self._rows[number] = name, end, text
         self._warn(number, name, heartbeat)
-        if heartbeat.notice and heartbeat.notice not in self._notices:
-            self._notices.add(heartbeat.notice)
-            self.echo(f"note: {heartbeat.notice}")
+        for notice in (heartbeat.notice or "").splitlines():
+            if notice not in self._notices:
+                self._notices.add(notice)
+                self.echo(f"note: {notice}")
         when, last = self._printed[number]
         if text != last and time.monotonic() - when > LINE_SECONDS:
             self._printed[number] = time.monotonic(), text

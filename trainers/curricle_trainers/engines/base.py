@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from curricle_datasets.core.registry import Registry
 
@@ -60,6 +60,21 @@ class Engine(Protocol):
         """Yields whenever it makes progress, with whatever has just finished."""
 
 
+class SleepingEngine(Engine, Protocol):
+    """An engine that can leave its GPU's memory to the trainer."""
+
+    def sleep(self) -> None:
+        """Frees its weights and its cache. It must be given all the weights before it generates again."""
+
+
+@runtime_checkable
+class DetachedEngine(SleepingEngine, Protocol):
+    """A rank's handle on engines in other processes, which start while the rank loads the policy."""
+
+    def connect(self) -> bool:
+        """Waits until they are ready, and returns whether they hold the published weights. Every rank calls it."""
+
+
 @dataclass(frozen=True)
 class EngineSpec:
     """A rollout engine, and the traits by which jobs are sized and placed without importing it."""
@@ -77,7 +92,7 @@ class EngineSpec:
     gpu_default: bool = False
     """`auto` picks it on GPUs, where it is installed."""
     sleeps: bool = False
-    """It has a method `sleep`, which frees its weights and cache until it is next given all the weights."""
+    """It is a `SleepingEngine`."""
     copies_weights: bool = False
     """`load_weights` keeps none of the tensors that it is given, so they may be views of a buffer that is reused."""
 
@@ -96,6 +111,14 @@ class NamesEngine(Protocol):
 def start_engine(runtime: NamesEngine) -> Engine:
     """Returns the engine that `runtime` names, with the published model loaded."""
     return ENGINES[runtime.engine].start(runtime)
+
+
+def sleep_failed(cause: str) -> str:
+    """Returns the message for an engine that cannot sleep, in a job whose size counts on it."""
+    return (
+        f"the engine's sleep failed its check ({cause}), and the job was sized to have the engine's memory. "
+        "Add sleep to resources.turn_off and run again: jobs are then sized for an engine that stays awake"
+    )
 
 
 def installed_engines() -> frozenset[str]:

@@ -5,9 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-import torch
-from torch import Tensor
-
 from curricle_datasets.core.hashing import derive_seed
 from curricle_datasets.graders.grading import PendingGrade
 from curricle_datasets.graders.sandbox import GraderSandbox
@@ -18,6 +15,7 @@ from curricle_trainers.engines.base import Completion, Engine, Request, Sampling
 from curricle_trainers.models.policy import Policy
 from curricle_trainers.models.tokens import image_in
 from curricle_trainers.rollout.timeouts import Timeouts
+from curricle_trainers.rollout.weight_sync import WeightSync
 from curricle_trainers.runtime import Heartbeat, Interrupted, TrainingError
 from curricle_trainers.storage.evaluations import grade_columns
 from curricle_trainers.storage.files import Record
@@ -56,13 +54,20 @@ class Rollout:
 class RolloutManager:
     """Samples and grades responses, after bringing the engines' weights up to date with the policy's.
 
-    Every rank has one, and all make the same calls. `engine` is None on a rank that has none, as when there are fewer
-    rollout workers than ranks.
+    Every rank has one, and all make the same calls. Where there are fewer rollout workers than ranks, some ranks'
+    engines have no replicas. `published` is as in `WeightSync`.
     """
 
-    def __init__(self, policy: Policy, engine: Engine | None, sandbox: GraderSandbox, heartbeat: Heartbeat) -> None:
-        self._policy, self._engine, self._sandbox, self._heartbeat = policy, engine, sandbox, heartbeat
-        self._synced: str | None = None
+    def __init__(
+        self,
+        policy: Policy,
+        engine: Engine | None,
+        sandbox: GraderSandbox,
+        heartbeat: Heartbeat,
+        published: str | None = None,
+    ) -> None:
+        self._engine, self._sandbox, self._heartbeat = engine, sandbox, heartbeat
+        self._weights = WeightSync(policy, engine, heartbeat, published)
         self._timeouts: dict[str, Timeouts] = {}
         replicas = distributed.all_gather(engine.replicas if engine else 0)
         self._owners = [rank for rank, count in enumerate(replicas) for _ in range(count)]
@@ -76,7 +81,8 @@ class RolloutManager:
         policy's weights, which are sent to the engines whenever it changes. Raises Interrupted if the job is asked to
         stop.
         """
-        self._sync(state)
+        if requests:
+            self._weights.update(state)
         indices = [index for index, _ in requests]
         # A problem's samples go to one engine, which computes its prompt once.
         owners = {index: self._owners[i % len(self._owners)] for i, index in enumerate(dict.fromkeys(indices))}
@@ -101,6 +107,10 @@ class RolloutManager:
         timeouts.end_batch()
         return rollouts
 
+    def sleep(self) -> None:
+        """Has an engine that sleeps leave the GPU's memory to the trainer. The policy's forward pass does this too."""
+        self._weights.sleep()
+
     def grade(self, data: ProblemSet, texts: Iterable[tuple[int, str, bool, int]]) -> Iterator[Grade]:
         """Yields the grade of each (problem's index, completion, truncated, length), computed on this rank."""
         timeouts = Timeouts(data.reward_names)
@@ -113,21 +123,6 @@ class RolloutManager:
 
     def _submit(self, data: ProblemSet, index: int, text: str, truncated: bool, length: int) -> PendingGrade:
         return data.grading.submit(self._sandbox, data.problems[index], text, truncated, length)
-
-    def _sync(self, state: str) -> None:
-        if state != self._synced:
-            weights = self._weights()
-            if self._engine:
-                self._engine.load_weights(weights, state)
-            for _ in weights:  # gathering a weight takes every rank, even one that has no engine
-                pass
-            self._synced = state
-
-    def _weights(self) -> Iterator[tuple[str, Tensor]]:
-        """Yields the weights to send to an engine, which needs the frozen ones only the first time."""
-        for weight in self._policy.weights(self._synced is None, getattr(torch, self._policy.runtime.precision)):
-            self._heartbeat.beats += 1
-            yield weight
 
     def _complete(self, requests: list[Request], sampling: Sampling) -> Iterator[list[Completion]]:
         """Yields completions as the engine finishes them, giving it the requests of MAX_IMAGES images at a time."""
