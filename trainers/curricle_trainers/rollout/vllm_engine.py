@@ -98,7 +98,6 @@ class VllmEngine:
         """Discards the weights and the cache. vLLM keeps the model's buffers in host memory meanwhile."""
         if "weights" in self._asleep:
             return
-        self._wake("kv_cache")  # vLLM puts all parts to sleep together
         with _as_part_of_sleep():
             free = torch.cuda.mem_get_info()[0] if self._must_free else 0
             self._llm.sleep(level=2)
