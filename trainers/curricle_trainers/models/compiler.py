@@ -15,8 +15,9 @@ log = logging.getLogger(__name__)
 
 Backend = Callable[[GraphModule, list[Any]], Callable[..., Any]]
 
-VARIANTS = 32
-"""The most forms in which one function is compiled: with a gradient or none, an adapter on or off, and so on."""
+VARIANTS = 128
+"""The most forms in which one function is compiled: with a gradient or none, with an adapter on or off, and again for
+each model and adapter that a process goes on to train."""
 
 
 def inductor(graph: GraphModule, inputs: list[Any]) -> Callable[..., Any]:

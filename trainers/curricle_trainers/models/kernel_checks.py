@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from curricle_trainers import fast_paths
+from curricle_trainers import distributed, fast_paths
 from curricle_trainers.models.architecture import AttentionSizes
 from curricle_trainers.models.attention import AttentionFn, Layer, Packed
 from curricle_trainers.models.compiled_blocks import compile_blocks
@@ -90,7 +90,9 @@ def _twin(layers: Any, dtype: torch.dtype, generator: torch.Generator) -> Any:
         for own in part.parameters():
             values = torch.randn(own.shape, generator=generator, device=device)
             values = values * own.shape[-1] ** -0.5 if own.ndim > 1 else 0.5 + values / 10
-            memo[id(own)] = nn.Parameter(values.to(dtype), own.requires_grad)
+            # FSDP casts weights before a block sees them, and a lone rank leaves that to autocast.
+            values = values.to(dtype if distributed.world_size() > 1 else own.dtype)
+            memo[id(own)] = nn.Parameter(values, own.requires_grad)
     for own in layers.buffers():
         memo[id(own)] = torch.rand(own.shape, generator=generator, device=device)
     memo[id(layers.layers)] = copy.deepcopy(blocks, memo)

@@ -36,8 +36,9 @@ def enable_gpu_kernels(model: CausalLM, runtime: Runtime) -> None:
     layers, dtype = language_model(model), getattr(torch, runtime.precision)
     if layers.config.model_type in compiled_blocks.FAMILIES:
         narrow_residual(model)
-        # A policy, its reference and its critic have the same blocks.
-        subject = runtime.model, runtime.revision, dtype
+        # A policy, its reference and its critic have the same blocks, and an adapter makes other ones.
+        shapes = tuple((name, weight.shape) for name, weight in layers.layers[0].named_parameters())
+        subject = runtime.model, runtime.revision, shapes, dtype
         if _passes("compile", runtime, subject, partial(check_blocks, layers, dtype, runtime.device)):
             compiled_blocks.compile_blocks(layers)
 
