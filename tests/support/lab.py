@@ -151,9 +151,9 @@ def gradients(config, samples, scores, negative_weight=1.0, update=0):
 
 def plain_logprobs(model, sample, temperature=1.0):
     """A sample's log-probs and entropies from transformers' own forward pass."""
-    logits = model(torch.tensor([sample.prompt + sample.response])).logits[0, len(sample.prompt) - 1 : -1]
+    logits = model(torch.tensor([(*sample.prompt, *sample.response)])).logits[0, len(sample.prompt) - 1 : -1]
     table = (logits / temperature).log_softmax(1)
-    return table[range(len(sample.response)), sample.response], -(table.exp() * table).sum(1)
+    return table[range(len(sample.response)), list(sample.response)], -(table.exp() * table).sum(1)
 
 
 class StopAt(Heartbeat):

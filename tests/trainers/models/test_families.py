@@ -60,7 +60,7 @@ def test_a_family_trains_resumes_saves_and_decodes(tmp_path, caplog, models, fam
     engine = start_engine(runtime)
     engine.load_weights(policy.weights(frozen=False), "trained")
     made = generate(engine, REQUESTS, Sampling(1.0, 1.0, STOPS))
-    samples = [Sample(prompt, completion.tokens) for prompt, completion in zip(PROMPTS, made, strict=True)]
+    samples = [Sample(prompt, tuple(completion.tokens)) for prompt, completion in zip(PROMPTS, made, strict=True)]
     expected = policy(PROMPTS, [sample.response for sample in samples]).logprobs
 
     def gap(model):

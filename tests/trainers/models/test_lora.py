@@ -30,8 +30,8 @@ UNUSUAL = {
 
 
 def logprobs(model, response):
-    table = model(torch.tensor([PROMPT + response])).logits[0, len(PROMPT) - 1 : -1].float().log_softmax(1)
-    return table[range(len(response)), response]
+    table = model(torch.tensor([(*PROMPT, *response)])).logits[0, len(PROMPT) - 1 : -1].float().log_softmax(1)
+    return table[range(len(response)), list(response)]
 
 
 @torch.no_grad()

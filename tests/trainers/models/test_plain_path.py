@@ -44,10 +44,10 @@ def test_greedy_output_of_ragged_prompts_is_that_of_each_alone_in_transformers(t
     for request, found in zip(
         REQUESTS, generate(start_engine(Runtime(path)), REQUESTS, Sampling(0, 1, STOPS)), strict=True
     ):
-        scores = model(torch.tensor([request.prompt + found.tokens[:-1]]), use_cache=False).logits[0]
+        scores = model(torch.tensor([(*request.prompt, *found.tokens[:-1])]), use_cache=False).logits[0]
         best = scores[len(request.prompt) - 1 :].log_softmax(1).max(1)
-        assert found.tokens == tuple(best.indices.tolist())
-        assert found.logprobs == pytest.approx(best.values.tolist(), abs=1e-5)
+        assert list(found.tokens) == best.indices.tolist()
+        assert list(found.logprobs) == pytest.approx(best.values.tolist(), abs=1e-5)
         assert found.tokens[-1] in STOPS or len(found.tokens) == request.max_tokens
 
 

@@ -132,7 +132,7 @@ def test_greedy_output_equals_transformers_own(models, family):
     for request, completion in list(zip(requests, found, strict=True))[1::2]:
         options = {"max_new_tokens": request.max_tokens, "eos_token_id": list(STOPS), "do_sample": False}
         expected = model.generate(**plain_inputs(model, request.prompt), **options)
-        assert completion.tokens == tuple(expected[0, len(request.prompt) :].tolist())
+        assert list(completion.tokens) == expected[0, len(request.prompt) :].tolist()
 
 
 @pytest.mark.parametrize("family", BOTH)

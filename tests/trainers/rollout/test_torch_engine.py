@@ -25,7 +25,7 @@ def test_greedy_output_equals_transformers_own(models, family):
     for request, found in zip(REQUESTS, generate(engine, REQUESTS, Sampling(0, 1, STOPS)), strict=True):
         prompt = torch.tensor([request.prompt])
         expected = model.generate(prompt, max_new_tokens=request.max_tokens, eos_token_id=list(STOPS), do_sample=False)
-        assert request.prompt + found.tokens == tuple(expected[0].tolist())
+        assert [*request.prompt, *found.tokens] == expected[0].tolist()
         assert found.truncated == (found.tokens[-1] not in STOPS)
 
 

@@ -141,7 +141,7 @@ class PromptRenderer(Markup):
                 targets[place] = self._word_for_word(self.text(problem), reply, targets[place])
         return [(*tokens, self.end) for tokens in targets]
 
-    def decode(self, response: Tokens, problem: Problem | None = None) -> str:
+    def decode(self, response: Sequence[int], problem: Problem | None = None) -> str:
         """Returns a response's text without the token that stopped it, and given its problem, as that is graded."""
         # Special tokens stay, since </think> is one in some vocabularies.
         text = self._tokenizer.decode(list(response[:-1] if response[-1] in self.stops else response))

@@ -1,5 +1,6 @@
 """What every rollout engine offers: tokens in, tokens out, and new weights."""
 
+from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -33,10 +34,13 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Completion:
-    """The response to the request with the same `id`."""
+    """The response to the request with the same `id`.
+
+    It keeps its sequences as arrays of four bytes a value, since every rank holds all the responses of a step.
+    """
 
     id: int
-    tokens: tuple[int, ...]
+    tokens: Sequence[int]
     """Its tokens, with the stop token, if one came."""
     logprobs: Sequence[float]
     """The log-prob of each token, after temperature and top-p."""
@@ -45,6 +49,10 @@ class Completion:
     """The name of the weights that made it."""
     entropies: Sequence[float] = ()
     """The entropy of the whole distribution at each token, after temperature. Optional, and used under top-p."""
+
+    def __post_init__(self) -> None:
+        for name, typecode in (("tokens", "i"), ("logprobs", "f"), ("entropies", "f")):
+            object.__setattr__(self, name, array(typecode, getattr(self, name)))
 
 
 class Engine(Protocol):

@@ -73,10 +73,10 @@ class Network(nn.Module):
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.runtime.device, torch.bfloat16, enabled=self.runtime.precision == "bfloat16")
 
-    def _hidden(self, prompts: Sequence[Tokens], responses: Sequence[Tokens]) -> Tensor:
+    def _hidden(self, prompts: Sequence[Tokens], responses: Sequence[Sequence[int]]) -> Tensor:
         """Returns the hidden state from which each response token is predicted, [N, hidden_size]."""
         # A prompt's last token opens each tail, so the tails' states are just those needed.
-        tails = [prompt[-1:] + response[:-1] for prompt, response in zip(prompts, responses, strict=True)]
+        tails = [(prompt[-1], *response[:-1]) for prompt, response in zip(prompts, responses, strict=True)]
         contexts = [prompt[:-1] for prompt in prompts]
         path, device = self.model.forward_path, self.runtime.device
         return path.hidden_states(self.model, contexts, tails, device, self._encode_images)
@@ -100,7 +100,7 @@ class Policy(Network):
     def forward(
         self,
         prompts: Sequence[Tokens],
-        responses: Sequence[Tokens],
+        responses: Sequence[Sequence[int]],
         temperature: float = 1.0,
         top_p: float = 1.0,
         entropy: bool = False,
@@ -148,7 +148,7 @@ class Critic(Network):
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
 
-    def forward(self, prompts: Sequence[Tokens], responses: Sequence[Tokens]) -> Tensor:
+    def forward(self, prompts: Sequence[Tokens], responses: Sequence[Sequence[int]]) -> Tensor:
         """Returns the value of the state before each response token, [N]."""
         with self._autocast():
             return self.head(self._hidden(prompts, responses))[:, 0].float().clone()

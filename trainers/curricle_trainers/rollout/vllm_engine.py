@@ -161,7 +161,7 @@ class VllmEngine:
             finished = []
             for result in engine.step():
                 output = result.outputs[0]
-                tokens = tuple(output.token_ids)
+                tokens = output.token_ids
                 # The sampled token comes first at each position.
                 logprobs = [output.logprobs.logprobs[start] for start in output.logprobs.start_indices]
                 if len(logprobs) != len(tokens):

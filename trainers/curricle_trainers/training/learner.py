@@ -6,9 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from curricle_trainers import distributed
@@ -28,7 +26,7 @@ class Sample:
     """A prompt and a response to train on."""
 
     prompt: Tokens
-    response: Tokens | NDArray[np.integer]
+    response: Sequence[int]
     """An engine's responses stay arrays, since a step may hold tens of millions of their tokens."""
     columns: dict[str, Tensor] = field(default_factory=dict)
     """Named values, one for each response token."""
@@ -45,8 +43,7 @@ class MicroBatch:
 
     @property
     def tokens(self) -> tuple[list[Tokens], list[Tokens]]:
-        responses = (sample.response for sample in self.samples)
-        return [s.prompt for s in self.samples], [r if isinstance(r, tuple) else tuple(r.tolist()) for r in responses]
+        return [s.prompt for s in self.samples], [tuple(s.response) for s in self.samples]
 
     @property
     def lengths(self) -> list[int]:
