@@ -60,7 +60,9 @@ class Plan:
     superseded: list[dict[str, Any]]
     """The folder's trials that this sweep leaves out: `id`, `name`, and the settings that `changed`."""
     forecast: dict[str, Any] | None
-    """With `gpus`: `disk_gb`, `peak_disk_gb`, `gpu_use`, and the size, start and end of each of the `jobs`."""
+    """With `gpus`: `hours` and `gpu_hours`, their ranges and `assumptions`; `disk_gb`, `peak_disk_gb` and `gpu_use`;
+    the size, hours, start and end of each of the `jobs`; and the same summed up by their `kinds`.
+    """
     plugins: list[str] = field(repr=False)
     """The paths of the sweep's plugin files."""
     paths: dict[str, str] = field(repr=False)
@@ -110,8 +112,8 @@ def plan(
         overrides: Changes to the file, such as `base.train.lr=3e-6`.
         where: Clauses such as `seed=0`, which select the trials that match all of them.
         share: Whether the steps that trials have in common run once.
-        out: A sweep folder whose results count as done.
-        gpus: GPUs such as `8x80GB`, for which to forecast job sizes, disk and schedule.
+        out: A sweep folder whose results count as done, and whose measured speeds a forecast uses.
+        gpus: GPUs such as `8x80GB` or `2x8x80GB` (nodes x GPUs x memory), for which to forecast hours, jobs and disk.
     """
     folder = existing(out)
     if out and not folder:
@@ -141,7 +143,7 @@ def plan(
         steps_total=sum(trial.steps for trial in planned),
         steps_to_run=sum(stage.end - stage.start for stage in stages),
         superseded=superseded(made.trials, folder),
-        forecast=forecast(made, stages, gpus) if gpus else None,
+        forecast=forecast(made, stages, gpus, folder) if gpus else None,
         plugins=list(made.plugins),
         paths={written: str(path) for written, path in made.files.items()} | models,
         data=[asdict(reading) for reading in made.readings],

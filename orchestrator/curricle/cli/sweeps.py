@@ -2,13 +2,14 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import curricle
 from curricle.cli.app import app, print_json
 from curricle.cli.data_account import print_account
+from curricle.cli.forecast import print_forecast
 from curricle.cli.options import (
     AsJson,
     Cpus,
@@ -40,7 +41,7 @@ def plan(
     as_json: AsJson = False,
     share: Share = True,
     out: Annotated[Path | None, typer.Option(help="Compare the sweep with this folder.")] = None,
-    gpus: Annotated[str | None, typer.Option(help="Forecast job sizes, disk and schedule on, say, 8x80GB.")] = None,
+    gpus: Annotated[str | None, typer.Option(help="Forecast hours and disk on, say, 8x80GB or 2x8x80GB.")] = None,
     prompt: Annotated[bool, typer.Option("--show-prompt", help="Print the first trial's prompt.")] = False,
 ) -> None:
     """Check a sweep, and show how its data is read and its trials. Starts nothing."""
@@ -65,32 +66,7 @@ def plan(
         counts = Counter(trial.work for trial in found.trials) + Counter(superseded=len(found.superseded))
         tell(", ".join(f"{count} {work}" for work, count in counts.items()))
     if found.forecast:
-        _print_forecast(found.forecast, {trial.id: trial.name for trial in found.trials})
-
-
-def _print_forecast(forecast: dict[str, Any], names: dict[str, str]) -> None:
-    print()
-    columns = columns_of(
-        ("job", "steps", "GPUs", "ranks", "GB a rank", "from", "to"),
-        (
-            (
-                names[job["trials"][0]] if len(job["trials"]) == 1 else f"shared by {len(job['trials'])} trials",
-                "{}-{}".format(*job["steps"]),
-                f"{job['gpus']:g}",
-                job["workers"],
-                f"{job['memory_gb']:.1f}" + ("" if job["fits"] else " (may not fit)"),
-                f"{job['start']:.0%}",
-                f"{job['end']:.0%}",
-            )
-            for job in forecast["jobs"]
-        ),
-        keys=("job", "steps"),
-    )
-    print_table(columns)
-    tell(
-        f"\nTimes are fractions of the whole run, and {forecast['gpu_use']:.0%} of the GPUs' time is taken. "
-        f"Checkpoints: {forecast['disk_gb']:,.1f} GB at the end, {forecast['peak_disk_gb']:,.1f} GB at most."
-    )
+        print_forecast(found.forecast)
 
 
 @app.command()

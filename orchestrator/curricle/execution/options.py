@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from curricle.scheduling.sizing import parse_gpus
+from curricle.scheduling.gpus import parse_gpus
 from curricle_datasets.core.errors import InputError
 from curricle_trainers.settings import seconds
 
@@ -32,4 +32,7 @@ class RunOptions:
 
     def gpu_limits(self) -> tuple[int | None, int]:
         """Returns the number of GPUs, or None for all, and the bytes of each, or 0 if not stated."""
-        return parse_gpus(self.gpus) if self.gpus else (None, 0)
+        if not self.gpus:
+            return None, 0
+        gpus = parse_gpus(self.gpus)
+        return gpus.count, gpus.memory

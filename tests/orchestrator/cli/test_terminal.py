@@ -159,7 +159,7 @@ def test_plan(columns, out, wide, tiny):
     assert changed.text.count("superseded: train.batch_size") == 8
     local = ("plan", "quickstart", f"base.model={tiny}")
     forecast = readable(columns, *local, "--gpus", "1x80GB").text
-    assert re.search(r"^shared by 2 trials +0-8 .*%$", forecast, re.MULTILINE)
+    assert re.search(r"^sft\+lora .* 1/4 ", forecast, re.MULTILINE) and "GPU-hours" in forecast
     prompt = readable(columns, *local, "--show-prompt", "base.prompt.system=" + json.dumps(CODES))
     assert SPELLED in prompt.text and "--- SFT target ---" in prompt.text
     assert json.loads(call(1000, "plan", "quickstart", "--json").text)["steps_total"] == 96
