@@ -2,10 +2,12 @@
 # sbatch docker/slurm.sh SWEEP --out DIR [arguments of `curricle run`]
 # Starts Ray on the allocation and runs the sweep. Near the time limit it saves, and queues itself again.
 # It needs Slurm 23.02 or later, `curricle` on the PATH, and a working directory that the nodes share.
+# The nodes need NVIDIA's driver 580 or later, and gcc and g++ for torch.compile. Point HF_HOME at a shared disk.
 #SBATCH --job-name=curricle
 #SBATCH --nodes=2
 #SBATCH --gpus-per-node=8
 #SBATCH --exclusive
+#SBATCH --mem=0
 #SBATCH --time=24:00:00
 #SBATCH --requeue
 #SBATCH --open-mode=append
