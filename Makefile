@@ -10,7 +10,7 @@ PARALLEL := -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 # Without cached bytecode, every worker would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo docs lint test test-quick test-browser test-papers test-vllm test-smolvlm test-install test-cluster chaos bench
+.PHONY: install demo docs lint test test-quick test-browser test-papers test-vllm test-smolvlm test-gpu test-install test-cluster chaos bench
 
 install: .venv/installed
 
@@ -61,6 +61,10 @@ test-vllm: .venv-vllm/installed
 
 test-smolvlm: .venv-vllm/installed
 	.venv-vllm/bin/pytest -s -m vllm tests/e2e/test_vllm.py -k smolvlm
+
+# It installs nothing. It uses PYTHON if that is given, and else .venv if that is there. PARTS may add --rehearse.
+test-gpu:
+	$(if $(filter file,$(origin PYTHON)),$(or $(wildcard $(BIN)/python),$(PYTHON)),$(PYTHON)) -m benchmarks.gpu $(PARTS)
 
 test-install: install
 	$(BIN)/pytest -m install tests/e2e/test_install.py
