@@ -11,6 +11,7 @@ from curricle.execution.signals import Stop
 from curricle.folder.records import Folder
 from curricle.folder.retention import prune
 from curricle.planning.planner import Sweep
+from curricle.scheduling.measured import conditions
 from curricle.scheduling.resources import JobResult
 from curricle.scheduling.scheduler import ScheduledJob, Scheduler
 from curricle_trainers.runtime import Heartbeat
@@ -116,6 +117,7 @@ class Dispatcher:
             name = f"warm start of {name}" if len(trials) == 1 else f"warm start {name}"
         self._progress.start(number, name, stage.end)
         record = {"trials": trials, "steps": [stage.start, stage.end], "size": vars(job.placement.size)}
+        record |= conditions(stage, job.placement, self._scheduler.cluster)
         self._journal.run.write(layout.STARTED, number, record)
 
     def _heartbeat(self, number: int, heartbeat: Heartbeat) -> None:

@@ -53,7 +53,7 @@ class Scheduler:
         max_concurrent: int | None = None,
     ) -> None:
         """`jobs` are in order of priority. `after_oom` returns a job's next placement, or None to give up."""
-        self._attached = cluster.attached
+        self.cluster = cluster
         self._max_concurrent = max_concurrent
         self._after_oom = after_oom
         self.waiting = list(jobs)
@@ -83,14 +83,14 @@ class Scheduler:
         queue = [job.placement.size for job in self.running if not job.placed]
         if not set(queue) <= {size}:  # Ray's queue has no order, so it holds jobs of one size
             return False
-        if self._attached:  # only Ray knows what is free there, and an autoscaler acts on what waits in Ray
+        if self.cluster.attached:  # only Ray knows what is free there, and an autoscaler acts on what waits in Ray
             return len(queue) < max(QUEUE, len(self.running) - len(queue))
         return size.cpus <= self._free_cpus and size.gpus <= self._free_gpus
 
     def _starts_at_once(self, size: JobResources) -> bool:
         """Returns whether Ray will place it at once. Smaller fractions may have left room spread over several GPUs."""
         smaller = (0 < job.placement.size.gpus < min(1, size.gpus) for job in self.running)
-        return not self._attached and not any(smaller)
+        return not self.cluster.attached and not any(smaller)
 
     def finish(self, job: ScheduledJob, result: JobResult) -> tuple[set[str], str]:
         """Returns the trials that fail with this result, and why. With none, a failed job is tried again."""
