@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import torch
 import torch._functorch.config
+from torch._dynamo.exc import RestartAnalysis
 from torch.fx import GraphModule
 
 from curricle_trainers import fast_paths
@@ -27,6 +28,30 @@ def inductor(graph: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
     with torch._functorch.config.patch(force_non_lazy_backward_lowering=True, backward_pass_autocast="off"):
         # By default each rank would keep a pool of up to 32 processes.
         return cast(Callable[..., Any], compile_fx(graph, inputs, config_patches={"compile_threads": 1}))
+
+
+def or_as_it_is(name: FastPath) -> Backend:
+    """Returns a backend that compiles a fast path's graphs, and leaves as it is one that fails to compile.
+
+    Graphs that were compiled before stay in use, since checkpointing must repeat each as it ran.
+    """
+
+    def backend(graph: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        try:
+            return inductor(graph, inputs)
+        except RestartAnalysis:  # the compiler's way to ask for another trace
+            raise
+        except Exception as error:
+            report(name, error)
+            return graph.forward
+
+    return backend
+
+
+def require_compiled(name: FastPath) -> None:
+    """Raises if any graph of a fast path has failed to compile."""
+    if name in fast_paths.notices:
+        raise RuntimeError("it does not compile, and the job's log says why")
 
 
 def for_any_length(function: Callable[..., Any], backend: Backend, fullgraph: bool) -> Callable[..., Any]:

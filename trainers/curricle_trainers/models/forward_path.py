@@ -53,7 +53,7 @@ class ForwardPath(Protocol):
         """Returns the hidden states of the tails' tokens, end to end, [N, hidden_size], from one forward pass."""
 
     def logits(self, model: CausalLM, hidden: Tensor) -> Tensor:
-        """Returns the float32 logits [N, vocabulary] of hidden states [N, hidden_size]."""
+        """Returns the float32 logits [N, vocabulary] of hidden states [N, hidden_size], which may be overwritten."""
 
     def decoder(self, model: CausalLM, runtime: Runtime) -> Decoder:
         """Returns a decoder with nothing cached."""

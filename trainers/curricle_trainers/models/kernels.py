@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from curricle_trainers import fast_paths
-from curricle_trainers.models import compiled_blocks, flex, onednn, varlen
+from curricle_trainers.models import compiled_blocks, flex, fused_logprobs, onednn, varlen
 from curricle_trainers.models.architecture import CausalLM, attention_sizes, language_model
 from curricle_trainers.models.attention import Layer
 from curricle_trainers.models.kernel_checks import check_attention, check_blocks
@@ -29,11 +29,15 @@ def enable(model: CausalLM, runtime: Runtime) -> None:
 
 
 def enable_gpu_kernels(model: CausalLM, runtime: Runtime) -> None:
-    """Gives a model on the packed path fused attention and compiled blocks, each if it passes its check."""
+    """Gives a model on the packed path fused attention, log-probs and blocks, each if it passes its check."""
     if not isinstance(model.forward_path, PackedPath):
         return
     _fuse_attention(model, runtime)
     layers, dtype = language_model(model), getattr(torch, runtime.precision)
+    if head := model.get_output_embeddings():  # a critic has none
+        logits = head.out_features, fused_logprobs.cap_of(model), dtype
+        if _passes("fused_logprobs", runtime, logits, partial(fused_logprobs.check, *logits, runtime.device)):
+            model.scorer = fused_logprobs.scorer
     if layers.config.model_type in compiled_blocks.FAMILIES:
         narrow_residual(model)
         # A policy, its reference and its critic have the same blocks, and an adapter makes other ones.

@@ -53,7 +53,7 @@ class PlainPath:
         # Families scale and cap their logits inside `forward`, so that is called with its layers' work already done.
         with _answering({model.base_model, language_model(model)} - {model}, _Hidden([hidden[None]])):
             tokens = hidden.new_zeros(1, len(hidden), dtype=torch.long)
-            return model(input_ids=tokens, use_cache=False).logits[0].float()
+            return model(input_ids=tokens, use_cache=False).logits[0].to(torch.float32, copy=True)
 
     def decoder(self, model: CausalLM, runtime: Runtime) -> Decoder:
         return _PlainDecoder(model, runtime)
