@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import torch
+from torch import nn
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
@@ -10,6 +11,7 @@ from transformers import (
     AutoModelForCausalLM,
     AutoModelForImageTextToText,
 )
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from curricle_datasets.core.errors import InputError
 from curricle_trainers.models.dimensions import has_vision_encoder
@@ -60,6 +62,11 @@ def language_model(model: CausalLM) -> Any:
     while decoder.get_output_embeddings() is not None or decoder is model:
         decoder = next(child for child in decoder.children() if hasattr(child, "get_decoder"))
     return decoder
+
+
+def blocks_of(model: CausalLM) -> list[nn.Module]:
+    """Returns the transformer blocks of a model, and of any vision encoder in it."""
+    return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
 
 
 def encoder_parameters(model: CausalLM) -> set[str]:

@@ -1,19 +1,24 @@
 """Loads a transformers model, and chooses its forward path: packed if that gives the same logits, else plain."""
 
 import logging
+from copy import deepcopy
 from functools import cache
 from typing import Any
 
 import torch
 import transformers
+from torch import nn
 from transformers import AutoConfig
 
 from curricle_datasets.core.errors import InputError
+from curricle_trainers import distributed
 from curricle_trainers.models import onednn
-from curricle_trainers.models.architecture import CausalLM, auto_class, on_meta_device
+from curricle_trainers.models.architecture import CausalLM, auto_class, blocks_of, on_meta_device
+from curricle_trainers.models.deferred import read_rows, read_whole, replace_parameters
 from curricle_trainers.models.packed_path import PackedPath, reproduces, use_our_attention
 from curricle_trainers.models.plain_path import PlainPath
 from curricle_trainers.models.vision.families import load_vision
+from curricle_trainers.models.weight_files import deferred_weights
 from curricle_trainers.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -22,16 +27,21 @@ CHECKED_LAYERS = 4
 """How many of a model's layers are loaded to compare our attention with transformers' own."""
 CHECKED_WINDOW = 3
 """The sliding window during that comparison, which is short enough to matter to its few tokens."""
+CHECKED_WORDS = 1024
+"""How many logits are compared where the head is not to be read whole."""
 
 
-def load_model(runtime: Runtime, dtype: str) -> CausalLM:
-    """Returns the model as published, on the CPU, with dropout off. Raises InputError if it is not a causal one."""
+def load_model(runtime: Runtime, dtype: str, defer: bool = False) -> CausalLM:
+    """Returns the model as published, on the CPU, with dropout off. Raises InputError if it is not a causal one.
+
+    With `defer`, its parameters are read only as it is sharded, and then only this rank's rows of them.
+    """
     name, revision = runtime.model, runtime.revision
     config = _config(name, revision)
     packs = _packs(name, revision)
     # Of transformers' own kinds of attention, only the eager one caps scores.
     eager = packs or getattr(config.get_text_config(), "attn_logit_softcapping", None)
-    model = _read(name, revision, dtype=getattr(torch, dtype), attn_implementation="eager" if eager else None)
+    model = _read(name, revision, config, defer, getattr(torch, dtype), "eager" if eager else None)
     if packs:
         use_our_attention(model)
     model.forward_path = PackedPath() if packs else PlainPath()
@@ -53,9 +63,32 @@ def _config(name: str, revision: str | None) -> Any:
     return config
 
 
-def _read(name: str, revision: str | None, **options: Any) -> CausalLM:
-    model = auto_class(_config(name, revision)).from_pretrained(name, revision=revision, **options)
+def _read(
+    name: str, revision: str | None, config: Any, defer: bool, dtype: torch.dtype, attention: str | None
+) -> CausalLM:
+    options = {"dtype": dtype, "attn_implementation": attention}
+    model = None
+    if defer:
+        try:
+            model = _read_deferred(name, revision, config, options)
+        except Exception as error:  # if the files are at fault, the plain way says how
+            log.warning("Every rank holds all of %s while it loads: %s", name, error)
+    if model is None:
+        model = auto_class(config).from_pretrained(name, revision=revision, config=config, **options)
     model.vision = load_vision(name, revision)
+    return model
+
+
+def _read_deferred(name: str, revision: str | None, config: Any, options: dict[str, Any]) -> CausalLM:
+    for setting in ("quantization_config", "transformers_weights"):
+        if getattr(config, setting, None) or getattr(config.get_text_config(), setting, None):
+            raise NotImplementedError(f"its config has {setting}")
+    empty = on_meta_device(deepcopy(config))
+    weights = deferred_weights(name, revision)
+    model = type(empty).from_pretrained(None, config=empty.config, state_dict=weights, **options)
+    for module in model.modules():
+        for own, buffer in list(module.named_buffers(recurse=False)):
+            setattr(module, own, read_whole(buffer))
     return model
 
 
@@ -88,7 +121,11 @@ def _first_layers_agree(name: str, revision: str | None) -> bool:
             text.layer_types = text.layer_types[:CHECKED_LAYERS]
         if getattr(text, "sliding_window", None):
             text.sliding_window = CHECKED_WINDOW
-        return reproduces(_read(name, revision, config=config, dtype=torch.float32, attn_implementation="eager"))
+        defer = distributed.world_size() > 1
+        model = _read(name, revision, config, defer, torch.float32, "eager")
+        if defer:
+            _read_as_it_runs(model)
+        return reproduces(model)
     except (OSError, MemoryError, InputError):  # these say nothing of the model, and all ranks must decide alike
         raise
     except Exception as error:  # a model that cannot be cut short, or cannot call our attention
@@ -96,3 +133,17 @@ def _first_layers_agree(name: str, revision: str | None) -> bool:
         return False
     finally:
         transformers.logging.set_verbosity(verbosity)
+
+
+def _read_as_it_runs(model: CausalLM) -> None:
+    """Makes a deferred model hold one block's weights at a time, the head's first rows, and no table of embeddings."""
+    head, blocks = model.get_output_embeddings(), blocks_of(model)
+    for name, parameter in list(head.named_parameters(recurse=False)):
+        setattr(head, name, nn.Parameter(read_rows(parameter, slice(CHECKED_WORDS))))
+    tables = [module for module in model.modules() if isinstance(module, nn.Embedding)]
+    later = {id(parameter) for module in (*blocks, *tables) for parameter in module.parameters()}
+    replace_parameters(model, lambda _, parameter: parameter if id(parameter) in later else read_whole(parameter))
+    unread = {block: dict(block.named_parameters()) for block in blocks}
+    for block in blocks:
+        block.register_forward_pre_hook(lambda block, _: replace_parameters(block, lambda _, p: read_whole(p)))
+        block.register_forward_hook(lambda block, *_: replace_parameters(block, lambda name, _: unread[block][name]))

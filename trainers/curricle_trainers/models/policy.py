@@ -17,7 +17,7 @@ from curricle_datasets.core.hashing import derive_seed
 from curricle_datasets.picture import Picture
 from curricle_trainers import distributed
 from curricle_trainers.models import kernels, sharding
-from curricle_trainers.models.architecture import CausalLM, encoder_parameters
+from curricle_trainers.models.architecture import CausalLM, blocks_of, encoder_parameters
 from curricle_trainers.models.attention import as_tensor
 from curricle_trainers.models.logprobs import PolicyOutput, score_tokens
 from curricle_trainers.models.lora import adapters_by_weight, lora_config, weight_change
@@ -56,7 +56,7 @@ class Network(nn.Module):
         if runtime.gradient_checkpointing and self.trainable() and self.model.supports_gradient_checkpointing:
             self.model.gradient_checkpointing_enable({"use_reentrant": False})
             self.model.disable_input_require_grads()
-            for block in sharding.blocks_of(self):
+            for block in blocks_of(self.model):
                 # transformers checkpoints a block only if it is training, which in OPT's also turns dropout on.
                 block.training = True
                 block.register_forward_pre_hook(lambda block, *_: setattr(block, "training", False))

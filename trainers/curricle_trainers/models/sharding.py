@@ -1,7 +1,7 @@
 """How FSDP lays a network out over the ranks: which weights are gathered together, and which ranks share a copy."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from functools import lru_cache
 from typing import cast
@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor
-from transformers.modeling_layers import GradientCheckpointingLayer
 
 from curricle_trainers import distributed
-from curricle_trainers.models.architecture import CausalLM
+from curricle_trainers.models.architecture import CausalLM, blocks_of
+from curricle_trainers.models.deferred import Deferred, Stored, read_into, replace_parameters
 from curricle_trainers.models.packed_path import PackedPath
 from curricle_trainers.runtime import Runtime
 
@@ -25,13 +25,8 @@ PATIENCE = timedelta(days=7)
 """How long a collective waits. A job that hangs is ended by its heartbeat long before."""
 
 
-def blocks_of(network: nn.Module) -> list[nn.Module]:
-    """Returns the transformer blocks of a network, and of any vision encoder in it."""
-    return [module for module in network.modules() if isinstance(module, GradientCheckpointingLayer)]
-
-
 def shard(network: nn.Module, model: CausalLM, runtime: Runtime) -> None:
-    """Shards a network that holds `model`, in place. Every rank must call this.
+    """Shards a network that holds `model`, in place, and reads any deferred weights. Every rank must call this.
 
     Each block is gathered only while it runs, and so are embeddings that nothing else uses. The rest, with the head, is
     gathered throughout a forward or backward pass.
@@ -39,13 +34,16 @@ def shard(network: nn.Module, model: CausalLM, runtime: Runtime) -> None:
     mesh = _mesh(runtime.device, runtime.shard_ranks, dist.group.WORLD)
     policy = MixedPrecisionPolicy(getattr(torch, runtime.precision), torch.float32, cast_forward_inputs=False)
     embeddings = _separate_embeddings(model)
-    for module in (*embeddings, *blocks_of(network), network):
+    unread = {name: parameter for name, parameter in network.named_parameters() if isinstance(parameter, Deferred)}
+    replace_parameters(network, lambda n, p: torch.empty(p.shape, dtype=p.dtype, device="meta") if n in unread else p)
+    for module in (*embeddings, *blocks_of(model), network):
         fully_shard(module, mesh=mesh, mp_policy=policy, reshard_after_forward=True)
     for module in embeddings:
         if isinstance(module, nn.Embedding):  # unlike an adapter's, its gradient does not depend on its weights
             cast(FSDPModule, module).set_unshard_in_backward(False)
     # An expert that one rank's tokens never reach has no gradient there, and all ranks must reduce alike.
     cast(FSDPModule, network).set_reduce_scatter_unused_params(True)
+    _read_shards(network, unread, runtime.device)
 
 
 def reduce_across_copies(network: nn.Module, reduce: bool) -> None:
@@ -75,7 +73,23 @@ def gathered(tensors: Iterable[tuple[Tensor, torch.dtype]]) -> Iterator[Tensor]:
         yield from _gather(bucket, bucket_dtype)
 
 
-def own_rows(tensor: DTensor) -> range:
+def _read_shards(network: nn.Module, unread: Mapping[str, Deferred], device: str) -> None:
+    """Fills the shards that FSDP has laid out on the meta device."""
+    # `to_empty` would also discard the buffers, the adapter and the critic's head.
+    network._apply(lambda tensor: torch.empty_like(tensor, device=device) if tensor.is_meta else tensor)
+    stored: dict[Callable[[Mapping[str, Tensor]], object], dict[str, Tensor]] = defaultdict(dict)
+    # What reading a large tensor takes in passing then comes while most of the shards' memory is still untouched.
+    for name, weight in sorted(unread.items(), key=lambda item: -item[1].numel()):
+        parameter = network.get_parameter(name)
+        if isinstance(weight.source, Stored):
+            stored[weight.source.load][weight.source.key] = parameter
+        else:
+            read_into(distributed.local(parameter), weight, _own_rows(cast(DTensor, parameter)))
+    for load, parameters in stored.items():
+        load(parameters)
+
+
+def _own_rows(tensor: DTensor) -> range:
     """Returns the rows of a tensor that this rank holds."""
     rows = _rows_a_rank(tensor)
     return range(len(tensor))[rows * tensor.device_mesh.get_local_rank("shard") :][:rows]

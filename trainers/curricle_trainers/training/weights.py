@@ -1,14 +1,25 @@
-"""A trial's weights at its start or at a checkpoint, whole and on the CPU."""
+"""A trial's weights at its start or at a checkpoint."""
 
+from functools import partial
 from pathlib import Path
 
 import torch
 from peft import get_peft_model
+from peft.tuners.lora import LoraLayer
+from torch import Tensor
 
 from curricle_datasets.core.errors import InputError
+from curricle_trainers import distributed
 from curricle_trainers.models.architecture import CausalLM
+from curricle_trainers.models.deferred import Deferred, Stored, read_rows, replace_parameters
 from curricle_trainers.models.loading import load_model
-from curricle_trainers.models.lora import lora_config, matching_layers, stacked_weights
+from curricle_trainers.models.lora import (
+    adapters_by_weight,
+    lora_config,
+    matching_layers,
+    stacked_weights,
+    weight_change,
+)
 from curricle_trainers.models.policy import Policy
 from curricle_trainers.runtime import Runtime
 from curricle_trainers.settings import LoraSettings
@@ -23,7 +34,15 @@ Trained = tuple[str, LoraSettings]
 
 @torch.no_grad()
 def merged_model(store: Store, runtime: Runtime, dtype: str, *stages: Trained) -> CausalLM:
-    """Returns the published model after each stage of training in turn, with no adapter left."""
+    """Returns the published model after each stage of training in turn, with no adapter left.
+
+    In a job with several ranks, its weights are deferred: each rank reads its own shard when the network is sharded.
+    """
+    if distributed.world_size() > 1 and len(stages) <= 1:
+        model = load_model(runtime, dtype, defer=True)
+        if stages:
+            _defer_stage(model, store, runtime, *stages[0])
+        return model
     model = load_model(runtime, dtype)
     for state, lora in stages:
         stage = load_model(runtime, runtime.storage(lora))
@@ -57,6 +76,31 @@ def save_model(
         model.save_pretrained(str(out), save_embedding_layers=False)
         generation.save_pretrained(out)
     write_processors(runtime, out)
+
+
+def _defer_stage(model: CausalLM, store: Store, runtime: Runtime, state: str, lora: LoraSettings) -> None:
+    """Gives a deferred model the weights that a stage of training left. Only an adapter is read at once."""
+    stage = load_model(runtime, runtime.storage(lora), defer=True)
+    types = {name: parameter.dtype for name, parameter in stage.named_parameters()}
+    trained = Policy(stage, runtime, _as_trained(lora, stage), 0, _trains_vision(store, state)).trainable()
+    load, adapters = partial(checkpoints.load, store, state, WEIGHTS), adapters_by_weight(stage)
+    if adapters:
+        load(trained)
+
+    def after(name: str, published: Tensor) -> Tensor:
+        if f"model.{name}" in trained:
+            return Deferred(published, Stored(load, f"model.{name}"), piecewise=False)
+        base = published.to(types[name])
+        if name in adapters:
+            return Deferred(published, partial(_merged_rows, base, adapters[name], published.dtype), piecewise=False)
+        return base.to(published.dtype)
+
+    replace_parameters(model, after)
+
+
+@torch.no_grad()
+def _merged_rows(base: Tensor, adapter: LoraLayer, dtype: torch.dtype, rows: slice) -> Tensor:
+    return weight_change(adapter)[rows].add_(read_rows(base, rows)).to(dtype)
 
 
 def _as_trained(lora: LoraSettings, model: CausalLM) -> LoraSettings:
