@@ -5,9 +5,8 @@ response tokens in the micro-batch, laid end to end.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Self
+from typing import Any, Self
 
-import PIL.Image
 import torch
 from peft import inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
@@ -25,7 +24,14 @@ from curricle_trainers.models.tokens import ImageToken, Tokens
 from curricle_trainers.runtime import Runtime
 from curricle_trainers.settings import LoraSettings
 
-BLANK = Picture("0", (64, 64), lambda: PIL.Image.new("RGB", (64, 64)))
+
+def _blank() -> Any:
+    import PIL.Image  # a job on text needs no Pillow
+
+    return PIL.Image.new("RGB", (64, 64))
+
+
+BLANK = Picture("0", (64, 64), _blank)
 """The image that a rank encodes when it has none of its own and another rank has."""
 
 

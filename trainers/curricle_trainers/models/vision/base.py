@@ -3,11 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import transformers
-from PIL.Image import Image
 from torch import Tensor
 
 from curricle_datasets.core.errors import InputError
@@ -15,6 +14,9 @@ from curricle_datasets.core.hashing import digest
 from curricle_datasets.picture import Picture, Size
 from curricle_trainers.models.tokens import ImageToken, Tokens, image_in
 from curricle_trainers.settings import Coordinates
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 
 class Vision(ABC):
@@ -104,7 +106,7 @@ class Vision(ABC):
         return dict(zip(distinct, found, strict=True))
 
 
-def _resized(picture: Picture, sizes: list[Size], resample: int) -> Image:
+def _resized(picture: Picture, sizes: list[Size], resample: int) -> "Image":
     image = picture.open()
     for size in sizes:
         image = image.resize(size, resample)
