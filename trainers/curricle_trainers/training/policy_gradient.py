@@ -32,6 +32,7 @@ class PolicyGradient:
         old_logprobs, top_p_logprobs    the policy's before any update, plain and within the top-p nucleus
         ref_logprobs                    the reference's, for KL
         values, returns                 the critic's values and targets
+        entropy                         the policy's before any update, until its mean is taken
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class PolicyGradient:
         self._kl_in = self._settings.kl_in if self._settings.kl_coef else None
         self._kl_estimator = self._settings.kl_estimator or KL_ESTIMATORS[self._settings.kl_in]
         self._loss = POLICY_LOSSES[self._settings.loss]
+        self._measures_entropy = False
         self.kl_coef = self._settings.kl_coef
 
     def update(
@@ -60,9 +62,14 @@ class PolicyGradient:
         correct: Sequence[bool],
         negative_weight: float,
         lr_factor: float,
+        measured: Sequence[Sample] = (),
     ) -> dict[str, float]:
-        """Makes all the step's updates, and returns their metrics. Each sample has a reward and a verdict."""
-        settings = self._settings
+        """Makes all the step's updates, and returns their metrics. Each sample has a reward and a verdict.
+
+        `measured` is empty, or has the samples and any others. The metrics then have its `entropy` before the updates,
+        for which only the samples that no other pass reads cost a pass.
+        """
+        settings, self._measures_entropy = self._settings, bool(measured)
         if self._kl_in == "reward":
             self._compute_ref_logprobs(samples)
             self._compute_old_logprobs(samples)
@@ -72,12 +79,18 @@ class PolicyGradient:
             self._compute_ref_logprobs(useful)
         if self._kl_in != "reward" and settings.mini_batches * settings.passes > 1:
             self._compute_old_logprobs(useful)  # with one update, the old policy is the one being differentiated
+        on_policy = {id(sample) for sample in useful if "old_logprobs" not in sample.columns}
+        others = [sample for sample in measured if id(sample) not in on_policy]
+        entropy_of_others = self.entropy(others) if others else 0.0
 
         history = defaultdict(list)
         for mini_batch in self._mini_batches(samples) * settings.passes:
             for name, value in self._update_mini_batch(mini_batch, lr_factor).items():
                 history[name].append(value)
         metrics |= {name: fmean(values) for name, values in history.items()}
+        if measured:
+            share = sum(len(s.response) for s in others) / sum(len(s.response) for s in measured)
+            metrics["entropy"] = share * entropy_of_others + (1 - share) * metrics.get("entropy", 0.0)
         if self._kl_in:
             metrics["kl_coef"] = self.kl_coef
         if self._kl_in == "reward" and settings.kl_target:
@@ -87,13 +100,13 @@ class PolicyGradient:
         return metrics | {"trained_share": len(useful) / len(samples)}
 
     def entropy(self, samples: list[Sample]) -> float:
-        """Returns the policy's mean entropy over the response tokens, at the cost of a forward pass."""
+        """Returns the policy's mean entropy over the response tokens, with a forward pass for samples that lack it."""
         policy = self._actor.network
 
         def columns(batch: MicroBatch) -> dict[str, Tensor]:
             return {"entropy": self._score(policy, batch, entropy=True).entropy}
 
-        forward_only(policy, samples, columns, self._heartbeat)
+        forward_only(policy, [s for s in samples if "entropy" not in s.columns], columns, self._heartbeat)
         return torch.cat([sample.columns.pop("entropy") for sample in samples]).mean().item()
 
     def _compute_advantages(
@@ -166,7 +179,8 @@ class PolicyGradient:
     def _policy_loss(self, batch: MicroBatch) -> dict[str, Tensor]:
         """Returns the micro-batch's part of the loss, and sums of metrics over its tokens."""
         settings, on_policy = self._settings, "old_logprobs" not in batch
-        new = self._score(self._actor.network, batch, top_p=on_policy, entropy=bool(settings.entropy_coef))
+        measures = on_policy and self._measures_entropy
+        new = self._score(self._actor.network, batch, top_p=on_policy, entropy=measures or bool(settings.entropy_coef))
         old_logprobs = new.logprobs.detach() if on_policy else batch["old_logprobs"]
         top_p_logprobs = new.top_p_logprobs if on_policy else batch["top_p_logprobs"]
         inputs = LossInputs(new.logprobs, old_logprobs, batch["advantages"], batch.lengths)
@@ -180,7 +194,10 @@ class PolicyGradient:
             kl = losses.kl(new.logprobs, batch["ref_logprobs"], self._kl_estimator)
             loss = loss + self.kl_coef * kl
             sums["kl"] = kl.sum()
-        loss = loss - settings.entropy_coef * new.entropy
+        if measures:
+            sums["entropy"] = new.entropy.detach().sum()
+        if settings.entropy_coef:
+            loss = loss - settings.entropy_coef * new.entropy
         return sums | {"loss": (loss * batch["loss_mask"] * batch["loss_weight"]).sum()}
 
     def _value_loss(self, batch: MicroBatch) -> dict[str, Tensor]:
@@ -195,8 +212,9 @@ class PolicyGradient:
 
     def _compute_old_logprobs(self, samples: list[Sample]) -> None:
         def columns(batch: MicroBatch) -> dict[str, Tensor]:
-            scores = self._score(self._actor.network, batch, top_p=True)
-            return {"old_logprobs": scores.logprobs, "top_p_logprobs": scores.top_p_logprobs}
+            scores = self._score(self._actor.network, batch, top_p=True, entropy=self._measures_entropy)
+            entropy = {"entropy": scores.entropy} if self._measures_entropy else {}
+            return {"old_logprobs": scores.logprobs, "top_p_logprobs": scores.top_p_logprobs} | entropy
 
         forward_only(self._actor.network, samples, columns, self._heartbeat)
 

@@ -47,7 +47,11 @@ class ReinforcementLearning(Objective):
         drawn = [rollout for group in groups for rollout in group]
         chosen = [rollout for group in kept for rollout in group]
         samples = [self._sample(rollout) for rollout in chosen]
-        metrics = measures([rollout.row() for rollout in drawn]) | {"entropy": self._entropy(drawn)}
+        entropy, measured = self._engine_entropy(drawn), []
+        if entropy is None:
+            trained = set(map(id, chosen))
+            measured = samples + [self._sample(rollout) for rollout in drawn if id(rollout) not in trained]
+        metrics = measures([rollout.row() for rollout in drawn]) | {"entropy": entropy or 0.0}
         metrics |= _reward_metrics(groups)
 
         lowest, max_tokens = GRADERS[context.data.grader].reward_range[0], context.spec.config.rollout.max_tokens
@@ -55,9 +59,12 @@ class ReinforcementLearning(Objective):
         correct = [is_correct(rollout, settings) for rollout in chosen]
         negative_weight = schedule.negative_weight(step)
         if samples:
-            metrics |= self._gradient.update(samples, rewards, correct, negative_weight, schedule.lr_factor(step))
+            lr_factor = schedule.lr_factor(step)
+            metrics |= self._gradient.update(samples, rewards, correct, negative_weight, lr_factor, measured)
         else:
             metrics |= {"loss": 0.0, "grad_norm": 0.0, "trained_share": 0.0}
+            if measured:
+                metrics["entropy"] = self._gradient.entropy(measured)
 
         metrics["capo_phase"] = 2 if negative_weight else 1
         if settings.dynamic_sampling:
@@ -130,16 +137,16 @@ class ReinforcementLearning(Objective):
         )
 
     def _sample(self, rollout: Rollout) -> Sample:
-        columns = {"rollout_logprobs": torch.tensor(rollout.completion.logprobs, dtype=torch.float32)}
+        columns = {"rollout_logprobs": torch.from_numpy(np.array(rollout.completion.logprobs, np.float32))}
         return Sample(self.context.data.prompts[rollout.problem], rollout.completion.tokens, columns)
 
-    def _entropy(self, rollouts: list[Rollout]) -> float:
-        """Returns the mean entropy of the whole distribution after temperature, over every response token."""
+    def _engine_entropy(self, rollouts: list[Rollout]) -> float | None:
+        """Returns the mean entropy of the whole distribution after temperature, or None if the engine cannot tell."""
         if self.context.spec.config.rollout.top_p == 1:  # tokens come from that distribution, so this is unbiased
             logprobs = np.concatenate([rollout.completion.logprobs for rollout in rollouts], dtype=np.float32)
             return -torch.from_numpy(logprobs).mean().item()
         reported = np.concatenate([rollout.completion.entropies for rollout in rollouts], dtype=np.float64)
-        return float(reported.mean()) if len(reported) else self._gradient.entropy(list(map(self._sample, rollouts)))
+        return float(reported.mean()) if len(reported) else None
 
 
 def _reward_metrics(groups: list[Group]) -> dict[str, float]:
