@@ -9,7 +9,7 @@ from curricle.cluster.tune_process import STOP, TuneProcess
 from curricle.execution.journal import Journal
 from curricle.execution.signals import Stop
 from curricle.folder.records import Folder
-from curricle.folder.retention import prune
+from curricle.folder.retention import dead_ends, prune
 from curricle.planning.planner import Sweep
 from curricle.scheduling.measured import conditions
 from curricle.scheduling.resources import JobResult
@@ -40,6 +40,7 @@ class Dispatcher:
         self._names = {trial.id: trial.name for trial in sweep.trials}
         self._plugins = sweep.plugins
         self._checkpoint_owners = folder.checkpoint_owners()
+        self._dead_ends = dead_ends(sweep.trials)
         self._live: dict[int, ScheduledJob] = {}
         """The jobs that have been sent and have not ended, by number."""
         self._checkpoints: dict[int, int] = {}
@@ -98,7 +99,8 @@ class Dispatcher:
         evaluations: dict[int, tuple[EvalSpec, ...]] = {}
         for (step, _), (evaluation, _) in stage.evaluations.items():
             evaluations[step] = (*evaluations.get(step, ()), evaluation)
-        work = Job(stage.spec, stage.end, evaluations, self._folder.root, placement.runtime, self._plugins)
+        wanted = stage.spec.history.state(stage.end) not in self._dead_ends
+        work = Job(stage.spec, stage.end, evaluations, self._folder.root, placement.runtime, self._plugins, wanted)
         stall = seconds(stage.spec.config.resources.stall_timeout)
         self._tune.send(JobRequest(number, work, placement.size, self._logs(number), stall, placement.engine_fraction))
         self._live[number] = job
@@ -116,6 +118,11 @@ class Dispatcher:
         if stage.spec.id not in self._names:
             name = f"warm start of {name}" if len(trials) == 1 else f"warm start {name}"
         self._progress.start(number, name, stage.end)
+        if stage.replayed:
+            self._progress.echo(
+                f"note: {name}: steps {stage.start + 1} to {stage.replayed} are trained again, since step "
+                f"{stage.replayed} kept only its weights (checkpoint.final, or `curricle clean`), which stay"
+            )
         record = {"trials": trials, "steps": [stage.start, stage.end], "size": vars(job.placement.size)}
         record |= conditions(stage, job.placement, self._scheduler.cluster)
         self._journal.run.write(layout.STARTED, number, record)
@@ -149,7 +156,7 @@ class Dispatcher:
             news = f"failed: {cause}" if failed or not stage.trials else f"trying again after: {cause}"
         if result.kind == "done":
             self._journal.time_left.finish(stage)
-        self._journal.estimate(now=True)
+        self._journal.estimate(now=not self._scheduler.waiting)
         self._progress.end(number, news, result.kind == "done")
         prune(self._folder.store, self._checkpoint_owners, along=stage.spec.history)
         log = layout.process_log_path(self._logs(number), result.process)

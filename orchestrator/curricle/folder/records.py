@@ -4,7 +4,7 @@ import json
 import time
 import uuid
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -195,12 +195,21 @@ class Folder:
     def checkpoint_owners(self) -> list[Trial] | None:
         """Returns every trial that may own a checkpoint, once for each history that it has had.
 
-        Returns None if a damaged record hides some, when nothing may be deleted.
+        Each is as last planned, but one that ever had `checkpoint.final: all` still has it: a sweep file that gains
+        `weights` takes no optimiser from a finished trial. Returns None if a damaged record hides some, when nothing
+        may be deleted.
         """
         if damage := self.damage():
             self._warn(f"all checkpoints are kept. {damage}")
             return None
-        return list({(t.id, t.history): t for run in self.runs() for t in self.trials_of(run)}.values())
+        recorded = [trial for run in self.runs() for trial in self.trials_of(run)]
+        whole = {trial.id for trial in recorded if trial.config["checkpoint"]["final"] == "all"}
+        return [
+            replace(t, config=t.config | {"checkpoint": t.config["checkpoint"] | {"final": "all"}})
+            if t.id in whole
+            else t
+            for t in {(t.id, t.history): t for t in recorded}.values()
+        ]
 
     def damage(self) -> str | None:
         """Returns a message on the first sweep whose record cannot be read, or None if all can."""

@@ -20,6 +20,7 @@ def prune(
     Every final checkpoint stays, and the newest few on the way to each whose weights are still missing. A fork that
     has not started has its parent's checkpoint as its newest, so that one stays too. The trials in `fewest` keep only
     one. A checkpoint that is on no trial's history stays, and so does everything where the trials are unknown.
+    Under `checkpoint.final: weights`, a final checkpoint loses its optimisers once no trial is to go on from it.
     With `along`, jobs may be running: only finished checkpoints on that history are considered.
     """
     if trials is None:
@@ -37,7 +38,7 @@ def prune(
     with suppress(OSError):  # a full disk is when pruning matters most
         for state in finals & passed:
             store.flag_final(state)
-    needed = set(finals)
+    needed: set[str] = set()
     for trial, history in owners:
         points = resume_points(store, history, checkpointed)
         if history.steps in points and store.part_path(history.final, WEIGHTS):  # a pack's marker has no weights
@@ -47,9 +48,30 @@ def prune(
         needed.update(map(history.state, _newest_sound(store, history, steps) if trial.id in frugal else steps[-keep:]))
         later = (history.state(step) for step in history.stored_steps(stored) if step > max(steps, default=0))
         needed.update(state for state in later if _was_written_whole(store, state))
-    for state in passed - needed:
+    for state in passed - needed - finals:
         if not store.is_final(state):
             store.delete_checkpoint(state)
+    for state in (_asked_for_weights(owners) & passed) - needed:
+        _keep_only_weights(store, state)
+
+
+def dead_ends(trials: Iterable[Trial]) -> set[str]:
+    """Returns the final states that need no optimisers: no trial passes them, or ends there and keeps them."""
+    owners = [(trial, history) for trial in trials for history in _histories(trial)]
+    finals = _asked_for_weights(owners)
+    steps = by_segment(finals)
+    return finals - {h.state(step) for _, h in owners for step in h.stored_steps(steps) if step < h.steps}
+
+
+def _asked_for_weights(owners: list[tuple[Trial, History]]) -> set[str]:
+    """Returns the final states of which every trial that ends there keeps only the weights."""
+    whole = {history.final for trial, history in owners if trial.config["checkpoint"]["final"] == "all"}
+    return {history.final for _, history in owners} - whole
+
+
+def _keep_only_weights(store: Store, state: str) -> None:
+    if marker := store.checkpoint(state):
+        store.delete_part(state, marker["attempt"], TRAINING)
 
 
 def _histories(trial: Trial) -> list[History]:
@@ -91,8 +113,7 @@ def drop_training_state(store: Store, finished: Iterable[Trial], unfinished: Ite
     histories = [history for trial in unfinished for history in _histories(trial)]
     needed = {h.state(step) for h in histories for step in h.stored_steps(checkpointed) if step < h.steps}
     for state in {history.final for trial in finished for history in _histories(trial)} - needed:
-        if marker := store.checkpoint(state):
-            store.delete_part(state, marker["attempt"], TRAINING)
+        _keep_only_weights(store, state)
 
 
 def size(root: Path) -> int:

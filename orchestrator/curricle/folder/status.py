@@ -1,15 +1,14 @@
 """Where each trial stands, worked out from the folder alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Any, Literal
+from typing import Literal
 
 from curricle.folder.lease import holder
 from curricle.folder.records import Folder
 from curricle.planning.trial import Trial
 from curricle_trainers.storage import layout
-from curricle_trainers.storage.alarms import alarms, step_metrics
+from curricle_trainers.storage.alarms import alarms, metrics_by_step
 from curricle_trainers.storage.files import Record
 from curricle_trainers.storage.store import Store
 
@@ -92,12 +91,8 @@ def statuses(folder: Folder, trials: Sequence[Trial]) -> list[TrialStatus]:
         step = trial.steps if state == "done" else max(trial.history.stored_steps(stepped), default=0)
         log = str(folder.root / failure["log"]) if failure and failure.get("log") else None
         error = failure["error"] if failure else None
-        metrics = _metrics_by_step(folder.store, trial)
+        metrics = metrics_by_step(folder.store, trial.history.state)
         left = time_left if trial.id in queued and state in ("pending", "running") else None
-        live_figures = alarms(metrics, step), left, (metrics(step) or {}).get("reward") if step else None
+        live_figures = alarms(metrics, step), left, metrics(step).get("reward") if step else None
         found.append(TrialStatus(trial.id, trial.name, state, step, trial.steps, error, log, *live_figures))
     return found
-
-
-def _metrics_by_step(store: Store, trial: Trial) -> Callable[[int], Any]:
-    return cache(lambda step: step_metrics(store, trial.history.state(step)))

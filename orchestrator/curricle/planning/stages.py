@@ -27,6 +27,8 @@ class Stage:
     after: set["Stage"] = field(default_factory=set)
     specs: dict[str, TrialSpec] = field(default_factory=dict)
     """By trial, the spec with which it would run the stage alone."""
+    replayed: int = 0
+    """The latest step ahead of it whose checkpoint has only weights, and which must therefore be trained again."""
 
     @property
     def kept(self) -> Literal["all", "weights"] | None:
@@ -101,7 +103,13 @@ def build_stage_tree(targets: Sequence[Target], store: Store | None = None) -> l
         for target, found in zip(targets, own, strict=True)
         if target.spec.warm and (found.start < target.history.steps or lacks(target, 0) or lacks(target, found.start))
     }
-    stages = _cut([*warm.values(), *own])
+    tracks = [*warm.values(), *own]
+    closed = _without_optimizers(store, tracks, checkpointed) if store else set()
+    stages = _cut(tracks, closed)
+    for found in (found for found in tracks if found.stages):
+        history, first = found.target.history, found.stages[0]
+        again = (step for step in history.stored_steps(checkpointed) if history.state(step) in closed)
+        first.replayed = max([first.replayed, *(step for step in again if step > found.start)])
     origins = {trial: set(found.stages[-1:]) for trial, found in warm.items()}
     for found in own:
         if found.stages:
@@ -109,12 +117,30 @@ def build_stage_tree(targets: Sequence[Target], store: Store | None = None) -> l
     return _in_order([*_Evaluations(store, origins).place(own), *stages])
 
 
-def _cut(tracks: list[_Track]) -> list[Stage]:
-    """Returns the stages that train. One ends wherever a trial ends or leaves the others."""
+def _without_optimizers(store: Store, tracks: list[_Track], checkpointed: dict[str, list[int]]) -> set[str]:
+    """Returns the states ahead of the tracks whose checkpoints have only weights."""
+    ahead = {
+        track.target.history.state(step)
+        for track in tracks
+        for step in track.target.history.stored_steps(checkpointed)
+        if step > track.start
+    }
+    return {state for state in ahead if store.part_path(state, WEIGHTS) and not store.part_path(state, TRAINING)}
+
+
+def _cut(tracks: list[_Track], closed: set[str]) -> list[Stage]:
+    """Returns the stages that train. One ends wherever a trial ends or leaves the others.
+
+    A checkpoint in `closed` is never replaced, and no stage can go on from it, so trials part a step before it.
+    """
     ends: dict[str, set[int]] = defaultdict(set)
     for track in tracks:
-        for segment, end in track.target.history.segments:
-            ends[segment].add(end)
+        history = track.target.history
+        for _, end in history.segments:
+            while end and history.state(end) in closed:
+                end -= 1
+            if end:
+                ends[history.until(end).segments[-1][0]].add(end)
     ordered = {segment: sorted(steps) for segment, steps in ends.items()}
     paths = [
         [

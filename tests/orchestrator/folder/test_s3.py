@@ -4,12 +4,15 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
 import curricle
 from curricle.folder.inputs import keep
 from curricle.folder.lease import Lease, holder
 from curricle.folder.records import Folder
+from curricle_trainers.storage import checkpoints
 from curricle_trainers.storage.files import local_input, locate
+from curricle_trainers.storage.store import Store
 
 from tests.support import s3
 from tests.support.inline import inline
@@ -90,3 +93,11 @@ def test_a_sweep_stops_resumes_and_is_cleaned_and_an_outage_is_not_taken_for_dam
     bucket.intercept = lambda method, key, body: s3.error(403, "ExpiredToken") if key.endswith(".distcp") else None
     with pytest.raises(PermissionError):
         store.verify(trial.history.final, "weights")
+
+
+def test_a_checkpoint_that_s3_refuses_fails_with_the_cause_and_has_no_marker(bucket):
+    store = Store(locate(s3.ROOT))
+    bucket.intercept = lambda method, key, body: s3.error(403, "ExpiredToken") if key.endswith(".distcp") else None
+    with pytest.raises(PermissionError, match="ExpiredToken"):
+        checkpoints.save(store, "a-1", {"weights": {"w": torch.ones(3)}}, {})
+    assert not bucket.objects

@@ -5,6 +5,7 @@ latest steps, and clears when training recovers. Steps are read on demand: a hea
 """
 
 from collections.abc import Callable
+from functools import cache
 from itertools import chain
 from statistics import fmean
 
@@ -55,6 +56,11 @@ def step_metrics(store: Store, state: str) -> Metrics:
     """Returns the metrics of the step that led to a state. A missing or damaged record has none."""
     record = store.step(state)
     return {name: value for name, value in record["metrics"].items() if value is not None} if record else {}
+
+
+def metrics_by_step(store: Store, state_at: Callable[[int], str]) -> Callable[[int], Metrics]:
+    """Returns a reader of a trial's metrics by step, which reads each once. `state_at` is its history's `state`."""
+    return cache(lambda step: step_metrics(store, state_at(step)))
 
 
 def alarms(metrics: Callable[[int], Metrics], last: int) -> list[str]:

@@ -1,66 +1,162 @@
-"""Saves and loads sharded tensors. A checkpoint loads on any number of ranks."""
+"""Saves sharded tensors beside training, and checks and loads them. A checkpoint loads on any number of ranks."""
 
-import warnings
+import copy
+import logging
+import socket
+import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any, cast
+from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import timedelta
+from typing import Any, Self, TypeVar
+from weakref import WeakKeyDictionary
 
+import torch.distributed as dist
 from torch import Tensor
-from torch.distributed.checkpoint import state_dict_loader, state_dict_saver
-from torch.distributed.checkpoint._fsspec_filesystem import FileSystem, FsspecReader, FsspecWriter
-from torch.distributed.checkpoint.api import CheckpointException
-from torch.distributed.checkpoint.filesystem import FileSystemReader, FileSystemWriter
 
 from curricle_trainers import distributed
-from curricle_trainers.storage.files import Record, files_in, is_remote, relative
+from curricle_trainers.storage.files import Record
+from curricle_trainers.storage.host_memory import available_bytes
 from curricle_trainers.storage.layout import MARKER, WEIGHTS, new_attempt
-from curricle_trainers.storage.store import Store, checksum
+from curricle_trainers.storage.store import Store
+from curricle_trainers.storage.tensor_files import PartWriter, Written, read_part
 
-warnings.filterwarnings("ignore", "torch.distributed is .*assuming the intent is to (load|save) in a single")
+log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+Parts = Mapping[str, Mapping[str, Tensor]]
+"""The tensors of each part of a checkpoint, by name."""
 
-class _Bucket(FileSystem):
-    """S3 as torch's checkpoints use it."""
+STAGING_FRACTION = 0.5
+"""The most of a machine's available memory that a job's copy may take. The next step and other jobs need the rest."""
 
-    def mkdir(self, path: object) -> None:
-        """Does nothing: S3 has no folders, and s3fs would try to create a bucket that its keys may not list."""
-
-
-def _writer(folder: Path) -> FileSystemWriter:
-    if not is_remote(folder):
-        return FileSystemWriter(folder)
-    options = cast(Any, folder).storage_options
-    writer = FsspecWriter(str(folder), **options)
-    writer.fs = cast(Any, _Bucket())
-    writer.fs.init_path(str(folder), **options)
-    return writer
+_groups: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+"""The process group of the threads that write, by that of training. Apart, their collectives cannot cross."""
 
 
-def _reader(folder: Path) -> FileSystemReader:
-    if not is_remote(folder):
-        return FileSystemReader(folder)
-    return FsspecReader(str(folder), **cast(Any, folder).storage_options)
+class Writer:
+    """Writes a job's checkpoints in a thread, one at a time. Every rank must make the same calls.
 
-
-def save(store: Store, state: str, parts: Mapping[str, Mapping[str, Tensor]], scalars: Record) -> None:
-    """Writes a state's checkpoint, unless it has one. Every rank must call it.
-
-    `parts` holds the tensors of each part by name, and `scalars` is stored in the marker, which is written last.
+    Leaving its `with` block waits for the write under way.
     """
-    if distributed.any_rank(store.part_path(state, WEIGHTS) is not None):
-        return
-    # Two jobs may replay the same step, so each attempt has its own folder and the marker names one.
-    attempt = distributed.all_gather(new_attempt())[0]
-    folder = store.checkpoint_path(state) / attempt
-    for name, tensors in parts.items():
-        _call(state_dict_saver.save, dict(tensors), storage_writer=_writer(folder / name))
-    paths = files_in(folder) if distributed.rank() == 0 else []
-    mine = distributed.all_gather(paths)[0][distributed.rank() :: distributed.world_size()]
-    by_rank = distributed.all_gather({relative(path, folder): checksum(path) for path in mine})
-    if distributed.rank() == 0:
-        files = {name: crc for checksums in by_rank for name, crc in checksums.items()}
-        store.finish_checkpoint(state, {"attempt": attempt, "files": files, "scalars": scalars})
-    distributed.all_gather(None)
+
+    def __init__(self, store: Store, on_saved: Callable[[], None] = lambda: None) -> None:
+        """`on_saved` is called, from any thread, as soon as a checkpoint is whole."""
+        self._store, self._on_saved = store, on_saved
+        self._thread = ThreadPoolExecutor(1, "checkpoint")
+        self._pending: Future[None] | None = None
+        self.seconds = 0.0
+        """How long the last checkpoint took, from `start` to its marker."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # A job that has failed still gains from its checkpoint, and its own error is the one to report.
+        self._thread.shutdown()
+        if error is None:
+            self.wait()
+
+    def start(self, state: str, parts: Parts, scalars: Record, will_change: bool) -> None:
+        """Begins a state's checkpoint, unless it has one. `scalars` is stored in the marker, which is written last.
+
+        The thread is given a copy of tensors that `will_change` before the next `wait`, or that are on a GPU. If host
+        memory has no room for one, this returns only once they are written.
+        """
+        self.wait()
+        began = time.monotonic()
+        if distributed.any_rank(self._store.part_path(state, WEIGHTS) is not None):
+            self._on_saved()
+            return
+        # Two jobs may replay the same step, so each attempt has its own folder and the marker names one.
+        attempt = distributed.all_gather(new_attempt())[0]
+        folder = self._store.checkpoint_path(state) / attempt
+        writers = {name: PartWriter(folder / name, tensors) for name, tensors in parts.items()}
+        on_gpu = any(not tensor.is_cpu for tensors in parts.values() for tensor in tensors.values())
+        beside = _stage(list(writers.values())) if distributed.any_rank(will_change or on_gpu) else True
+        marker = {"attempt": attempt, "scalars": copy.deepcopy(scalars)}
+        self._pending = self._thread.submit(self._write, state, writers, marker, _writers_group(), began)
+        if not beside:
+            log.info("Host memory has no room for a copy of the checkpoint, so the job waits until it is written")
+            self._pending.exception()
+
+    def is_busy(self) -> bool:
+        """Returns whether a checkpoint is being written. Raises the error of one that has failed."""
+        if self._pending and not distributed.any_rank(not self._pending.done()):
+            self.wait()
+        return self._pending is not None
+
+    def wait(self) -> None:
+        """Returns once the checkpoint under way is whole, or raises its error."""
+        pending, self._pending = self._pending, None
+        if pending:
+            pending.result()
+
+    def _write(self, state: str, writers: dict[str, PartWriter], marker: Record, group: Any, began: float) -> None:
+        def finish(by_rank: list[dict[str, Written]]) -> None:
+            files = {
+                f"{part}/{name}": checksum
+                for part, writer in writers.items()
+                for name, checksum in writer.write_index([written[part] for written in by_rank]).items()
+            }
+            self._store.finish_checkpoint(state, marker | {"files": files})
+
+        by_rank = _together(lambda: {part: writer.write() for part, writer in writers.items()}, group)
+        _together(lambda: finish(by_rank) if distributed.rank() == 0 else None, group)
+        self.seconds = time.monotonic() - began
+        self._on_saved()
+
+
+def _stage(writers: list[PartWriter]) -> bool:
+    """Copies this rank's pieces to host memory, if its machine has room for those of all its ranks."""
+    host, size = socket.gethostname(), sum(piece.nbytes for writer in writers for _, piece in writer.pieces)
+    available = available_bytes()  # before any rank has begun to copy
+    needed = sum(other_size for other, other_size in distributed.all_gather((host, size)) if other == host)
+    if needed > STAGING_FRACTION * available:
+        return False
+    try:
+        for writer in writers:
+            writer.copy_to_host()
+    except (MemoryError, RuntimeError):  # torch's allocator raises the latter; any other fault recurs in the write
+        return False
+    return True
+
+
+def _writers_group() -> Any:
+    if distributed.world_size() == 1:
+        return None
+    if dist.group.WORLD not in _groups:
+        forever = timedelta(days=7)  # as in training, a hang is for whoever watches the job to detect
+        _groups[dist.group.WORLD] = dist.new_group(backend="gloo", timeout=forever)
+    return _groups[dist.group.WORLD]
+
+
+def _together(work: Callable[[], T], group: Any) -> list[T]:
+    """Returns the result of `work` on each rank. If it fails on any, all raise that error."""
+    if group is None:
+        return [work()]
+    outcome: T | Exception
+    try:
+        outcome = work()
+    except Exception as error:
+        outcome = error
+    outcomes: list[Any] = [None] * distributed.world_size()
+    dist.all_gather_object(outcomes, outcome, group)
+    for found in (outcome, *outcomes):  # its own error first, which has a traceback
+        if isinstance(found, Exception):
+            raise found
+    return outcomes
+
+
+def save(store: Store, state: str, parts: Parts, scalars: Record) -> None:
+    """Writes a state's checkpoint, unless it has one, and returns once it is whole. Every rank must call it."""
+    with Writer(store) as writer:
+        writer.start(state, parts, scalars, will_change=False)
+
+
+def is_sound(store: Store, state: str, part: str) -> bool:
+    """Returns whether a checkpoint has a part, unchanged. Every rank must call it, and checks a share of the files."""
+    share = slice(distributed.rank(), None, distributed.world_size())
+    return not distributed.any_rank(not store.verify(state, part, share))
 
 
 def load(store: Store, state: str, part: str, tensors: Mapping[str, Tensor]) -> Record:
@@ -68,17 +164,5 @@ def load(store: Store, state: str, part: str, tensors: Mapping[str, Tensor]) -> 
     marker = store.checkpoint(state)
     if marker is None:
         raise FileNotFoundError(store.checkpoint_path(state) / MARKER)
-    folder = store.checkpoint_path(state) / marker["attempt"] / part
-    _call(
-        state_dict_loader.load,
-        {name: tensor.detach() for name, tensor in tensors.items()},
-        storage_reader=_reader(folder),
-    )
+    read_part(store.checkpoint_path(state) / marker["attempt"] / part, tensors)
     return marker["scalars"]
-
-
-def _call(function: Callable[..., Any], tensors: dict[str, Tensor], **options: Any) -> None:
-    try:
-        function(tensors, **options)
-    except CheckpointException as error:  # a BaseException, which would pass every handler
-        raise next(iter(error.failures.values()))[0] from error

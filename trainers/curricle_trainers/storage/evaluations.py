@@ -1,9 +1,10 @@
-"""An evaluation in the folder: every completion in Parquet, then a summary by difficulty."""
+"""An evaluation in the folder: every completion in Parquet, then a summary by difficulty.
+
+pyarrow is imported only to read or write one, so training alone does without it.
+"""
 
 import time
-
-import pyarrow as pa
-import pyarrow.parquet as pq
+from typing import TYPE_CHECKING
 
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.problem import Grade, checked_metrics
@@ -11,24 +12,25 @@ from curricle_trainers.storage.files import ABSENT, Record, read_bytes, write_by
 from curricle_trainers.storage.measures import MEASURES, metric_names, summarize_levels
 from curricle_trainers.storage.store import Store
 
-SCHEMA = pa.schema(
-    {
-        "index": pa.int64(),
-        "sample": pa.int64(),
-        "difficulty": pa.int64(),
-        "problem": pa.string(),
-        "answer": pa.string(),
-        "completion": pa.string(),
-        "response_length": pa.int64(),
-        "truncated": pa.bool_(),
-        "correct": pa.bool_(),
-        "format_ok": pa.bool_(),
-        "reward": pa.float64(),
-        "timed_out": pa.bool_(),
-        "request": pa.string(),
-    }
-)
-"""The columns of every completion. `image` and the grader's metrics follow, where any completion has them."""
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+COLUMNS = {
+    "index": "int64",
+    "sample": "int64",
+    "difficulty": "int64",
+    "problem": "string",
+    "answer": "string",
+    "completion": "string",
+    "response_length": "int64",
+    "truncated": "bool",
+    "correct": "bool",
+    "format_ok": "bool",
+    "reward": "float64",
+    "timed_out": "bool",
+    "request": "string",
+}
+"""The columns of every completion, with their Arrow types. `image` and the grader's metrics follow, if any has them."""
 METRIC_PREFIX = "metrics."
 """Begins the name of a grader metric's column in Parquet. In a row, all of them are the one dict `metrics`."""
 IMAGES_PER_LEVEL = 4
@@ -43,7 +45,7 @@ _STEP_METRICS = """
     logprob_gap kl kl_coef target_difficulty tokens seconds tokens_per_second shaped_reward sampled_prompts kept_prompts
     set_aside_share reward_std uniform_group_share batch_share
 """
-RESERVED_NAMES = frozenset([*SCHEMA.names, *MEASURES, *_TABLE_COLUMNS.split(), *_STEP_METRICS.split()])
+RESERVED_NAMES = frozenset([*COLUMNS, *MEASURES, *_TABLE_COLUMNS.split(), *_STEP_METRICS.split()])
 """The names that a grader's metric would stand beside, in a table or among a training step's metrics."""
 
 
@@ -66,9 +68,12 @@ def grade_columns(grade: Grade) -> Record:
 
 def write_evaluation(store: Store, state: str, key: str, rows: list[Record], notes: Record) -> None:
     """Writes an evaluation's completions, and then the summary that marks it as finished, with `notes` in it."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     levels = summarize_levels(rows)
-    schema = SCHEMA.append(pa.field("image", pa.string())) if any(row.get("image") for row in rows) else SCHEMA
-    table = pa.Table.from_pylist(rows, schema)
+    columns = COLUMNS | {"image": "string"} if any(row.get("image") for row in rows) else COLUMNS
+    table = pa.Table.from_pylist(rows, pa.schema({name: pa.type_for_alias(kind) for name, kind in columns.items()}))
     for name in metric_names(levels):
         values = pa.array([row.get("metrics", {}).get(name) for row in rows], pa.float64())
         table = table.append_column(METRIC_PREFIX + name, values)
@@ -78,7 +83,7 @@ def write_evaluation(store: Store, state: str, key: str, rows: list[Record], not
     write_json(store.evaluation_path(state, key), notes | {"time": time.time(), "levels": levels})
 
 
-def completion_rows(table: pa.Table) -> list[Record]:
+def completion_rows(table: "pa.Table") -> list[Record]:
     """Returns the rows of a stored table of completions, each with the `metrics` that it has."""
     columns = [column for column in table.column_names if column.startswith(METRIC_PREFIX)]
     rows: list[Record] = table.to_pylist()
@@ -90,13 +95,16 @@ def completion_rows(table: pa.Table) -> list[Record]:
 
 def find_completions(store: Store, state: str, key: str) -> list[Record] | None:
     """Returns an evaluation's completions, or None if their file is missing or damaged."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     try:
         content = read_bytes(store.evaluation_path(state, key, "parquet"))
     except ABSENT:
         return None
     try:
         table = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read()
-        return completion_rows(table) if set(SCHEMA.names) - {"request"} <= set(table.column_names) else None
+        return completion_rows(table) if COLUMNS.keys() - {"request"} <= set(table.column_names) else None
     except (OSError, ValueError, pa.ArrowException):
         return None
 

@@ -36,6 +36,8 @@ S3_OUTAGE_CONFIG = {"retries": {"mode": "standard", "max_attempts": 25}}
 S3_CONFLICTS = (409, 412)
 """The statuses with which S3 stores refuse to create an object that another writer has created, or is creating."""
 UPLOAD_SECONDS = 5.0
+CHECKSUM_BLOCK = 1 << 20
+"""Bytes that are read or written at a time, few enough to stay in the processor's cache for their checksum."""
 
 
 def locate(folder: str | Path, patient: bool = False) -> Path:
@@ -77,16 +79,25 @@ def explain_s3_errors(root: Path) -> Iterator[None]:
         raise InputError(f"{root}: {error}. Check AWS_ENDPOINT_URL and the AWS credentials") from None
 
 
+@contextmanager
+def new_file(path: Path) -> Iterator[IO[bytes]]:
+    """Opens a file for writing, making its folders. When the block ends, it is on the disk or in the store."""
+    if not is_remote(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        yield file
+        if not is_remote(path):
+            file.flush()
+            os.fsync(file.fileno())
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     """Writes a file, making its folders, and returns once it is on the disk or in the store."""
     if is_remote(path):
         path.write_bytes(content)
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
+    with new_file(path) as file:
         file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def write_json(path: Path, record: object) -> None:

@@ -49,7 +49,7 @@ WEIGHTS = "weights"
 TRAINING = "training"
 """The part of a checkpoint that only further training needs: optimisers and the critic."""
 PART_INDEX = ".metadata"
-"""The file of a part that torch writes last."""
+"""The file of a part that is written last."""
 
 # In a storage probe: a short-lived directory in which the driver and the nodes check that they share the folder.
 PROBE_RECORD = "witness.json"
@@ -127,6 +127,11 @@ def spare_path(root: Path, path: Path) -> Path:
 def lease_path(root: Path, number: int) -> Path:
     """Returns the file of a lease."""
     return root / LEASE / f"{number}.json"
+
+
+def shard_name(rank: int) -> str:
+    """Returns the name of the file that a rank writes in a part of a checkpoint."""
+    return f"__{rank}_0.distcp"
 
 
 def new_attempt() -> str:

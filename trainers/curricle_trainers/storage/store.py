@@ -13,6 +13,7 @@ from pathlib import Path
 from curricle_trainers.storage import layout
 from curricle_trainers.storage.files import (
     ABSENT,
+    CHECKSUM_BLOCK,
     Record,
     is_link,
     names_in,
@@ -33,7 +34,7 @@ def checksum(path: Path) -> int:
     """Returns the CRC-32 of a file."""
     total = 0
     with path.open("rb") as file:
-        while block := file.read(1 << 22):
+        while block := file.read(CHECKSUM_BLOCK):
             total = zlib.crc32(block, total)
     return total
 
@@ -157,14 +158,15 @@ class Store:
             return self.checkpoint_path(state) / marker["attempt"] / part
         return None
 
-    def verify(self, state: str, part: str) -> bool:
-        """Returns whether the files of a checkpoint's part are all there and unchanged."""
+    def verify(self, state: str, part: str, share: slice = slice(None)) -> bool:
+        """Returns whether the files of a checkpoint's part, or a `share` of them, are all there and unchanged."""
         marker = self.checkpoint(state)
         if marker is None or not self.has_part(state, marker["attempt"], part):
             return False
         folder = self.checkpoint_path(state) / marker["attempt"]
+        names = sorted(files_of(marker, part), reverse=True)[share]
         try:
-            return all(checksum(folder / name) == marker["files"][name] for name in files_of(marker, part))
+            return all(checksum(folder / name) == marker["files"][name] for name in names)
         except ABSENT:
             return False
 

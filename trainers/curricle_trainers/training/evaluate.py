@@ -3,7 +3,7 @@
 import io
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from curricle_datasets.core.hashing import digest
@@ -32,7 +32,14 @@ IMAGE_SIDE = 1024
 """The most pixels along a side of the report's copy of an image."""
 
 
-def evaluate(store: Store, state: str, evaluation: EvalSpec, rollouts: RolloutManager, runtime: Runtime) -> None:
+def evaluate(
+    store: Store,
+    state: str,
+    evaluation: EvalSpec,
+    rollouts: RolloutManager,
+    runtime: Runtime,
+    before_writing: Callable[[], None] = lambda: None,
+) -> None:
     """Answers and grades an evaluation's problems with the policy in `state`, and writes the result to the folder."""
     data = load_problems(evaluation.source, evaluation.split, evaluation.prompt, runtime)
     # Seeds follow the problem alone, so trials are paired and training's randomness is untouched.
@@ -49,6 +56,7 @@ def evaluate(store: Store, state: str, evaluation: EvalSpec, rollouts: RolloutMa
     missing = [place for place, name in enumerate(names) if name not in known]
     log.info("Generating %d completions, and reusing %d", len(missing), len(requests) - len(missing))
     generated = rollouts.sample(state, data, [requests[place] for place in missing], evaluation)
+    before_writing()
     if distributed.rank() == 0:
         answers = {place: rollout.row() for place, rollout in zip(missing, generated, strict=True)}
         reused = {place: known[name] for place, name in enumerate(names) if place not in answers}
@@ -70,10 +78,18 @@ def evaluate(store: Store, state: str, evaluation: EvalSpec, rollouts: RolloutMa
     distributed.all_gather(None)  # the other ranks wait until it is written
 
 
-def measure_loss(store: Store, state: str, evaluation: EvalSpec, policy: Policy, heartbeat: Heartbeat) -> None:
+def measure_loss(
+    store: Store,
+    state: str,
+    evaluation: EvalSpec,
+    policy: Policy,
+    heartbeat: Heartbeat,
+    before_writing: Callable[[], None] = lambda: None,
+) -> None:
     """Writes the held-out loss of the policy in `state` to the folder, for an evaluation that has no grader."""
     data = load_problems(evaluation.source, evaluation.split, evaluation.prompt, policy.runtime)
     rows = loss_rows(data, policy, heartbeat)
+    before_writing()
     if distributed.rank() == 0:
         rows = [_problem_columns(problem) | row for problem, row in zip(data.problems, rows, strict=True)]
         write_evaluation(store, state, evaluation.key, rows, {"samples": 1, "generated": 0, "dropped": data.dropped})

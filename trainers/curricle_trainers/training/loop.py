@@ -3,7 +3,6 @@
 import logging
 import time
 from dataclasses import replace
-from functools import cache
 
 from curricle_datasets.graders.sandbox import GraderSandbox
 from curricle_trainers import distributed
@@ -14,7 +13,7 @@ from curricle_trainers.rollout.manager import RolloutManager
 from curricle_trainers.runtime import Heartbeat, Interrupted
 from curricle_trainers.settings import seconds
 from curricle_trainers.storage import checkpoints
-from curricle_trainers.storage.alarms import alarms, step_metrics
+from curricle_trainers.storage.alarms import alarms, metrics_by_step
 from curricle_trainers.storage.evaluations import find_completions
 from curricle_trainers.storage.files import Record, write_json
 from curricle_trainers.storage.layout import TRAINING, WEIGHTS
@@ -28,6 +27,9 @@ from curricle_trainers.trial.normalize import trains
 
 log = logging.getLogger(__name__)
 
+SAVES_APART = 20
+"""A duration in `checkpoint.every` is stretched to this many times what the last checkpoint took."""
+
 
 def run_job(job: Job, engine: Engine | None, heartbeat: Heartbeat) -> None:
     """Does a job on this rank, after any warm start or probe that the folder lacks.
@@ -36,7 +38,9 @@ def run_job(job: Job, engine: Engine | None, heartbeat: Heartbeat) -> None:
     """
     store, warm, probe = Store(job.folder), job.spec.warm, job.spec.probe
     if warm and not _usable(store, warm.history.final, WEIGHTS):
-        run_job(replace(job, spec=warm, end=warm.schedule.steps, evaluations={}), engine, heartbeat)
+        run_job(
+            replace(job, spec=warm, end=warm.schedule.steps, evaluations={}, keeps_optimizers=True), engine, heartbeat
+        )
     # The probe is of the starting weights, whichever step this job goes on from.
     if probe and job.end and not _answered(store, job.spec.history.origin, probe.key):
         run_job(replace(job, end=0, evaluations={0: (probe,)}), engine, heartbeat)
@@ -53,7 +57,9 @@ class TrainingLoop:
         heartbeat.activity = "loading"
         self.step = self.saved_step = heartbeat.step = self._resume_point()
         self.saved_time = time.monotonic()
-        dtype = job.runtime.storage(config.lora) if trains(config) else job.runtime.precision
+        # An engine gets the weights rounded to its precision, so a job that only generates needs no more.
+        exact = self.step < job.end or any(not found.graded for found in job.evaluations.get(self.step, ()))
+        dtype = job.runtime.storage(config.lora) if trains(config) and exact else job.runtime.precision
         model = self._load_initial_model(dtype)
         if notice := model.forward_path.notice:
             heartbeat.notice = f"model {config.model.name} ({model.config.model_type}) {notice}"
@@ -62,7 +68,8 @@ class TrainingLoop:
         if self.step:
             checkpoints.load(self.store, self.state, WEIGHTS, self.policy.trainable())
         self.rollouts = RolloutManager(self.policy, engine, sandbox, heartbeat)
-        self._stored_metrics = cache(lambda step: step_metrics(self.store, self.history.state(step)))
+        self._stored_metrics = metrics_by_step(self.store, self.history.state)
+        self._writer = checkpoints.Writer(self.store, self._count_checkpoint)
 
     @property
     def state(self) -> str:
@@ -77,20 +84,23 @@ class TrainingLoop:
         trainer = Trainer(self.job, self.policy, self._load_initial_model, self.rollouts, self.heartbeat)
         if self.step:
             trainer.restore(self.state)
-        try:
-            while self.step < self.job.end:
-                self.heartbeat.activity, began = "training", time.monotonic()
-                if distributed.any_rank(self.heartbeat.stop):
-                    raise Interrupted
-                metrics = trainer.step(self.step)
-                self.step += 1
-                self._record(metrics, trainer.sampled_groups, time.monotonic() - began)
-                if self.step == self.job.end or self._checkpoint_is_due():
-                    self._save(trainer)
-                self._evaluate()
-        except Interrupted:
-            self._save(trainer)
-            raise
+        with self._writer:
+            try:
+                while self.step < self.job.end:
+                    self.heartbeat.activity, began = "training", time.monotonic()
+                    if distributed.any_rank(self.heartbeat.stop):
+                        raise Interrupted
+                    metrics = trainer.step(self.step)
+                    self.step += 1
+                    self._record(metrics, trainer.sampled_groups, time.monotonic() - began)
+                    if self.step == self.job.end or self._checkpoint_is_due():
+                        self._start_saving(trainer, goes_on=self.step < self.job.end)
+                    self._evaluate()
+            except Interrupted:
+                self._start_saving(trainer, goes_on=False)
+                self._finish_saving()
+                raise
+            self._finish_saving()
 
     def _resume_point(self) -> int:
         """Returns the latest step with a sound checkpoint. Only its weights matter if no training is left."""
@@ -98,7 +108,9 @@ class TrainingLoop:
         steps = distributed.all_gather([step for step in self.history.stored_steps(saved) if step <= end])[0]
         for step in reversed(steps):
             state = self.history.state(step)
-            if _usable(self.store, state, WEIGHTS) and (step == end or _usable(self.store, state, TRAINING)):
+            if step < end and distributed.any_rank(self.store.part_path(state, TRAINING) is None):
+                log.info("Checkpoint %s has no optimiser to go on with; going back to the one before", state)
+            elif _usable(self.store, state, WEIGHTS) and (step == end or _usable(self.store, state, TRAINING)):
                 return step
         return 0
 
@@ -113,10 +125,18 @@ class TrainingLoop:
                 self.heartbeat.activity, self.heartbeat.evaluating = f"evaluating {evaluation.name}", evaluation.key
                 log.info("Step %d: evaluating %s", self.step, evaluation.name)
                 if evaluation.graded:
-                    evaluate(self.store, self.state, evaluation, self.rollouts, self.job.runtime)
+                    evaluate(self.store, self.state, evaluation, self.rollouts, self.job.runtime, self._await_weights)
                 else:
-                    measure_loss(self.store, self.state, evaluation, self.policy, self.heartbeat)
+                    measure_loss(self.store, self.state, evaluation, self.policy, self.heartbeat, self._await_weights)
                 self.heartbeat.evaluating = None
+
+    def _await_weights(self) -> None:
+        """Holds back an evaluation's record until the checkpoint is whole, since a replay may round otherwise."""
+        if self.saved_step == self.step:
+            evaluating, self.heartbeat.evaluating = self.heartbeat.evaluating, None  # a failed write is not its fault
+            activity = self.heartbeat.activity
+            self._finish_saving()
+            self.heartbeat.activity, self.heartbeat.evaluating = activity, evaluating
 
     def _record(self, metrics: dict[str, float], groups: list[Record], elapsed: float) -> None:
         metrics |= {"seconds": elapsed, "tokens_per_second": metrics["tokens"] / elapsed}
@@ -140,17 +160,27 @@ class TrainingLoop:
         self.heartbeat.warnings = warnings
 
     def _checkpoint_is_due(self) -> bool:
-        every = self.job.spec.config.checkpoint.every
+        every, busy = self.job.spec.config.checkpoint.every, self._writer.is_busy()
         if isinstance(every, int):
             return self.step % every == 0
-        return distributed.any_rank(time.monotonic() - self.saved_time >= seconds(every))
+        interval = max(seconds(every), SAVES_APART * self._writer.seconds)
+        return not busy and distributed.any_rank(time.monotonic() - self.saved_time >= interval)
 
-    def _save(self, trainer: Trainer) -> None:
+    def _start_saving(self, trainer: Trainer, goes_on: bool) -> None:
+        """Begins the present state's checkpoint. `goes_on` says whether more steps will follow while it is written."""
         if self.step > self.saved_step:
             self.heartbeat.activity = "saving"
-            trainer.save(self.state)
             self.saved_step, self.saved_time = self.step, time.monotonic()
-            self.heartbeat.checkpoints += 1
+            finished = self.step == self.history.steps and not self.job.keeps_optimizers
+            parts, scalars = trainer.checkpoint(finished and self.job.spec.config.checkpoint.final == "weights")
+            self._writer.start(self.state, parts, scalars, will_change=goes_on)
+
+    def _finish_saving(self) -> None:
+        self.heartbeat.activity = "saving"
+        self._writer.wait()
+
+    def _count_checkpoint(self) -> None:
+        self.heartbeat.checkpoints += 1
 
 
 def _answered(store: Store, state: str, key: str) -> bool:
@@ -162,11 +192,14 @@ def _answered(store: Store, state: str, key: str) -> bool:
 
 
 def _usable(store: Store, state: str, part: str) -> bool:
-    """Returns whether a part of a checkpoint is sound. One rank checks for all, and deletes damaged weights."""
-    sound = distributed.rank() != 0 or store.verify(state, part)
-    if not sound and (marker := store.checkpoint(state)):
+    """Returns whether a part of a checkpoint is sound. The first rank deletes damaged weights."""
+    if checkpoints.is_sound(store, state, part):
+        return True
+    if distributed.rank() == 0 and (marker := store.checkpoint(state)):
         log.warning("Checkpoint %s is damaged or incomplete; going back to the one before", state)
         # A pack's marker has no weights to begin with, and is what says that its trial was trained.
-        if part == WEIGHTS and store.part_path(state, WEIGHTS):
+        # Another node may only have an old view of the folder, so its word is not enough to delete on.
+        if part == WEIGHTS and store.part_path(state, WEIGHTS) and not store.verify(state, WEIGHTS):
             store.delete_attempt(state, marker["attempt"])
-    return not distributed.any_rank(not sound)
+    distributed.all_gather(None)  # no rank looks at the folder again before that
+    return False

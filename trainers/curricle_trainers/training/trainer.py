@@ -32,7 +32,7 @@ from curricle_trainers.trial.spec import TrialSpec
 
 
 class Trainer:
-    """Joins a trial's data, sampler, policy and objective, and saves and restores their state."""
+    """Joins a trial's data, sampler, policy and objective, and gives out and restores their state."""
 
     def __init__(
         self,
@@ -52,6 +52,7 @@ class Trainer:
         """As of the last whole step. A step that is interrupted may already have drawn its batch."""
         self._actor = Learner(policy, config.train, config.train.lr)
         self._updates_before_step = 0
+        self._any_rank_stops = distributed.Poll()
         self.sampled_groups: list[Record] = []
         """The sample of the last step's rollouts that the folder is to keep."""
         objective = objective_of(config)
@@ -76,8 +77,8 @@ class Trainer:
         self.sampled_groups = sample_groups(result.rollouts, group_size, self._data.problems, step)
         return metrics | level_metrics(result, self._data.problems, self._levels)
 
-    def save(self, state: str) -> None:
-        """Writes a checkpoint under the name of the present state."""
+    def checkpoint(self, weights_only: bool) -> tuple[checkpoints.Parts, Record]:
+        """Returns the tensors and the scalars of a checkpoint of the present state. The tensors are not copies."""
         # The marker is read often, so a sampler's bytes go with the tensors, and only their sizes in it.
         blobs = {name: value for name, value in self._sampler_state.items() if isinstance(value, bytes)}
         tensors = {name: torch.frombuffer(bytearray(blob), dtype=torch.uint8) for name, blob in blobs.items()}
@@ -85,8 +86,10 @@ class Trainer:
         scalars["sampler_bytes"] = {name: len(blob) for name, blob in blobs.items()}
         # Saving the weights as a model needs no more of the trial than these and its settings, and so no plugin.
         scalars |= {"trains_vision": self._spec.trains_vision, "wording": asdict(wording_of(self._data))}
-        weights: dict[str, Tensor] = dict(self._actor.network.trainable())
-        checkpoints.save(self._store, state, {WEIGHTS: weights, TRAINING: self._training_tensors(tensors)}, scalars)
+        parts: dict[str, dict[str, Tensor]] = {WEIGHTS: dict(self._actor.network.trainable())}
+        if not weights_only:
+            parts[TRAINING] = self._training_tensors(tensors)
+        return parts, scalars
 
     def restore(self, state: str) -> None:
         """Loads all of a checkpoint but the policy's weights, which the loop loads since evaluation needs them too."""
@@ -104,7 +107,7 @@ class Trainer:
     def _beat(self) -> None:
         """Shows progress. A step that has made its first update can no longer be dropped, so it is finished."""
         self._heartbeat.beats += 1
-        if self._actor.updates == self._updates_before_step and distributed.any_rank(self._heartbeat.stop):
+        if self._actor.updates == self._updates_before_step and self._any_rank_stops(self._heartbeat.stop):
             raise Interrupted
 
 

@@ -20,3 +20,5 @@ class Job:
     """The sweep folder."""
     runtime: Runtime
     plugins: tuple[str, ...] = ()
+    keeps_optimizers: bool = False
+    """Whether another trial needs the optimisers at step `end`, whatever this one's `checkpoint.final` says."""
