@@ -4,6 +4,8 @@ import logging
 import time
 from dataclasses import replace
 
+import torch
+
 from curricle_datasets.graders.sandbox import GraderSandbox
 from curricle_trainers import distributed
 from curricle_trainers.engines.base import Engine
@@ -38,13 +40,12 @@ def run_job(job: Job, engine: Engine | None, heartbeat: Heartbeat) -> None:
     """
     store, warm, probe = Store(job.folder), job.spec.warm, job.spec.probe
     if warm and not _usable(store, warm.history.final, WEIGHTS):
-        run_job(
-            replace(job, spec=warm, end=warm.schedule.steps, evaluations={}, keeps_optimizers=True), engine, heartbeat
-        )
+        again = replace(job, spec=warm, end=warm.schedule.steps, evaluations={}, keeps_optimizers=True)
+        run_job(again, engine, heartbeat)
     # The probe is of the starting weights, whichever step this job goes on from.
     if probe and job.end and not _answered(store, job.spec.history.origin, probe.key):
         run_job(replace(job, end=0, evaluations={0: (probe,)}), engine, heartbeat)
-    with GraderSandbox() as sandbox:
+    with GraderSandbox(processes=torch.get_num_threads()) as sandbox:
         TrainingLoop(job, engine, sandbox, heartbeat).run()
 
 
@@ -67,7 +68,8 @@ class TrainingLoop:
         self.policy = Policy(model, job.runtime, config.lora, config.seed, job.spec.trains_vision).shard()
         if self.step:
             checkpoints.load(self.store, self.state, WEIGHTS, self.policy.trainable())
-        self.rollouts = RolloutManager(self.policy, engine, sandbox, heartbeat)
+        published = None if job.spec.warm else self.history.origin
+        self.rollouts = RolloutManager(self.policy, engine, sandbox, heartbeat, published)
         self._stored_metrics = metrics_by_step(self.store, self.history.state)
         self._writer = checkpoints.Writer(self.store, self._count_checkpoint)
 
@@ -83,6 +85,7 @@ class TrainingLoop:
             return
         trainer = Trainer(self.job, self.policy, self._load_initial_model, self.rollouts, self.heartbeat)
         if self.step:
+            self.rollouts.sleep()
             trainer.restore(self.state)
         with self._writer:
             try:
