@@ -7,14 +7,14 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
 from curricle.cluster.failures import is_disk_full
-from curricle.cluster.health import hub_token, storage_probe, version_string
+from curricle.cluster.health import GPU_CHECK, hub_token, storage_probe, version_string
 from curricle.cluster.protocol import ClusterSetup, NodeRequirements
 from curricle.cluster.tune_process import RayDied, TuneProcess
 from curricle.execution.dispatcher import Dispatcher
 from curricle.execution.journal import Journal
 from curricle.execution.monitor import Monitor
 from curricle.execution.options import RunOptions
-from curricle.execution.preflight import Preflight
+from curricle.execution.preflight import Preflight, refuse_unusable_gpus
 from curricle.execution.progress import Progress
 from curricle.execution.signals import Stop
 from curricle.folder.lease import Lease
@@ -135,6 +135,7 @@ class Runner:
 
     def _schedule(self, stages: list[Stage], journal: Journal) -> Scheduler:
         _, cluster = self._connect()
+        refuse_unusable_gpus(stages, cluster)
         scheduler, unavailable = assign(self._folder, self._sweep, stages, cluster)
         journal.refuse(unavailable)
         if jobs := scheduler.waiting:
@@ -207,7 +208,9 @@ class Runner:
 
 
 def _refuse_unfit_nodes(cluster: Cluster) -> None:
-    faults = [check.about(node.name) for node in cluster.nodes for check in node.findings if check.remedy]
+    """Raises InputError for the nodes' faults, except those of GPUs, which the sweep may not need."""
+    failed = [(node, check) for node in cluster.nodes for check in node.findings if check.remedy]
+    faults = [check.about(node.name) for node, check in failed if check.check != GPU_CHECK]
     if len(faults) > MAX_FAULTS_SHOWN:
         faults[MAX_FAULTS_SHOWN:] = [f"and {len(faults) - MAX_FAULTS_SHOWN} more"]
     if faults:

@@ -186,3 +186,16 @@ GraderSandbox(timeout=60).submit("unruly", "hang", {str(note)!r}, False).result(
     finally:
         if not gone(child.pid):
             child.kill()
+
+
+@pytest.mark.parametrize(("built_in", "answers", "children"), [(True, 2, 1), (True, 9, 2), (False, 9, 1)])
+def test_only_a_built_in_grader_whose_answers_queue_gets_children(built_in, answers, children, plugin, monkeypatch):
+    monkeypatch.setattr("curricle_datasets.graders.sandbox.BACKLOG", 2)
+    if built_in:
+        monkeypatch.setattr("curricle_datasets.graders.sandbox._is_plugins", lambda grader: False)
+    plugin(UNRULY)
+    with GraderSandbox(processes=2) as sandbox:
+        futures = [sandbox.submit("unruly", str(i % 2), "1", False) for i in range(answers)]
+    assert [future.result().correct for future in futures] == [i % 2 == 1 for i in range(answers)]
+    pids = {int(future.result().reward) for future in futures}
+    assert len(pids) == children and all(map(gone, pids))

@@ -44,6 +44,7 @@ class ReinforcementLearning(Objective):
     def step(self, step: int) -> StepResult:
         context, settings, schedule = self.context, self.context.spec.config.algorithm, self.context.spec.schedule
         groups, kept = self._collect(step)
+        context.rollouts.sleep()  # the first pass may be the critic's or the reference's
         drawn = [rollout for group in groups for rollout in group]
         chosen = [rollout for group in kept for rollout in group]
         samples = [self._sample(rollout) for rollout in chosen]
