@@ -63,6 +63,7 @@ class FakeDevice(TorchDispatchMode):
         counts: The work of each section.
         moment: The name under which the peak is recorded from now on.
         peaks: The most bytes that were allocated at each moment.
+        pairs: The pairs of tokens that attention scores, for a kernel whose arguments do not tell.
         on_sync: What is called whenever the host waits for a value.
     """
 
@@ -72,9 +73,19 @@ class FakeDevice(TorchDispatchMode):
         self.counts: dict[str, Counts] = defaultdict(Counts)
         self.moment: Any = None
         self.peaks: dict[Any, int] = defaultdict(int)
+        self.pairs = 0
         self.on_sync: Callable[[], None] = lambda: None
         self._allocated = 0
-        self._storages: dict[int, tuple[int, Any]] = {}
+        self._storages: dict[int, tuple[int | None, Any]] = {}
+        """Each storage's bytes, or None on the host, and the weak reference that reports its end."""
+        self._on_host = False
+
+    @contextmanager
+    def host(self) -> Iterator[None]:
+        """Takes what is allocated meanwhile to be in host memory, which is not counted."""
+        self._on_host = True
+        yield
+        self._on_host = False
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -118,8 +129,23 @@ class FakeDevice(TorchDispatchMode):
         for tensor in outputs:
             self._record(tensor.untyped_storage())
         if name not in NO_KERNEL:
-            _count(self.counts[self.section], name, args, inputs, outputs)
+            self._count(name, inputs, outputs)
         return result
+
+    def _count(self, name: str, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+        counts = self.counts[self.section]
+        counts.kernels += 1
+        if name.rstrip("_") in ("mm", "addmm", "bmm", "baddbmm"):
+            left, right = inputs[name.startswith(("add", "badd")) :][:2]
+            counts.matmul_flops += 2 * left.numel() * right.shape[-1]
+        elif "attention" in name or "attn" in name:
+            counts.attention_flops += _attention_flops(name, inputs, self.pairs)
+            if name == "_varlen_attn_backward":
+                self._note_peak(_flash_workspace(*inputs[1:3]))
+        elif name in LOOKUPS:
+            counts.moved_bytes += 2 * sum(map(_bytes, outputs))
+        else:
+            counts.moved_bytes += sum(map(_bytes, inputs[name == "copy_" :] + outputs))
 
     def _sync(self) -> None:
         self.counts[self.section].syncs += 1
@@ -128,19 +154,25 @@ class FakeDevice(TorchDispatchMode):
     def _record(self, storage: Any) -> None:
         key, size = storage._cdata, storage.nbytes()
         before, watcher = self._storages.get(key) or (0, weakref.ref(storage, lambda _: self._release(key)))
+        if before is None or (self._on_host and key not in self._storages):
+            self._storages[key] = None, watcher
+            return
         self._storages[key] = size, watcher
         self._allocated += size - before
-        self.peaks[self.moment] = max(self.peaks[self.moment], self._allocated)
+        self._note_peak()
+
+    def _note_peak(self, workspace: int = 0) -> None:
+        self.peaks[self.moment] = max(self.peaks[self.moment], self._allocated + workspace)
 
     def _release(self, key: int) -> None:
-        self._allocated -= self._storages.pop(key)[0]
+        self._allocated -= self._storages.pop(key)[0] or 0
 
 
 @cache
 def _traits(op: Any) -> tuple[str, bool, bool]:
     """Returns an operator's name, whether it touches no values, and whether it writes to an argument."""
     name = op.__name__.partition(".")[0]
-    relabels = op.is_view or torch.Tag.inplace_view in op.tags or name in ("_unsafe_view", "unsafe_split")
+    relabels = op.is_view or torch.Tag.inplace_view in op.tags or name in ("_unsafe_view", "unsafe_split", "set_")
     return name, relabels or op.namespace in ("profiler", "prim") or name == "wait_tensor", op._schema.is_mutable
 
 
@@ -218,24 +250,16 @@ def _bytes(tensor: Tensor) -> int:
     return min(tensor.nbytes, tensor.untyped_storage().nbytes())
 
 
-def _count(counts: Counts, name: str, args: Any, inputs: list[Tensor], outputs: list[Tensor]) -> None:
-    counts.kernels += 1
-    if name.rstrip("_") in ("mm", "addmm", "bmm", "baddbmm"):
-        left, right = _tensors(args)[-2:]
-        counts.matmul_flops += 2 * left.numel() * right.shape[-1]
-    elif "attention" in name or "attn" in name:
-        counts.attention_flops += _attention_flops(name, inputs)
-    elif name in LOOKUPS:
-        counts.moved_bytes += 2 * sum(map(_bytes, outputs))
-    else:
-        counts.moved_bytes += sum(map(_bytes, inputs[name == "copy_" :] + outputs))
+def _flash_workspace(q: Tensor, k: Tensor) -> int:
+    """Returns what FlashAttention's backward pass allocates for itself: dq in float32, and dk and dv for all heads."""
+    return 4 * q[0].numel() * (len(q) + len(k))
 
 
-def _attention_flops(name: str, inputs: list[Tensor]) -> int:
+def _attention_flops(name: str, inputs: list[Tensor], pairs: int) -> int:
     """Returns the FLOPs of causal attention in which the queries are the last of the keys."""
     backward = "backward" in name
     q, k = inputs[backward : backward + 2]
     bounds = [tensor.diff().long() for tensor in inputs if tensor.dtype == torch.int32 and tensor.dim() == 1]
     queries, keys = bounds[:2] or (torch.tensor(q.shape[-2]), torch.tensor(k.shape[-2]))
-    pairs = int((queries * keys - queries * (queries - 1) // 2).sum())
+    pairs = pairs or int((queries * keys - queries * (queries - 1) // 2).sum())
     return (10 if backward else 4) * q.shape[1] * q.shape[-1] * pairs

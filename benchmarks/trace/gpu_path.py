@@ -6,25 +6,38 @@ from dataclasses import replace
 from typing import Any
 from unittest.mock import patch
 
-
 import torch.distributed as dist
+from torch import Tensor
 from torch.distributed.tensor.debug import _clear_sharding_prop_cache
+from torch.nn.functional import scaled_dot_product_attention
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
+from benchmarks.trace.fake import FakeDevice
 from curricle_trainers import distributed, fast_paths
-from curricle_trainers.models import kernels, packing
+from curricle_trainers.models import flex, kernels, packing
 from curricle_trainers.runtime import HEAD_TOKENS
-from curricle_trainers.training import learner
+from curricle_trainers.training import learner, offload, optimizer
 
 
 @contextmanager
-def gpu_kernels() -> Iterator[None]:
+def gpu_kernels(device: FakeDevice) -> Iterator[None]:
     """Has networks choose the kernels of a GPU, and takes each one's check as passed.
 
     Compiled blocks run eagerly, as they do where compiling fails, so their memory and kernels are upper bounds.
     """
     enable = kernels.enable
+    host_zeros = device.host()(offload.host_zeros)
+
+    def like_flex(q: Tensor, k: Tensor, v: Tensor, mask: flex.Mask, *_: Any) -> Tensor:
+        """Stands in for the compiled flex_attention with a kernel that keeps the same tensors."""
+        position, horizon = mask.tree.position.numpy(), mask.tree.horizon.numpy()
+        device.pairs = int((position - horizon.clip(0) + 1).sum())
+        return scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
     with (
+        patch.object(flex, "compiled", lambda: like_flex),
+        patch.object(offload, "host_zeros", host_zeros),
+        patch.object(optimizer, "host_zeros", host_zeros),
         patch.object(kernels, "enable", lambda model, runtime: enable(model, replace(runtime, device="cuda"))),
         patch.object(fast_paths, "passes", lambda name, runtime, check: name not in (*runtime.turned_off, "compile")),
         patch.dict(HEAD_TOKENS, cpu=HEAD_TOKENS["cuda"]),

@@ -49,7 +49,7 @@ def trace(model: dict[str, Any], config: TrialConfig, runtime: Runtime, ranks: i
     Each micro-batch finds the gradient of an earlier one, so a batch that fills one shows the peak of any.
     """
     step = _Step(model, config, replace(runtime, device="cpu"))
-    with first_rank_of(ranks), gpu_kernels(), step.device.running():
+    with first_rank_of(ranks), gpu_kernels(step.device), step.device.running():
         step.run(batch)
     gc.collect()  # networks are in reference cycles
     counts = {name: counted for name, counted in step.device.counts.items() if name}
@@ -80,9 +80,9 @@ class _Step:
             reference = self._watched(frozen.shard())
         samples = _samples(batch, config.algorithm.group_size)
         rewards = [float(i) ** 2 for i in range(1, len(samples) + 1)]  # none is its group's mean
+        gradient = PolicyGradient(config, actor, critic, reference, lambda: None)
         self.device.peaks.clear()  # these networks began whole, and a job's are loaded as shards
         with self._section("scoring"):
-            gradient = PolicyGradient(config, actor, critic, reference, lambda: None)
             gradient.update(samples, rewards, [True] * len(samples), 1.0, 1.0)
 
     def _load(self, dtype: str) -> CausalLM:
