@@ -1,26 +1,24 @@
-"""Chooses each job's cores, fraction of a GPU and ranks from its estimated memory."""
+"""Chooses each job's cores, fraction of a GPU, ranks and nodes from its estimated memory."""
 
 import math
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from curricle.planning.hub import ModelInfo
-from curricle.scheduling.resources import Cluster, JobResources
+from curricle.scheduling.fitting import ROOMY, TIGHT, USABLE_FRACTION, Fitter, Floor
+from curricle.scheduling.resources import Cluster, JobResources, Node
 from curricle_datasets.core.errors import InputError
 from curricle_trainers.engines.base import ENGINES
-from curricle_trainers.models.memory import estimate
 from curricle_trainers.runtime import Runtime
 from curricle_trainers.settings import GPU_SHARES, TrialConfig
+from curricle_trainers.trial.normalize import trains
 
 GB = 2**30
-PROCESS_BYTES = GB
-"""What a process takes beside its tensors: a CUDA context, or Python and its libraries."""
-USABLE_FRACTION = 0.9
-"""How much of its GPU memory a job can fill. The allocator fragments the rest."""
-PROMPT_TOKENS = 1024
-"""The length assumed for a prompt, since planning reads no tokenizer."""
-MIN_MICRO_BATCH_TOKENS = 128
+UNSEEN_NODE_GPUS = 8
+"""The GPUs assumed for the nodes that an autoscaler has yet to add."""
 
 
 @dataclass(frozen=True)
@@ -30,19 +28,19 @@ class Placement:
     size: JobResources
     runtime: Runtime
     memory: int
-    """Estimated bytes for each rank."""
+    """Estimated bytes for each rank: of its GPU, or of the host if it has none."""
     engine_fraction: float = 0.0
-    """The fraction of a rank's GPU that an engine's process beside it takes."""
+    """The fraction of a rank's GPU that an engine's process beside it holds while the trainer runs."""
+    host_memory: int = 0
+    """Estimated bytes of host memory for the whole job."""
 
 
-def parse_gpus(text: str) -> tuple[int, int]:
-    """Returns the count in a text such as `8x80GB` or `8`, and each GPU's bytes (0 if not stated)."""
-    match = re.fullmatch(
-        r"(\d{1,5})(?:[x\N{MULTIPLICATION SIGN}](\d+\.?\d*)(?:gi?b?)?)?", text.lower().replace(" ", "")
-    )
-    if not match:
-        raise InputError(f"--gpus {text}: expected a count and each GPU's memory, such as 8x80GB")
-    return int(match[1]), int(float(match[2] or 0) * GB)
+class _Shape(NamedTuple):
+    """A job's ranks and GPUs, and how many of the ranks share a copy of a network if not all do."""
+
+    workers: int
+    gpus: float
+    shard_ranks: int = 0
 
 
 class Sizer:
@@ -51,6 +49,10 @@ class Sizer:
     def __init__(self, cluster: Cluster, trials: int, gpu_kind: str | None = None) -> None:
         """`trials` is how many the whole sweep has, so that a resumed run chooses as the first did."""
         self._cluster, self._trials, self._gpu_kind = cluster, trials, gpu_kind
+        self._nodes = [node for node in cluster.nodes if node.gpus and node.cpus]
+        if not (self._nodes or cluster.attached):
+            self._nodes = [Node("", cluster.cpus, cluster.memory, cluster.gpus)]
+        self._node_gpus = min(cluster.gpus, max((node.gpus for node in self._nodes), default=UNSEEN_NODE_GPUS))
         memory_of = {node.gpu_kind: node.gpu_memory for node in cluster.nodes if node.gpu_kind and node.gpus}
         self._larger = {
             name: Sizer(Cluster.of([node for node in cluster.nodes if node.gpu_kind == name], True), trials, name)
@@ -59,66 +61,144 @@ class Sizer:
         }
 
     def place(self, config: TrialConfig, model: ModelInfo, engine: str, precision: str) -> Placement:
-        """Returns the smallest placement in which the job should fit, or else the largest with less memory in use.
+        """Returns the smallest placement in which the job runs at full speed, or else the first in which it fits.
 
-        Where GPUs differ, it is sized for the smallest so that it runs on any, unless only a larger kind holds it.
+        If there is none, it returns the one that takes the least memory. Where GPUs differ, a job is sized for the
+        smallest so that it runs on any, unless only a larger kind holds it on one node with nothing offloaded.
         """
-        options = [self._option(config, model, engine, precision, *shape) for shape in self._shapes(config)]
-        # A fraction only helps if other trials can use the rest of the GPU.
-        fair = min(1.0, self._cluster.gpus / self._trials)
-        worthwhile = [p for p in options if 2 * p.size.gpus > fair] or options
-        chosen = next((p for p in worthwhile if self.fits(p)), options[-1])
-        if chosen.size.gpus and not self.fits(chosen):
-            for sizer in self._larger.values():
+        shapes = self._shapes(config)
+        settled = {"revision": model.revision, "engine": engine, "precision": precision}
+        base = Runtime.of(config, model.path, "cuda" if shapes[0].gpus else "cpu", **settled)
+        if not (shapes[0].gpus and self._cluster.gpu_memory):
+            shape = next((shape for shape in shapes if shape.gpus >= 1), shapes[0])
+            return self._placement(*self._on(shape, config, model, base))
+        chosen = self._best(shapes, config, model, base)
+        for sizer in self._larger.values():
+            if self._cost(chosen):
                 with suppress(InputError):  # there are too few of them
-                    roomier = sizer.place(config, model, engine, precision)
-                    if sizer.fits(roomier):
-                        return roomier
-        while chosen.size.gpus and self._cluster.gpu_memory and not self.fits(chosen):
-            if not (leaner := self._reduce_memory(chosen, config, model)):
-                break
-            chosen = leaner
+                    chosen = min(chosen, sizer.place(config, model, engine, precision), key=self._cost)
         return chosen
 
     def after_oom(self, old: Placement, config: TrialConfig, model: ModelInfo) -> Placement | None:
-        """Returns what to try after running out of memory: smaller micro-batches, then more GPU, then None."""
+        """Returns what to try after running out of memory: a leaner runtime, offload, more GPU, and then None."""
         if old.size.card in self._larger:
             return self._larger[old.size.card].after_oom(old, config, model)
-        if leaner := self._reduce_memory(old, config, model):
-            return leaner
-        shapes = [(1, 2 * old.size.gpus)] if 0 < old.size.gpus < 1 else self._shapes(config)
-        larger = next((shape for shape in shapes if shape[1] > old.size.gpus), None)
-        return larger and self._option(config, model, old.runtime.engine, old.runtime.precision, *larger)
+        size, runtime = old.size, old.runtime
+        fitter = Fitter(config, model.shape, size, self._cluster.gpu_memory)
+        if leaner := fitter.leaner(runtime):
+            return self._placement(fitter, leaner)
+        if 0 < size.gpus < 1:
+            return self._placement(*self._on(_Shape(1, 2 * size.gpus), config, model, runtime))
+        more = (
+            self._on(shape, config, model, runtime)
+            for shape in self._shapes(config)
+            if (shape.gpus, -shape.shard_ranks) > (size.gpus, -runtime.shard_ranks)
+        )
+        options = [self._placement(*each) for each in (*more, *((fitter, own) for own in fitter.offloads(runtime)[:0:-1]))]
+        saving = [each for each in options if each.memory < fitter.device_bytes(runtime) and self._fits_host(each)]
+        return min(saving, key=lambda each: (self._spans_nodes(each), each.runtime.offload != runtime.offload), default=None)
 
     def fits(self, placement: Placement) -> bool:
-        """Returns whether a job should fit its GPUs. If their memory is unknown, only whole ones are trusted."""
+        """Returns whether a job should fit its GPUs and their hosts. If a GPU's memory is unknown, a whole one does."""
         if placement.size.card in self._larger:
             return self._larger[placement.size.card].fits(placement)
         fraction, gpu_memory = min(1.0, placement.size.gpus), self._cluster.gpu_memory
-        return placement.memory <= USABLE_FRACTION * fraction * gpu_memory if gpu_memory else fraction == 1
+        on_gpu = placement.memory <= USABLE_FRACTION * fraction * gpu_memory if gpu_memory else fraction == 1
+        return on_gpu and self._fits_host(placement)
 
-    def _reduce_memory(self, old: Placement, config: TrialConfig, model: ModelInfo) -> Placement | None:
-        runtime = old.runtime
-        if runtime.micro_batch_tokens <= MIN_MICRO_BATCH_TOKENS:
-            return None
-        tokens = max(MIN_MICRO_BATCH_TOKENS, runtime.micro_batch_tokens // 4)
-        cache = runtime.cache_bytes if config.rollout.cache_gb else runtime.cache_bytes * 3 // 5
-        leaner = replace(runtime, micro_batch_tokens=tokens, gradient_checkpointing=True, cache_bytes=cache)
-        return Placement(old.size, leaner, *self._memory(config, model, leaner, old.size.workers))
+    def _best(self, shapes: list[_Shape], config: TrialConfig, model: ModelInfo, base: Runtime) -> Placement:
+        short_of_host = None
+        for shape, floor in self._attempts(shapes):
+            fitter, runtime = self._on(shape, config, model, base)
+            for option in [runtime] if floor is ROOMY else fitter.offloads(runtime):
+                if not (fast := fitter.fastest(floor, option)):
+                    continue
+                if shape.gpus < 1 and fast.gradient_checkpointing > bool(config.train.gradient_checkpointing):
+                    if shape != shapes[-1]:  # sharing a GPU is not worth computing twice
+                        continue
+                placement = self._placement(fitter, fast)
+                if self._fits_host(placement):
+                    return self._widened(placement, shapes, config, model, base)
+                if fast.offload == base.offload:
+                    short_of_host = short_of_host or placement
+        if short_of_host:  # no cut on the GPU would help it
+            return short_of_host
+        fitter, runtime = self._on(shapes[-1], config, model, base)
+        plain, *offloading = (self._placement(fitter, fitter.at(TIGHT[-1], own)) for own in fitter.offloads(runtime))
+        return min(plain, plain, *filter(self._fits_host, offloading), key=lambda each: each.memory)
 
-    def _option(
-        self, config: TrialConfig, model: ModelInfo, engine: str, precision: str, workers: int, gpus: float
+    def _attempts(self, shapes: list[_Shape]) -> Iterator[tuple[_Shape, Floor]]:
+        """Yields shapes and floors in order of preference. Every economy on one node comes before a second node."""
+        # A fraction only helps if other trials can use the rest of the GPU.
+        fair = min(1.0, self._cluster.gpus / self._trials)
+        worthwhile = [shape for shape in shapes if 2 * shape.gpus > fair] or shapes
+        near = [shape for shape in worthwhile if shape.gpus <= self._node_gpus]
+        yield from ((shape, ROOMY) for shape in near)
+        yield from ((shape, floor) for shape in near[-1:] for floor in TIGHT)
+        yield from ((shape, floor) for shape in worthwhile[len(near) :] for floor in (ROOMY, *TIGHT))
+
+    def _widened(
+        self, placement: Placement, shapes: list[_Shape], config: TrialConfig, model: ModelInfo, base: Runtime
     ) -> Placement:
-        cluster, asked = self._cluster, config.resources
-        settled = {"revision": model.revision, "engine": engine, "precision": precision}
-        runtime = Runtime.of(config, model.path, "cuda" if gpus else "cpu", **settled)
-        if gpus and cluster.gpu_memory and not config.rollout.cache_gb:
-            part = 0.5 if asked.rollout_workers else 0.25
-            runtime = replace(runtime, cache_bytes=int(part * min(1.0, gpus) * cluster.gpu_memory))
-        memory, engine_fraction = self._memory(config, model, runtime, workers)
-        size = JobResources(
-            workers, asked.rollout_workers, asked.cpus or self._cpus(workers, gpus, memory), gpus, self._gpu_kind
-        )
+        """Returns a sharded job on more GPUs of its node, if no other trial could use them."""
+        spare = min(self._node_gpus, self._cluster.gpus / self._trials)
+        wider = [shape for shape in shapes if 1 < placement.size.workers < shape.workers and shape.gpus <= spare]
+        if wider:
+            fitter, runtime = self._on(wider[-1], config, model, base)
+            if (fast := fitter.fastest(ROOMY, runtime)) and self._fits_host(wide := self._placement(fitter, fast)):
+                return wide
+        return placement
+
+    def _cost(self, placement: Placement) -> int:
+        """Returns 0 for a placement that gives up nothing, and more the more it does."""
+        return 4 * (not self.fits(placement)) + 2 * self._spans_nodes(placement) + bool(placement.runtime.offload)
+
+    def _spans_nodes(self, placement: Placement) -> bool:
+        return placement.size.gpus > 1 and not placement.size.one_node
+
+    def _fits_host(self, placement: Placement) -> bool:
+        """Returns whether some node has the host memory for as many of the job's GPUs as it could hold."""
+        gpus = placement.size.gpus
+        nodes = [node for node in self._nodes if node.gpus >= gpus or not placement.size.one_node]
+        return not nodes or any(placement.host_memory * min(gpus, node.gpus) <= node.memory * gpus for node in nodes)
+
+    def _shapes(self, config: TrialConfig) -> list[_Shape]:
+        """Returns the shapes that the settings allow, from the smallest."""
+        asked, engines = config.resources, config.resources.rollout_workers
+        if asked.gpus is not None or not self._cluster.gpus:
+            gpus = asked.gpus or 0.0
+            return self._layouts(asked.workers or max(1, int(gpus) - engines), gpus)
+        if asked.workers:
+            shapes = self._layouts(asked.workers, float(asked.workers + engines))
+        else:  # copies would save no memory, so these are sharded over all their ranks
+            node, most = max(1, self._node_gpus), max(1, min(self._cluster.gpus - engines, asked.cpus or self._cluster.cpus))
+            counts = {2**i for i in range(most.bit_length())} | {count for count in range(1, node) if node % count == 0}
+            counts |= {node - engines, *range(node, most, node), most}
+            shapes = [_Shape(count, float(count + engines)) for count in sorted(counts) if 0 < count <= most]
+        return [_Shape(1, fraction) for fraction in GPU_SHARES if shapes[0].gpus == 1] + shapes
+
+    def _layouts(self, workers: int, gpus: float) -> list[_Shape]:
+        """Returns the ways to shard over some ranks. Beyond a node, the first has a copy on each node."""
+        within = math.gcd(workers, *(node.gpus for node in self._nodes), 0 if self._nodes else self._node_gpus)
+        copies = [_Shape(workers, gpus, within)] if gpus and workers > self._node_gpus and within > 1 else []
+        return [*copies, _Shape(workers, gpus)]
+
+    def _on(self, shape: _Shape, config: TrialConfig, model: ModelInfo, runtime: Runtime) -> tuple[Fitter, Runtime]:
+        """Returns the fitter of a shape, and the runtime with what follows from that shape."""
+        engines = config.resources.rollout_workers
+        size = JobResources(shape.workers, engines, shape.workers, shape.gpus, self._gpu_kind)
+        may_sleep = ENGINES[runtime.engine].sleeps and "sleep" not in runtime.turned_off
+        sleeps = may_sleep and shape.gpus >= 1 and not engines and trains(config)
+        runtime = replace(runtime, engine_sleeps=sleeps, shard_ranks=shape.shard_ranks)
+        return Fitter(config, model.shape, size, self._cluster.gpu_memory), runtime
+
+    def _placement(self, fitter: Fitter, runtime: Runtime) -> Placement:
+        """Returns the placement with its cores. Raises InputError if the cluster is too small for it."""
+        cluster, config, host = self._cluster, fitter.config, fitter.host_bytes(runtime)
+        workers, gpus = fitter.size.workers, fitter.size.gpus
+        cpus = config.resources.cpus or (self._cpus_beside(fitter.size, host) if gpus else self._cpus(workers, host))
+        one_node = gpus > 1 and any(node.gpus >= gpus and node.cpus >= cpus for node in self._nodes)
+        size = replace(fitter.size, cpus=cpus, one_node=one_node)
         if size.cpus > cluster.cpus or size.gpus > cluster.gpus:
             remedy = ". If it autoscales, say what it grows to with --cpus and --gpus" if cluster.attached else ""
             raise InputError(
@@ -130,39 +210,35 @@ class Sizer:
         sizes = [node.cpus for node in cluster.nodes]
         if sum(sizes) >= cluster.cpus and cores > max(sizes):
             raise InputError(f"resources.cpus: a rank would need {cores:g} CPUs, and the largest node has {max(sizes)}")
-        return Placement(size, runtime, memory, engine_fraction)
+        return Placement(size, runtime, fitter.device_bytes(runtime), fitter.engine_fraction(runtime), host)
 
-    def _memory(self, config: TrialConfig, model: ModelInfo, runtime: Runtime, workers: int) -> tuple[int, float]:
-        """Returns a rank's bytes, and the fraction of its GPU that an engine's process beside it takes."""
-        limits, gpu_memory = config.dataset.filter, self._cluster.gpu_memory
-        parts = estimate(
-            model.shape, config, runtime, workers, limits.max_prompt_tokens if limits.tokenizer else PROMPT_TOKENS
-        )
-        if not ENGINES[runtime.engine].own_process or config.resources.rollout_workers:
-            return parts.peak + PROCESS_BYTES, 0.0
-        engine_bytes = parts.engine_weights + parts.cache + PROCESS_BYTES
-        return parts.peak + 2 * PROCESS_BYTES, engine_bytes / gpu_memory if gpu_memory else 0.0
+    def _cpus_beside(self, size: JobResources, host_memory: int) -> int:
+        """Returns a GPU job's cores: its GPUs' part of a node's, or its host memory's part if that is larger."""
+        cluster, nodes = self._cluster, self._nodes
+        per_gpu = min((node.cpus / max(1, node.gpus) for node in nodes), default=cluster.cpus / max(1, cluster.gpus))
+        cpus = int(min(size.gpus, size.workers) * per_gpu)  # the ranks hold all the cores
+        # Only cores and GPUs are counted when jobs start. A job over several nodes has them to itself.
+        if hosts := [node for node in nodes if node.gpus >= size.gpus and node.memory >= host_memory]:
+            for_memory = max(math.ceil(node.cpus * host_memory / node.memory) for node in hosts)
+            cpus = max(cpus, min(for_memory, *(node.cpus for node in hosts)))
+        return max(size.workers, min(cluster.cpus, cpus))
 
-    def _shapes(self, config: TrialConfig) -> list[tuple[int, float]]:
-        """Returns the (ranks, GPUs) that the settings allow, smallest first."""
-        asked, engines = config.resources, config.resources.rollout_workers
-        if asked.gpus is not None or not self._cluster.gpus:
-            gpus = asked.gpus or 0.0
-            return [(asked.workers or max(1, int(gpus) - engines), gpus)]
-        most = min(self._cluster.gpus - engines, asked.cpus or self._cluster.cpus)
-        ranks = [asked.workers] if asked.workers else [2**i for i in range(max(1, most).bit_length())]
-        fractional = [(1, fraction) for fraction in GPU_SHARES] if ranks[0] == 1 and not engines else []
-        return fractional + [(count, float(count + engines)) for count in ranks]
-
-    def _cpus(self, workers: int, gpus: float, memory: int) -> int:
+    def _cpus(self, workers: int, memory: int) -> int:
+        """Returns the cores of a job with no GPU, which takes `memory` bytes in all."""
         cluster = self._cluster
-        if gpus:
-            each = [node.cpus / node.gpus for node in cluster.nodes if node.gpus and node.cpus]
-            per_gpu = min(each, default=cluster.cpus / max(1, cluster.gpus))
-            return max(workers, min(cluster.cpus, int(min(gpus, workers) * per_gpu)))  # the ranks hold all the cores
         unknown = 1 if cluster.attached else cluster.cpus  # an autoscaler's nodes, before the first is there
         smallest = min((node.cpus for node in cluster.nodes if node.cpus), default=unknown)
-        together = min(self._trials, cluster.cpus // workers, cluster.memory // (memory * workers))
+        together = min(self._trials, cluster.cpus // workers, cluster.memory // memory)
         # Only cores are counted when jobs start, so each takes as large a part of them as it does of the memory.
-        least = math.ceil(cluster.cpus * memory * workers / cluster.memory) if together else 0
+        least = math.ceil(cluster.cpus * memory / cluster.memory) if together else 0
         return max(workers, min(workers * smallest, max(least, cluster.cpus // max(1, together))))
+
+
+def parse_gpus(text: str) -> tuple[int, int]:
+    """Returns the count in a text such as `8x80GB` or `8`, and each GPU's bytes (0 if not stated)."""
+    match = re.fullmatch(
+        r"(\d{1,5})(?:[x\N{MULTIPLICATION SIGN}](\d+\.?\d*)(?:gi?b?)?)?", text.lower().replace(" ", "")
+    )
+    if not match:
+        raise InputError(f"--gpus {text}: expected a count and each GPU's memory, such as 8x80GB")
+    return int(match[1]), int(float(match[2] or 0) * GB)

@@ -1,7 +1,8 @@
 """Estimates the memory of a job's tensors from the model's sizes and the settings. It needs no torch.
 
-Weights and the optimiser's state stay all the time. On top of them come, in turn, generation and a training pass. The
-small factors count the tensors that a layer holds for each token, and tests compare the total with a measured peak.
+Weights and the optimiser's state stay all the time, unless they are offloaded. On top of them come, in turn, generation
+and a training pass. The small factors count the tensors that a layer holds for each token, and tests compare the total
+with a measured or traced peak.
 """
 
 from dataclasses import dataclass
@@ -18,30 +19,45 @@ FLOAT32 = 4
 """Bytes in a float32."""
 MIN_TEXT_TOKENS = 64
 """The fewest tokens of text assumed beside an image. The shorter the text, the more images a micro-batch holds."""
+PINNED_SLACK = 1.1
+"""The factor by which the blocks of host memory that hold offloaded tensors exceed them."""
 
 
 @dataclass(frozen=True)
 class Memory:
-    """The estimated memory on one rank's device, in bytes, by what takes it."""
+    """The estimated memory of one rank and its engine, in bytes, by what takes it."""
 
     weights: int
-    """The weights of the policy, and of any reference and critic."""
+    """The weights of the policy, and of any critic and reference, that stay on the device."""
     optimizer: int
-    """The gradients and Adam's two moments."""
+    """Adam's two moments, if they stay on the device."""
+    gradients: int
+    """The gradients of the one network that is being updated."""
     activations: int
     """What a forward and backward pass over one micro-batch holds."""
-    engine_weights: int
-    """The rollout engine's own copy of the weights."""
-    cache: int
-    """The engine's KV cache, with its logits and activations."""
-    engine_stays: bool
-    """Whether the engine holds its cache while the trainer runs, as vLLM does. The torch engine frees it."""
+    engine: int
+    """The engine while it generates: its own weights, its KV cache, its logits and its activations."""
+    idle_engine: int
+    """What the engine keeps of that while the trainer runs."""
+    handover: int
+    """What the rank holds for a moment while the engine is awake: weights on their way to it, or to the host."""
+    host: int
+    """The most host memory that the rank's tensors take, if the device is a GPU."""
+
+    @property
+    def training(self) -> int:
+        """The most bytes in use while the trainer runs."""
+        return self.weights + self.optimizer + self.gradients + self.activations + self.idle_engine
+
+    @property
+    def generating(self) -> int:
+        """The most bytes in use while an engine beside the rank is at work."""
+        return self.weights + self.optimizer + self.engine + self.handover
 
     @property
     def peak(self) -> int:
-        """The most bytes that are in use at one time."""
-        passing = self.activations + self.cache if self.engine_stays else max(self.activations, self.cache)
-        return self.weights + self.optimizer + self.engine_weights + passing
+        """The most bytes that are in use on the device at one time."""
+        return max(self.training, self.generating)
 
 
 def trainable(dims: ModelDims, config: TrialConfig) -> int:
@@ -52,9 +68,9 @@ def trainable(dims: ModelDims, config: TrialConfig) -> int:
     return dims.parameters - (0 if trains_vision else dims.encoder_parameters)
 
 
-def checkpoint_bytes(dims: ModelDims, config: TrialConfig) -> int:
-    """Returns the size of a checkpoint: each trained parameter and Adam's two moments, in float32."""
-    return 3 * FLOAT32 * trainable(dims, config) * _networks(config)
+def checkpoint_bytes(dims: ModelDims, config: TrialConfig, weights_only: bool = False) -> int:
+    """Returns the size of a checkpoint: each trained parameter and Adam's two moments, or only the policy's weights."""
+    return FLOAT32 * trainable(dims, config) * (1 if weights_only else 3 * _networks(config))
 
 
 def estimate(dims: ModelDims, config: TrialConfig, runtime: Runtime, ranks: int, prompt_tokens: int) -> Memory:
@@ -62,23 +78,50 @@ def estimate(dims: ModelDims, config: TrialConfig, runtime: Runtime, ranks: int,
 
     A model with a vision encoder is taken to get the largest image besides, in every prompt.
     """
-    image_tokens = dims.tower.tokens(config.prompt.max_pixels) if dims.tower else 0
-    prompt = _Prompt(prompt_tokens, image_tokens)
-    optimizer = activations = engine_weights = cache = 0
+    shards, on_gpu = runtime.shard_ranks or ranks, runtime.device == "cuda"
+    prompt = _prompt(dims, config, prompt_tokens)
+    gradients = activations = 0
     if trains(config):
-        optimizer = 3 * FLOAT32 * trainable(dims, config) * _networks(config)
-        activations = _training_bytes(dims, config, runtime, prompt) + _weight_copy_bytes(dims, config, runtime, ranks)
+        gradients = FLOAT32 * trainable(dims, config) // shards
+        activations = _training_bytes(dims, config, runtime, ranks, prompt)
+    movable = {"optimizer": 2 * gradients * _networks(config), "reference": _reference_bytes(dims, config, runtime, shards)}
+    away = {name: movable.pop(name) for name in set(runtime.offload) if on_gpu}
+    engine = idle_engine = handover = 0
     if not config.resources.rollout_workers:
         engine_weights = _engine_weight_bytes(dims, config, runtime, ranks)
-        cache = _generation_bytes(dims, config, runtime, prompt)
+        engine = engine_weights + _generation_bytes(dims, config, runtime, prompt)
+        if not runtime.engine_sleeps:
+            idle_engine = engine if ENGINES[runtime.engine].keeps_cache else engine_weights
+        if on_gpu:  # a reference is loaded on the device, before Adam has any moments
+            handover = max(_sync_bytes(dims, runtime), away.get("reference", 0) - movable.get("optimizer", 0))
     return Memory(
-        weights=_weight_bytes(dims, config, runtime) // ranks,
-        optimizer=optimizer // ranks,
+        weights=_weight_bytes(dims, config, runtime) // shards + movable.get("reference", 0),
+        optimizer=movable.get("optimizer", 0),
+        gradients=gradients,
         activations=activations,
-        engine_weights=engine_weights,
-        cache=cache,
-        engine_stays=ENGINES[runtime.engine].keeps_cache,
+        engine=engine,
+        idle_engine=idle_engine,
+        handover=handover,
+        host=int(PINNED_SLACK * sum(away.values())) + _loading_bytes(dims, config, runtime, ranks) if on_gpu else 0,
     )
+
+
+def lone_engine_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, prompt_tokens: int) -> int:
+    """Returns the memory of an engine that has a device to itself."""
+    working = _generation_bytes(dims, config, runtime, _prompt(dims, config, prompt_tokens))
+    return dims.parameters * _value_bytes(runtime) + working + _sync_bytes(dims, runtime)
+
+
+def longest_sequence(dims: ModelDims, config: TrialConfig, prompt_tokens: int) -> int:
+    """Returns the tokens of the longest sample in training. No micro-batch can be held to fewer."""
+    prompt = _prompt(dims, config, prompt_tokens)
+    return prompt.longest + _response_tokens(config, prompt)
+
+
+def cache_row_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, prompt_tokens: int) -> int:
+    """Returns the bytes that the longest sequence takes in the KV cache, in rollouts or evaluation."""
+    response = max(config.eval.max_tokens or config.rollout.max_tokens, config.rollout.max_tokens * is_rl(config))
+    return dims.cache_values * _value_bytes(runtime) * (_prompt(dims, config, prompt_tokens).longest + response)
 
 
 @dataclass(frozen=True)
@@ -97,6 +140,14 @@ class _Prompt:
         return self.image + min(self.text, MIN_TEXT_TOKENS)
 
 
+def _prompt(dims: ModelDims, config: TrialConfig, text_tokens: int) -> _Prompt:
+    return _Prompt(text_tokens, dims.tower.tokens(config.prompt.max_pixels) if dims.tower else 0)
+
+
+def _response_tokens(config: TrialConfig, prompt: _Prompt) -> int:
+    return config.rollout.max_tokens if is_rl(config) else prompt.text
+
+
 def _networks(config: TrialConfig) -> int:
     return 2 if ALGORITHMS[config.algorithm.name].critic else 1
 
@@ -106,14 +157,31 @@ def _value_bytes(runtime: Runtime) -> int:
 
 
 def _weight_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime) -> int:
-    """Returns the bytes of the policy, critic and reference over all ranks. Whatever trains is kept in float32."""
+    """Returns the bytes of the policy and any critic over all ranks. Whatever trains is kept in float32."""
     frozen = dims.parameters * _value_bytes(runtime)
     if not trains(config):
         return frozen
-    if config.lora.rank:  # the reference is then the policy with its adapter off
+    if config.lora.rank:
         return _networks(config) * (frozen + FLOAT32 * trainable(dims, config))
-    reference = frozen if config.algorithm.kl_coef else 0
-    return _networks(config) * FLOAT32 * dims.parameters + reference
+    return _networks(config) * FLOAT32 * dims.parameters
+
+
+def _reference_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, shards: int) -> int:
+    """Returns the bytes of a rank's shard of the reference. With LoRA that is the policy with its adapter off."""
+    needed = is_rl(config) and config.algorithm.kl_coef and not config.lora.rank
+    return dims.parameters * _value_bytes(runtime) // shards if needed else 0
+
+
+def _sync_bytes(dims: ModelDims, runtime: Runtime) -> int:
+    """Returns the bytes of the buffers through which weights reach an engine, each as large as the embeddings."""
+    return 3 * dims.vocabulary * dims.hidden_size * _value_bytes(runtime)
+
+
+def _loading_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, ranks: int) -> int:
+    """Returns the host memory in which a GPU's rank loads a network: all of it if alone, else a part at a time."""
+    if ranks > 1:
+        return FLOAT32 * max(dims.layer, dims.vocabulary * dims.hidden_size)
+    return _weight_bytes(dims, config, runtime) // _networks(config)
 
 
 def _weight_copy_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, ranks: int) -> int:
@@ -126,11 +194,11 @@ def _weight_copy_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, r
     return 0
 
 
-def _training_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, prompt: _Prompt) -> int:
-    """Returns the activation memory, in bytes, of the fullest micro-batch."""
+def _training_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, ranks: int, prompt: _Prompt) -> int:
+    """Returns the bytes that a pass over the fullest micro-batch holds."""
     batch_size, budget = config.train.batch_size, runtime.micro_batch_tokens
     group = config.algorithm.group_size if is_rl(config) else 1
-    response = config.rollout.max_tokens if is_rl(config) else prompt.text
+    response = _response_tokens(config, prompt)
     sequence = prompt.longest + response
     unpacked = batch_size * group * sequence
     tokens = min(max(budget, sequence), unpacked)
@@ -142,7 +210,8 @@ def _training_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, prom
         images = min(tokens // prompt.shortest, batch_size)
         learns = not config.train.freeze_vision
         vision = _vision_activation_bytes(dims.tower, config, runtime, images * prompt.image, learns)
-    return vision + _text_activation_bytes(dims, config, runtime, tokens, min(KEY_COPIES, unpacked / tokens))
+    text = _text_activation_bytes(dims, config, runtime, tokens, min(KEY_COPIES, unpacked / tokens))
+    return vision + text + _weight_copy_bytes(dims, config, runtime, ranks)
 
 
 def _engine_weight_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, ranks: int) -> int:
@@ -159,12 +228,11 @@ def _engine_weight_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime,
 def _generation_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, prompt: _Prompt) -> int:
     """Returns the bytes of the engine's KV cache, logits and activations."""
     size, batch_tokens = _value_bytes(runtime), ENGINES[runtime.engine].batch_tokens
-    response = max(config.eval.max_tokens or 0, config.rollout.max_tokens if is_rl(config) else 0)
-    row_bytes = dims.cache_values * size * (prompt.longest + response)
-    rows = min(MAX_ROWS, max(1, runtime.cache_bytes // row_bytes))
+    rows = min(MAX_ROWS, max(1, runtime.cache_bytes // cache_row_bytes(dims, config, runtime, prompt.text)))
     # Sampling holds about four float32 tables the size of the logits.
     logits = (MAX_ROWS if batch_tokens else rows) * dims.vocabulary * 4 * FLOAT32
-    activations = batch_tokens * size * (3 * dims.intermediate_size + 4 * dims.hidden_size)
+    prefill = batch_tokens or (runtime.micro_batch_tokens if runtime.device == "cuda" else 0)
+    activations = prefill * size * (3 * dims.intermediate_size + 4 * dims.hidden_size)
     if dims.tower:
         image = prompt.image
         if eval_pixels := config.eval.max_pixels:
