@@ -3,16 +3,18 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 from transformers import AutoConfig
 
 from benchmarks.trace.fake import Counts, FakeDevice
 from benchmarks.trace.gpu_path import first_rank_of, gpu_kernels
 from curricle_trainers.algorithms import ALGORITHMS
-from curricle_trainers.models.architecture import CausalLM, on_meta_device
+from curricle_trainers.models.architecture import CausalLM, language_model, on_meta_device
 from curricle_trainers.models.packed_path import PackedPath, use_our_attention
 from curricle_trainers.models.policy import Critic, Network, Policy
 from curricle_trainers.runtime import Runtime
@@ -21,6 +23,9 @@ from curricle_trainers.training.learner import Learner, N, Sample
 from curricle_trainers.training.policy_gradient import PolicyGradient
 from curricle_trainers.training.sft import sft_update
 from curricle_trainers.trial.normalize import is_rl
+
+FEW = 3
+"""The fewest layers with a first, a middle and a last."""
 
 
 class Batch(NamedTuple):
@@ -31,16 +36,29 @@ class Batch(NamedTuple):
     response_tokens: int
 
 
+class Moment(NamedTuple):
+    """A stretch of a step. It begins with a section, or when a pass reaches a block."""
+
+    section: str
+    backward: bool = False
+    block: int | None = None
+
+
 @dataclass(frozen=True)
 class Trace:
     """What one rank's updates ask of its GPU."""
 
-    peak: int
-    """The most bytes of tensors at one time, without the engine's."""
+    peaks: dict[Moment, int]
+    """The most bytes of tensors at each moment, without the engine's."""
     network_syncs: int
     """How often the host waits inside a network's forward or backward pass."""
     counts: dict[str, Counts]
     """The work of the `actor`'s and the `critic`'s micro-batches, of `scoring` passes, and of each `update`."""
+
+    @property
+    def peak(self) -> int:
+        """The most bytes of tensors at any moment."""
+        return max(self.peaks.values())
 
 
 def trace(model: dict[str, Any], config: TrialConfig, runtime: Runtime, ranks: int, batch: Batch) -> Trace:
@@ -53,7 +71,30 @@ def trace(model: dict[str, Any], config: TrialConfig, runtime: Runtime, ranks: i
         step.run(batch)
     gc.collect()  # networks are in reference cycles
     counts = {name: counted for name, counted in step.device.counts.items() if name}
-    return Trace(max(step.device.peaks.values()), step.network_syncs, counts)
+    return Trace(dict(step.device.peaks), step.network_syncs, counts)
+
+
+def extrapolate(model: dict[str, Any], config: TrialConfig, runtime: Runtime, ranks: int, batch: Batch) -> Trace:
+    """Returns the whole model's trace from two of a few layers, with only the moments nearest to each end of a pass.
+
+    Every count, and the memory at each moment, is linear in the number of layers. The peak is not, since it moves from
+    one moment to another.
+    """
+    few, more = (trace(model | {"num_hidden_layers": n}, config, runtime, ranks, batch) for n in (FEW, FEW + 1))
+    added = model["num_hidden_layers"] - FEW
+
+    def line(first: int, second: int) -> int:
+        return first + added * (second - first)
+
+    peaks = {}
+    for moment, peak in few.peaks.items():
+        if moment.block is None or moment.block < FEW - 1:
+            peaks[moment] = line(peak, more.peaks[moment])
+        if moment.block:  # the block that is as far from the last
+            further = more.peaks[moment._replace(block=moment.block + 1)]
+            peaks[moment._replace(block=moment.block + added)] = line(peak, further)
+    counts = {name: Counts(*map(line, astuple(own), astuple(more.counts[name]))) for name, own in few.counts.items()}
+    return Trace(peaks, line(few.network_syncs, more.network_syncs), counts)
 
 
 class _Step:
@@ -71,7 +112,8 @@ class _Step:
         actor = self._learner("actor", Policy)
         if not is_rl(config):
             self.device.peaks.clear()
-            sft_update(actor, _samples(batch, 1), 1.0, lambda: None)
+            with self._section(""):
+                sft_update(actor, _samples(batch, 1), 1.0, lambda: None)
             return
         critic = self._learner("critic", Critic) if ALGORITHMS[config.algorithm.name].critic else None
         reference = None
@@ -112,13 +154,26 @@ class _Step:
     def _watched(self, network: N) -> N:
         network.register_forward_pre_hook(lambda *_: setattr(self, "_in_forward", True), prepend=True)
         network.register_forward_hook(lambda *_: setattr(self, "_in_forward", False))
+        for index, block in enumerate(language_model(network.model).layers):
+            block.register_forward_pre_hook(partial(self._enter_block, index), prepend=True)
+            block.register_forward_hook(partial(self._leave_block, index), prepend=True)
         return network
+
+    def _enter_block(self, index: int, *_: Any) -> None:
+        if self._in_forward:
+            self.device.moment = Moment(self.device.section, False, index)
+
+    def _leave_block(self, index: int, block: Any, inputs: Any, output: Tensor) -> None:
+        if self._in_forward and output.requires_grad:
+            moment = Moment(self.device.section, True, index)
+            output.register_hook(lambda _: setattr(self.device, "moment", moment))
 
     @contextmanager
     def _section(self, name: str) -> Iterator[None]:
-        outer, self.device.section = self.device.section, name
+        outer = self.device.section
+        self.device.section, self.device.moment = name, Moment(name)
         yield
-        self.device.section = outer
+        self.device.section, self.device.moment = outer, Moment(outer)
 
     def _on_sync(self) -> None:
         self.network_syncs += self._in_forward or torch._C._current_graph_task_id() != -1
