@@ -118,7 +118,10 @@ class FakeDevice(TorchDispatchMode):
             return op(*args, **kwargs)
         inputs = _tensors((*args, *kwargs.values()))
         if any(tensor.is_meta for tensor in inputs) or str(kwargs.get("device")) == "meta":
-            return op(*args, **kwargs)
+            result = op(*args, **kwargs)
+            if isinstance(result, Tensor) and not result.is_meta:  # as `to_empty` makes
+                self._record(result.untyped_storage())
+            return result
         if op.namespace == "c10d":
             self.counts[self.section].collective_bytes += max(map(_bytes, inputs), default=0)
             return op(*_mapped(args, Tensor, lambda tensor: tensor.new_empty(0)), **kwargs)

@@ -37,7 +37,7 @@ class Batch(NamedTuple):
 
 
 class Moment(NamedTuple):
-    """A stretch of a step. It begins with a section, or when a pass reaches a block."""
+    """A stretch of a step. It begins with a section, when a forward pass ends, or when a pass reaches a block."""
 
     section: str
     backward: bool = False
@@ -153,11 +153,14 @@ class _Step:
 
     def _watched(self, network: N) -> N:
         network.register_forward_pre_hook(lambda *_: setattr(self, "_in_forward", True), prepend=True)
-        network.register_forward_hook(lambda *_: setattr(self, "_in_forward", False))
+        network.register_forward_hook(self._leave_network)
         for index, block in enumerate(language_model(network.model).layers):
             block.register_forward_pre_hook(partial(self._enter_block, index), prepend=True)
             block.register_forward_hook(partial(self._leave_block, index), prepend=True)
         return network
+
+    def _leave_network(self, *_: Any) -> None:
+        self._in_forward, self.device.moment = False, Moment(self.device.section, backward=True)
 
     def _enter_block(self, index: int, *_: Any) -> None:
         if self._in_forward:

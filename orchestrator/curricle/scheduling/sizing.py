@@ -1,7 +1,6 @@
 """Chooses each job's cores, fraction of a GPU, ranks and nodes from its estimated memory."""
 
 import math
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -94,9 +93,13 @@ class Sizer:
             for shape in self._shapes(config)
             if (shape.gpus, -shape.shard_ranks) > (size.gpus, -runtime.shard_ranks)
         )
-        options = [self._placement(*each) for each in (*more, *((fitter, own) for own in fitter.offloads(runtime)[:0:-1]))]
+        options = [
+            self._placement(*each) for each in (*more, *((fitter, own) for own in fitter.offloads(runtime)[:0:-1]))
+        ]
         saving = [each for each in options if each.memory < fitter.device_bytes(runtime) and self._fits_host(each)]
-        return min(saving, key=lambda each: (self._spans_nodes(each), each.runtime.offload != runtime.offload), default=None)
+        return min(
+            saving, key=lambda each: (self._spans_nodes(each), each.runtime.offload != runtime.offload), default=None
+        )
 
     def fits(self, placement: Placement) -> bool:
         """Returns whether a job should fit its GPUs and their hosts. If a GPU's memory is unknown, a whole one does."""
@@ -171,7 +174,10 @@ class Sizer:
         if asked.workers:
             shapes = self._layouts(asked.workers, float(asked.workers + engines))
         else:  # copies would save no memory, so these are sharded over all their ranks
-            node, most = max(1, self._node_gpus), max(1, min(self._cluster.gpus - engines, asked.cpus or self._cluster.cpus))
+            node, most = (
+                max(1, self._node_gpus),
+                max(1, min(self._cluster.gpus - engines, asked.cpus or self._cluster.cpus)),
+            )
             counts = {2**i for i in range(most.bit_length())} | {count for count in range(1, node) if node % count == 0}
             counts |= {node - engines, *range(node, most, node), most}
             shapes = [_Shape(count, float(count + engines)) for count in sorted(counts) if 0 < count <= most]
@@ -232,13 +238,3 @@ class Sizer:
         # Only cores are counted when jobs start, so each takes as large a part of them as it does of the memory.
         least = math.ceil(cluster.cpus * memory / cluster.memory) if together else 0
         return max(workers, min(workers * smallest, max(least, cluster.cpus // max(1, together))))
-
-
-def parse_gpus(text: str) -> tuple[int, int]:
-    """Returns the count in a text such as `8x80GB` or `8`, and each GPU's bytes (0 if not stated)."""
-    match = re.fullmatch(
-        r"(\d{1,5})(?:[x\N{MULTIPLICATION SIGN}](\d+\.?\d*)(?:gi?b?)?)?", text.lower().replace(" ", "")
-    )
-    if not match:
-        raise InputError(f"--gpus {text}: expected a count and each GPU's memory, such as 8x80GB")
-    return int(match[1]), int(float(match[2] or 0) * GB)

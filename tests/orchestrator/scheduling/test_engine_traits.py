@@ -8,9 +8,10 @@ import pytest
 
 from curricle.cluster import worker_group
 from curricle.cluster.protocol import ClusterSetup, JobRequest, NodeRequirements
+from curricle.scheduling.fitting import ENGINE_PROCESS_BYTES
 from curricle.scheduling.placement import engines_on
 from curricle.scheduling.resources import Cluster, Node
-from curricle.scheduling.sizing import GB, PROCESS_BYTES, Sizer
+from curricle.scheduling.sizing import GB, Sizer
 from curricle_trainers.engines.base import ENGINES, EngineSpec, auto_engine
 
 from tests.orchestrator.scheduling.examples import NODE, SMALL
@@ -34,7 +35,7 @@ def place(engine):
 
 def test_an_engine_with_a_process_of_its_own_gets_memory_for_it():
     embedded, apart = place("embedded"), place("apart")
-    assert apart.memory == embedded.memory + PROCESS_BYTES
+    assert apart.memory == embedded.memory + ENGINE_PROCESS_BYTES
     assert embedded.engine_fraction == 0 and apart.engine_fraction > apart.runtime.cache_bytes / NODE.gpu_memory
 
 

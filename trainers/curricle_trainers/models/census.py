@@ -47,6 +47,7 @@ def _measure(model: CausalLM) -> ModelDims:
         **attention._asdict(),
         cache_values=attention.cache_values,
         vocabulary=len(words),
+        norms=max(2, *(sum("norm" in name for name, _ in layer.named_children()) for layer in layers)),
         normalises_heads=any(name.endswith(".q_norm") for name, _ in model.named_modules()),
         tower=VisionDims.of(config.to_dict()) if config.model_type in VISION_FAMILIES else None,
     )

@@ -125,6 +125,8 @@ class ModelDims:
     cache_values: int
     """The number of values that one token takes in the KV cache."""
     vocabulary: int
+    norms: int
+    """The number of norms over the hidden state in a layer: 2 in most, and 4 in Gemma's."""
     normalises_heads: bool
     """Whether each head's queries and keys pass through a norm, as in Qwen3."""
     tower: VisionDims | None

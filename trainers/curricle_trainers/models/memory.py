@@ -84,7 +84,10 @@ def estimate(dims: ModelDims, config: TrialConfig, runtime: Runtime, ranks: int,
     if trains(config):
         gradients = FLOAT32 * trainable(dims, config) // shards
         activations = _training_bytes(dims, config, runtime, ranks, prompt)
-    movable = {"optimizer": 2 * gradients * _networks(config), "reference": _reference_bytes(dims, config, runtime, shards)}
+    movable = {
+        "optimizer": 2 * gradients * _networks(config),
+        "reference": _reference_bytes(dims, config, runtime, shards),
+    }
     away = {name: movable.pop(name) for name in set(runtime.offload) if on_gpu}
     engine = idle_engine = handover = 0
     if not config.resources.rollout_workers:
@@ -185,7 +188,7 @@ def _loading_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, ranks
 
 
 def _weight_copy_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, ranks: int) -> int:
-    """Returns the bytes of the copies of weights that last only for a forward and backward pass."""
+    """Returns the bytes of the copies of weights that last only for a forward and backward pass on a CPU."""
     size = _value_bytes(runtime)
     if ranks > 1:  # FSDP gathers the embeddings and two layers at a time, with their gradients
         return (dims.embeddings + 2 * dims.layer) * (size if config.lora.rank else size + 2 * FLOAT32)
@@ -210,8 +213,59 @@ def _training_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, rank
         images = min(tokens // prompt.shortest, batch_size)
         learns = not config.train.freeze_vision
         vision = _vision_activation_bytes(dims.tower, config, runtime, images * prompt.image, learns)
-    text = _text_activation_bytes(dims, config, runtime, tokens, min(KEY_COPIES, unpacked / tokens))
+    copies = min(KEY_COPIES, unpacked / tokens)
+    if runtime.device == "cuda":
+        return vision + _gpu_pass_bytes(dims, config, runtime, ranks, tokens, copies)
+    text = _text_activation_bytes(dims, config, runtime, tokens, copies)
     return vision + text + _weight_copy_bytes(dims, config, runtime, ranks)
+
+
+def _gpu_pass_bytes(
+    dims: ModelDims, config: TrialConfig, runtime: Runtime, ranks: int, tokens: int, copies: float
+) -> int:
+    """Returns the most bytes that the language model's pass over `tokens` packed tokens holds on a GPU.
+
+    That is at one of three moments: at the head, in the backward pass of the last layers, or at the embeddings.
+    """
+    size, learns = _value_bytes(runtime), not config.lora.rank
+    layer = tokens * _saved_bytes(dims, config, runtime, ranks, copies)
+    states = tokens * dims.hidden_size
+    if runtime.gradient_checkpointing:  # each layer's input is kept, and one layer at a time is computed again
+        kept, recomputed = states * size * dims.layers, layer
+    else:
+        kept, recomputed = layer * dims.layers, 0
+    table = dims.vocabulary * dims.hidden_size
+    # The last norm's tensors, and then the logits beside their copy in `size` or one temporary.
+    at_head = states * 4 * FLOAT32 + min(tokens, HEAD_TOKENS["cuda"]) * dims.vocabulary * 2 * FLOAT32
+    # The MLP's gradients, or attention's with those of its copied keys.
+    working = size * max(2 * dims.intermediate_size, (4 + 2 * copies) * dims.heads * dims.head_dim)
+    in_layer = recomputed + int(tokens * working) + states * 2 * FLOAT32
+    at_embeddings = 0
+    if ranks > 1:
+        # FSDP gathers the head throughout. It gathers a layer while another runs, and reduces a third's gradient.
+        reduced = FLOAT32 + FLOAT32 / (runtime.shard_ranks or ranks)
+        at_head += size * (table * (1 + 2 * learns) + 2 * dims.layer)
+        in_layer += int(size * (table * (1 + learns) + 3 * dims.layer) + learns * reduced * dims.layer)
+        at_embeddings = int(max(4 * size * table, learns * ((3 * size + reduced) * table + reduced * dims.layer)))
+    elif learns:
+        casts = size if size < FLOAT32 else 0  # autocast's copies last until the forward pass ends, or else are saved
+        at_head += casts * dims.parameters + (size + FLOAT32) * table
+        in_layer += casts * (dims.layer if runtime.gradient_checkpointing else dims.parameters) + FLOAT32 * table
+        at_embeddings = 3 * FLOAT32 * table  # tied, the head's gradient is added to theirs
+    return max(kept + at_head, kept + in_layer, at_embeddings + states * 2 * FLOAT32)
+
+
+def _saved_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, ranks: int, copies: float) -> int:
+    """Returns the bytes that one eager layer on a GPU saves of each token. A compiled one saves fewer."""
+    size, queries, keys = _value_bytes(runtime), dims.heads * dims.head_dim, dims.kv_heads * dims.head_dim
+    normalised = dims.norms * dims.hidden_size + dims.normalises_heads * (queries + keys)
+    # A norm saves its input in float32, and if its weight trains also its result.
+    norms = normalised * FLOAT32 * (1 if config.lora.rank else 2)
+    # Without FSDP, each of the five matrices after a norm gets its own cast of their input.
+    inputs = (5 * dims.hidden_size + queries * bool(config.lora.rank)) if ranks == 1 else 2 * dims.hidden_size
+    fused = size < FLOAT32 and not {"varlen_attention", "flex_attention"} & set(runtime.turned_off)
+    attention = 2 * (queries + keys) if fused else (3 + 2 * copies) * queries
+    return int(norms + size * (inputs + attention + 4 * dims.intermediate_size + 7 * config.lora.rank))
 
 
 def _engine_weight_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, ranks: int) -> int:
@@ -266,7 +320,7 @@ def _vision_activation_bytes(
 
 
 def _text_activation_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, tokens: int, copies: float) -> int:
-    """Returns the activation memory, in bytes, of the language model's training pass over `tokens` packed tokens.
+    """Returns the activation memory, in bytes, of the language model's pass over `tokens` packed tokens on a CPU.
 
     `copies` is how many keys and values attention holds for each token.
     """
@@ -280,7 +334,7 @@ def _text_activation_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtim
     layer = tokens * (FLOAT32 * norms + _value_bytes(runtime) * (mlp + attention + adapters))
     # Logits, their log-softmax and the gradients of both; entropy adds the probabilities and theirs.
     tables = 6 if config.algorithm.entropy_coef else 4
-    head = min(tokens, HEAD_TOKENS[runtime.device]) * dims.vocabulary * FLOAT32 * tables
+    head = min(tokens, HEAD_TOKENS["cpu"]) * dims.vocabulary * FLOAT32 * tables
     if runtime.gradient_checkpointing:  # each layer's input is kept, and one layer at a time is computed again
         layer_inputs = tokens * FLOAT32 * dims.hidden_size * (dims.layers + 2)
         return int(layer_inputs + max(1.25 * layer, head))

@@ -19,7 +19,7 @@ from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.hashing import digest
 from curricle_trainers.models.dimensions import Adaptable, ModelDims, VisionDims
 
-CENSUS_VERSION = 1
+CENSUS_VERSION = 2
 """Raise this when census.py would count differently, so that what is cached is not used."""
 
 _counts: dict[str, dict[str, Any]] = {}
