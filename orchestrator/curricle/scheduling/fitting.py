@@ -26,7 +26,7 @@ USABLE_FRACTION = 0.9
 """How much of its GPU memory a job can fill. The allocator fragments the rest."""
 PROMPT_TOKENS = 1024
 """The length assumed for a prompt that no setting limits, since planning reads no tokenizer."""
-MICRO_BATCH_TOKENS = (16384, 8192, 4096, 2048, 1024, 512, 256)
+MICRO_BATCH_TOKENS = (16384, 12288, 8192, 6144, 4096, 2048, 1024, 512, 256)
 """The sizes among which a micro-batch is chosen."""
 FULL_SPEED_TOKENS = 4096
 """The smallest micro-batch that keeps a GPU busy while FSDP gathers the next layer."""

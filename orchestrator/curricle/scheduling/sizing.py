@@ -116,9 +116,9 @@ class Sizer:
             for option in [runtime] if floor is ROOMY else fitter.offloads(runtime):
                 if not (fast := fitter.fastest(floor, option)):
                     continue
-                if shape.gpus < 1 and fast.gradient_checkpointing > bool(config.train.gradient_checkpointing):
-                    if shape != shapes[-1]:  # sharing a GPU is not worth computing twice
-                        continue
+                recomputes = fast.gradient_checkpointing and not config.train.gradient_checkpointing
+                if recomputes and shape.gpus < 1 and shape != shapes[-1]:  # sharing a GPU is not worth computing twice
+                    continue
                 placement = self._placement(fitter, fast)
                 if self._fits_host(placement):
                     return self._widened(placement, shapes, config, model, base)

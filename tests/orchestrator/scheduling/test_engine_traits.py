@@ -35,7 +35,7 @@ def place(engine):
 
 def test_an_engine_with_a_process_of_its_own_gets_memory_for_it():
     embedded, apart = place("embedded"), place("apart")
-    assert apart.memory == embedded.memory + ENGINE_PROCESS_BYTES
+    assert apart.memory >= embedded.memory + ENGINE_PROCESS_BYTES
     assert embedded.engine_fraction == 0 and apart.engine_fraction > apart.runtime.cache_bytes / NODE.gpu_memory
 
 

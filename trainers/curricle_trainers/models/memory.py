@@ -94,7 +94,9 @@ def estimate(dims: ModelDims, config: TrialConfig, runtime: Runtime, ranks: int,
         engine_weights = _engine_weight_bytes(dims, config, runtime, ranks)
         engine = engine_weights + _generation_bytes(dims, config, runtime, prompt)
         if not runtime.engine_sleeps:
-            idle_engine = engine if ENGINES[runtime.engine].keeps_cache else engine_weights
+            traits = ENGINES[runtime.engine]
+            # On a GPU, what another process frees stays with that process's allocator.
+            idle_engine = engine if traits.keeps_cache or (traits.own_process and on_gpu) else engine_weights
         if on_gpu:  # a reference is loaded on the device, before Adam has any moments
             handover = max(_sync_bytes(dims, runtime), away.get("reference", 0) - movable.get("optimizer", 0))
     return Memory(
