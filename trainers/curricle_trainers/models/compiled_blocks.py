@@ -4,14 +4,11 @@ Attention stays outside the graphs, so they know nothing of a row's spans or of 
 micro-batches share them. Only `forward` is compiled: FSDP's hooks and checkpointing wrap it as they do the plain one.
 """
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._dynamo.exc import RestartAnalysis
-from torch.fx import GraphModule
 from transformers import AttentionInterface
 
 from curricle_trainers.models import attention, compiler
@@ -34,24 +31,10 @@ def _leave_attention_out() -> None:
 
 @cache
 def _compiled_class(plain: type[nn.Module]) -> type[nn.Module]:
-    compiled = compiler.for_any_length(plain.forward, _backend, fullgraph=False)
+    compiled = compiler.for_any_length(plain.forward, compiler.or_as_it_is("compile"), fullgraph=False)
 
     def forward(self: nn.Module, hidden_states: Tensor, *args: Any, **kwargs: Any) -> Any:
         # A row of one token, which keeps an idle rank in step, would be compiled apart.
         return (compiled if hidden_states.shape[1] > 1 else plain.forward)(self, hidden_states, *args, **kwargs)
 
     return type(plain.__name__, (plain,), {"forward": forward})
-
-
-def _backend(graph: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
-    """Returns a graph compiled, or as it is if that fails.
-
-    Graphs that were compiled before stay in use, since checkpointing must repeat each block as it ran.
-    """
-    try:
-        return compiler.inductor(graph, inputs)
-    except RestartAnalysis:  # the compiler's way to ask for another trace
-        raise
-    except Exception as error:
-        compiler.report("compile", error)
-        return graph.forward

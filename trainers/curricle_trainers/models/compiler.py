@@ -19,6 +19,12 @@ Backend = Callable[[GraphModule, list[Any]], Callable[..., Any]]
 VARIANTS = 128
 """The most forms in which one function is compiled: with a gradient or none, with an adapter on or off, and again for
 each model and adapter that a process goes on to train."""
+INDUCTOR_SETTINGS = {
+    # By default each rank would keep a pool of up to 32 processes.
+    "compile_threads": 1,
+    # This fusion in a norm's gradient has three thresholds on the number of tokens, and each would compile it again.
+    "triton.mix_order_reduction": False,
+}
 
 
 def inductor(graph: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
@@ -26,8 +32,7 @@ def inductor(graph: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
     from torch._inductor.compile_fx import compile_fx  # takes seconds, which a job on CPUs is spared
 
     with torch._functorch.config.patch(force_non_lazy_backward_lowering=True, backward_pass_autocast="off"):
-        # By default each rank would keep a pool of up to 32 processes.
-        return cast(Callable[..., Any], compile_fx(graph, inputs, config_patches={"compile_threads": 1}))
+        return cast(Callable[..., Any], compile_fx(graph, inputs, config_patches=INDUCTOR_SETTINGS))
 
 
 def or_as_it_is(name: FastPath) -> Backend:

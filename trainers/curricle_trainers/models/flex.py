@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.fx.experimental._config
 from torch import Tensor
 from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
@@ -68,7 +69,9 @@ def attend(q: Tensor, k: Tensor, v: Tensor, mask: Mask, scale: float | None, cap
 @cache
 def compiled() -> Kernel:
     """Returns the process's one compiled Kernel."""
-    return compiler.for_any_length(attend, compiler.inductor, fullgraph=True)
+    # Sizes that are equal in the first row, such as its tiles and the heads, would be compiled as one constant.
+    apart = torch.fx.experimental._config.patch(use_duck_shape=False)  # type: ignore[attr-defined]
+    return apart(compiler.for_any_length(attend, compiler.inductor, fullgraph=True))
 
 
 class Flex:

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from curricle_trainers import distributed, fast_paths
+from curricle_trainers import distributed
+from curricle_trainers.models import compiler
 from curricle_trainers.models.architecture import AttentionSizes
 from curricle_trainers.models.attention import AttentionFn, Layer, Packed
 from curricle_trainers.models.compiled_blocks import compile_blocks
@@ -48,18 +49,22 @@ def check_attention(
             _compare(f"{name} with window {window}", found[name], expected[name], dtype)
 
 
-def check_blocks(layers: Any, dtype: torch.dtype, device: str) -> None:
-    """Raises unless a language model's first blocks give the same results compiled. It reads none of their weights."""
+def check_blocks(
+    layers: Any, dtype: torch.dtype, device: str, transform: Callable[[Any], None] = compile_blocks
+) -> None:
+    """Raises unless a language model's first blocks give the same results after `transform` has changed them in place.
+
+    It works on a copy, and reads none of their weights.
+    """
     generator = torch.Generator(device).manual_seed(0)
     twin, packed = _twin(layers, dtype, generator), _row(0, device)
     inputs, upstream = torch.randn(
         2, 1, sum(packed.sizes), layers.config.hidden_size, generator=generator, device=device
     )
     expected = _block_results(twin, packed, inputs.to(dtype), upstream)
-    compile_blocks(twin)
+    transform(twin)
     found = _block_results(twin, packed, inputs.to(dtype), upstream)
-    if "compile" in fast_paths.notices:
-        raise RuntimeError("the blocks do not compile, and the job's log says why")
+    compiler.require_compiled("compile")
     for name in expected:
         _compare(name, found[name], expected[name], dtype)
 
