@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate, chain, count
 from typing import Any
 
+from curricle.folder.pins import binding_pin
 from curricle.folder.records import Folder
 from curricle.planning.hub import ModelInfo, describe
 from curricle.planning.planner import Sweep
@@ -57,8 +58,11 @@ def forecast(sweep: Sweep, stages: Sequence[Stage], text: str, folder: Folder | 
     }
     count_together(info.config for info in models.values())
     sizer = Sizer(cluster, len(sweep.trials))
+    pins = {model: pin for model in models if folder and (pin := binding_pin(folder, model))}
 
     def place(config: TrialConfig) -> Placement:
+        if pin := pins.get(config.model):
+            return sizer.place(config, models[config.model], pin.engine, pin.precision)
         # The cluster is taken to have every engine.
         engine = auto_engine(True, ENGINES.versions) if config.rollout.engine == "auto" else config.rollout.engine
         precision = auto_precision(True) if config.train.precision == "auto" else config.train.precision
@@ -77,6 +81,11 @@ def forecast(sweep: Sweep, stages: Sequence[Stage], text: str, folder: Folder | 
         _row(job, durations[1][job]) | {"fits": sizer.fits(job.placement), "start": start / length, "end": end / length}
         for job, (start, end) in spans.items()
     ]
+    assumptions = _assumptions(gpus, jobs)
+    for engine, precision in sorted({(pin.engine, pin.precision) for pin in pins.values()}):
+        assumptions.append(f"Jobs keep the engine and precision of the folder's results: {engine} and {precision}.")
+    if folder and not any(row["basis"] == "measured" for row in rows):
+        assumptions.append("The folder has timed no such steps on such GPUs, so none of its speeds is used.")
     return {
         "hours": hours[1],
         "hours_range": [min(hours), max(hours)],
@@ -84,7 +93,7 @@ def forecast(sweep: Sweep, stages: Sequence[Stage], text: str, folder: Folder | 
         "gpu_hours_range": [min(gpu_hours), max(gpu_hours)],
         "gpu_use": gpu_hours[1] / (gpus.count * hours[1]) if jobs else 0.0,
         **_disk(spans, dims),
-        "assumptions": _assumptions(gpus, jobs),
+        "assumptions": assumptions,
         "kinds": _kinds(rows),
         "jobs": rows,
     }

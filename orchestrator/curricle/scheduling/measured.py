@@ -48,12 +48,12 @@ def _placement_key(config: TrialConfig, placement: Placement) -> str:
 def conditions(stage: Stage, placement: Placement, cluster: Cluster) -> Record:
     """Returns what a job's start records for later forecasts. Its GPU is None on CPUs, or if it may be of any make."""
     nodes = [node for node in cluster.nodes if node.gpus and placement.size.card in (None, node.gpu_kind)]
-    makes = {(node.gpu_kind or "", node.gpu_memory) for node in nodes} if placement.size.gpus else set()
+    makes = {(node.gpu_kind or "", node.gpu_memory or cluster.gpu_memory) for node in nodes}
     return {
         "state": stage.spec.history.state(stage.end),
         "work": work_key(stage.spec.config),
         "placement": _placement_key(stage.spec.config, placement),
-        "gpu": makes.pop() if len(makes) == 1 else None,
+        "gpu": makes.pop() if placement.size.gpus and len(makes) == 1 else None,
     }
 
 
