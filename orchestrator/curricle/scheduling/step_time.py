@@ -13,7 +13,7 @@ from curricle_trainers.algorithms import ALGORITHMS
 from curricle_trainers.engines.base import ENGINES
 from curricle_trainers.models.dimensions import ModelDims
 from curricle_trainers.models.memory import FLOAT32, checkpoint_bytes, trainable
-from curricle_trainers.runtime import MAX_ROWS
+from curricle_trainers.runtime import HEAD_TOKENS, MAX_ROWS
 from curricle_trainers.settings import TrialConfig
 from curricle_trainers.trial.normalize import is_rl
 
@@ -38,9 +38,12 @@ DECODE_SECONDS = 2e-3
 FLOAT32_SLOWDOWN = 15
 """How much slower matrix products are in float32, which does not use tensor cores."""
 COMPILED_BYTES = 1 / 3
-"""The fraction of a layer's elementwise bytes that is assumed to be left once it is compiled."""
-LOGIT_BYTES = (18, 38)
-"""The bytes moved for each logit, on the way forward and on the way back."""
+"""The fraction of a layer's elementwise bytes that is left if each norm, RoPE and activation becomes one kernel."""
+FUSED_LOGIT_BYTES = (4, 4, 42)
+PLAIN_LOGIT_BYTES = (18, 26, 55)
+"""The bytes that the trainer moves for each logit: on the way forward, on the way back, and to find a top-p nucleus."""
+SAMPLER_BYTES = 18
+"""The bytes that an engine moves for each logit."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,8 @@ class TimeModel:
 
     shares_prompts = True
     """Whether the trainer computes a prompt once for the responses that are with it in a micro-batch."""
+    repeats_head = True
+    """Whether the backward pass makes the logits again, so that they need not be held."""
 
     def __init__(self, dims: ModelDims, config: TrialConfig, placement: Placement, gpus: Gpus) -> None:
         self._dims, self._config, self._runtime, self._gpu = dims, config, placement.runtime, gpus.model
@@ -111,6 +116,7 @@ class TimeModel:
         self._body = min(stored, dims.layers * dims.hidden_size * projections)
         """The weights by which one token is multiplied: of a mixture, only those of its experts."""
         self._head = dims.hidden_size * dims.vocabulary
+        self._logit_bytes = PLAIN_LOGIT_BYTES if "fused_logprobs" in self._runtime.turned_off else FUSED_LOGIT_BYTES
 
     def step(self, batch: Batch) -> StepTime:
         """Returns a training step's seconds, if every sample has a gradient and grading keeps up with the engine."""
@@ -120,16 +126,18 @@ class TimeModel:
         scoring = self.scoring_passes() * self._pass(batch) + self._critics * self._pass(batch, head=False)
         learning = self._pass(batch, learns=True) + self._critics * self._pass(batch, learns=True, head=False)
         updates = (1 + self._critics) * settings.mini_batches * self._update()
-        training = settings.passes * (learning + updates) + HOST_SECONDS
+        training = settings.passes * (learning + updates) + self.nucleus(batch) + HOST_SECONDS
         return StepTime(self.rollout(batch), self.sync(), scoring, training)
 
     def scoring_passes(self) -> int:
         """Returns how often a step runs the policy or the reference over its samples without a gradient."""
-        settings = self._config.algorithm
-        reference = bool(settings.kl_coef)
-        old = settings.mini_batches * settings.passes > 1 or (reference and settings.kl_in == "reward")
-        entropy = self._config.rollout.top_p < 1 and ENGINES[self._runtime.engine].own_process
-        return reference + old + entropy
+        return bool(self._config.algorithm.kl_coef) + self._scores_old_policy()
+
+    def nucleus(self, batch: Batch) -> float:
+        """Returns the seconds that a step spends on each token's top-p nucleus, to compare it with the engine's."""
+        logits = batch.sequences * batch.response * self._dims.vocabulary / self._ranks
+        times = (self._config.rollout.top_p < 1) * (1 if self._scores_old_policy() else 2)
+        return times * logits * self._logit_bytes[2] / self._gpu.bandwidth / self._fraction
 
     def rollout(self, batch: Batch) -> float:
         """Returns the seconds to sample a batch. Each token reads its context's cache, and each step the weights."""
@@ -144,7 +152,7 @@ class TimeModel:
         matmul = gpu.matmul / self._slowdown
         prefill = 2 * self._body * prompts * batch.prompt / matmul
         products = max(steps * weights * self._value / gpu.bandwidth, 2 * weights * tokens / matmul)
-        moved = tokens * (cached * (batch.prompt + batch.response / 2) + LOGIT_BYTES[0] * dims.vocabulary)
+        moved = tokens * (cached * (batch.prompt + batch.response / 2) + SAMPLER_BYTES * dims.vocabulary)
         busy = (prefill + products + moved / gpu.bandwidth) / self._fraction
         return busy + steps * DECODE_SECONDS if graphs else max(busy, steps * dims.layers * LAYER_SECONDS)
 
@@ -173,18 +181,21 @@ class TimeModel:
         scored = batch.sequences * batch.response
         tokens = prompts * batch.prompt + scored
         again = learns and runtime.gradient_checkpointing
+        heads = 1 + (learns and self.repeats_head)
         backward = learns * (1 if lora else 2)  # a frozen matrix passes a gradient on, and gets none
         # Nothing needs the result of a layer's last matrix a second time.
         repeated = again * (self._body - dims.layers * dims.hidden_size * dims.intermediate_size * (not lora))
         matmul = 2 * tokens * (self._body * (1 + backward) + repeated)
         matmul += 2 * tokens * lora * trainable(dims, self._config) * (1 + again + 2 * learns)
-        matmul += 2 * scored * head * self._head * (1 + learns + backward)
+        matmul += 2 * scored * head * self._head * (heads + backward)
         pairs = prompts * batch.prompt**2 / 2 + scored * (batch.prompt + batch.response / 2)
         attention = 4 * dims.layers * dims.heads * dims.head_dim * pairs * (1 + again + 2.5 * learns)
 
         forward, back = self._elementwise_bytes()
         moved = tokens * dims.layers * (forward * (1 + again) + back * learns)
-        moved += scored * head * dims.vocabulary * (LOGIT_BYTES[0] + learns * LOGIT_BYTES[1])
+        moved += scored * head * dims.vocabulary * (heads * self._logit_bytes[0] + learns * self._logit_bytes[1])
+        if head and heads > 1 and not lora:  # each chunk of logits adds to the head's whole gradient
+            moved += scored / HEAD_TOKENS["cuda"] * self._head * (6 if self._shards > 1 else 18)
         absent = 0 if head else max(0, dims.embeddings - self._head)  # a tied head stays, as the embeddings
         held = dims.parameters - absent
         gathered = held * self._value * (1 + learns)
@@ -193,6 +204,10 @@ class TimeModel:
             return Counts(matmul, attention, moved + 2 * (gathered + reduced), gathered + reduced)
         casts = 0 if lora or self._value == FLOAT32 else (FLOAT32 + self._value) * held
         return Counts(matmul, attention, moved + casts * (1 + again + learns) + 3 * reduced, 0.0)
+
+    def _scores_old_policy(self) -> bool:
+        settings = self._config.algorithm
+        return settings.mini_batches * settings.passes > 1 or (settings.kl_coef > 0 and settings.kl_in == "reward")
 
     def _elementwise_bytes(self) -> tuple[float, float]:
         """Returns the bytes that a layer moves for a token outside its products: forward, and backward.
