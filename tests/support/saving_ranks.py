@@ -36,9 +36,9 @@ def main(out, rank):
         return new_file(path)
 
     # Training's collectives go on while the other ranks' threads wait for the last.
-    room = patch.object(checkpoints, "available_bytes", lambda: 2**30)
+    room = patch.object(checkpoints, "available_bytes", lambda: 2**40)
     with room, patch.object(tensor_files, "new_file", late), checkpoints.Writer(folder) as writer:
-        writer.start("a-1", {WEIGHTS: tensors}, {}, will_change=True)
+        writer.start("a-1", {WEIGHTS: tensors}, {}, "trains")
         for tensor in tensors.values():
             tensor.zero_()
         assert writer.is_busy() and distributed.all_gather(folder.checkpoint("a-1")) == [None] * RANKS
@@ -50,8 +50,8 @@ def main(out, rank):
     torch.testing.assert_close({name: tensor.full_tensor() for name, tensor in tensors.items()}, whole())
 
     # Only the first rank has no room for a copy.
-    with patch.object(checkpoints, "available_bytes", lambda: rank * 2**30), checkpoints.Writer(folder) as writer:
-        writer.start("a-2", {WEIGHTS: tensors}, {}, will_change=True)
+    with patch.object(checkpoints, "available_bytes", lambda: rank * 2**40), checkpoints.Writer(folder) as writer:
+        writer.start("a-2", {WEIGHTS: tensors}, {}, "trains")
         writer.is_busy()
     if rank == 0:
         (folder.part_path("a-2", WEIGHTS) / shard_name(1)).write_bytes(b"damaged")
@@ -62,6 +62,10 @@ def main(out, rank):
     with full if rank == 2 else nullcontext(), pytest.raises(OSError, match="No space"):
         checkpoints.save(folder, "a-3", {WEIGHTS: tensors}, {})
     assert folder.checkpoint("a-3") is None
+
+    odd = patch.object(tensor_files, "new_file", side_effect=RuntimeError("refused", threading.Lock()))
+    with odd if rank == 1 else nullcontext(), pytest.raises(RuntimeError, match="refused"):
+        checkpoints.save(folder, "a-3", {WEIGHTS: tensors}, {})
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Checkpoints are written beside training, and are whole or absent."""
 
 import errno
+import shutil
 import subprocess
 import sys
 import threading
@@ -11,8 +12,9 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 
+from curricle.folder.retention import remove_orphans
 from curricle_trainers.runtime import Heartbeat, Interrupted, TrainingError
-from curricle_trainers.storage import checkpoints, host_memory, store, tensor_files
+from curricle_trainers.storage import checkpoints, files, host_memory, store, tensor_files
 from curricle_trainers.storage.layout import TRAINING, WEIGHTS
 from curricle_trainers.storage.store import Store
 from curricle_trainers.training import loop
@@ -56,6 +58,7 @@ def disk(monkeypatch):
             yield SimpleNamespace(write=refuse) if found.error else file
 
     monkeypatch.setattr(tensor_files, "new_file", slow)
+    monkeypatch.setattr(checkpoints, "below_peak_bytes", lambda: 0)  # the peak is that of any test so far
     return found
 
 
@@ -86,7 +89,7 @@ def test_torch_reads_what_we_write_and_nothing_is_read_back_for_its_checksum(tmp
 def test_a_checkpoint_holds_the_values_at_its_start_and_has_no_marker_until_it_is_whole(tmp_path, disk):
     tensors, scalars = {"w": torch.ones(5)}, {"history": [1]}
     with checkpoints.Writer(Store(tmp_path)) as writer:
-        writer.start("a-1", {WEIGHTS: tensors}, scalars, will_change=True)
+        writer.start("a-1", {WEIGHTS: tensors}, scalars, "trains")
         tensors["w"] += 1
         scalars["history"].append(2)
         assert writer.is_busy() and Store(tmp_path).checkpoint("a-1") is None
@@ -95,16 +98,51 @@ def test_a_checkpoint_holds_the_values_at_its_start_and_has_no_marker_until_it_i
     assert tensors["w"].tolist() == [1] * 5
 
 
-@pytest.mark.parametrize("available", [150, 2**30], ids=["known", "found out"])
-def test_with_no_room_for_a_copy_it_is_written_in_place(tmp_path, monkeypatch, available):
+def test_a_kill_at_any_moment_of_a_write_leaves_it_whole_or_absent_and_it_can_be_made_again(tmp_path, monkeypatch):
+    root, parts = tmp_path / "live", {WEIGHTS: {"w": torch.arange(500.0)}, TRAINING: {"m": torch.ones(500)}}
+    state, new_file, left = f"{'a' * 16}-1", files.new_file, []
+
+    @contextmanager
+    def watched(path):
+        with new_file(path) as file:
+            yield file
+        for size in (0, path.stat().st_size // 2, path.stat().st_size):
+            left.append(shutil.copytree(root, tmp_path / str(len(left))))
+            (left[-1] / path.relative_to(root)).write_bytes(path.read_bytes()[:size])
+
+    with monkeypatch.context() as patched:
+        for module in (files, tensor_files):
+            patched.setattr(module, "new_file", watched)
+        checkpoints.save(Store(root), state, parts, {})
+    assert {Store(folder).checkpoint(state) is None for folder in left} == {True, False}
+    for folder in map(Store, left):
+        assert folder.checkpoint(state) is None or all(folder.verify(state, part) for part in parts)
+        checkpoints.save(folder, state, parts, {})
+        remove_orphans(folder)
+        assert len(folder.attempts(state)) == 1 and all(folder.verify(state, part) for part in parts)
+        torch.testing.assert_close(loaded(folder.root, state, parts[WEIGHTS]), parts[WEIGHTS])
+
+
+def test_a_job_that_waits_copies_nothing_even_of_tensors_that_share_a_buffer(tmp_path, monkeypatch):
+    monkeypatch.delattr(tensor_files, "_host_copy")
+    tensors = dict(zip("abc", torch.arange(24.0).view(3, 2, 4), strict=True))
+    checkpoints.save(Store(tmp_path), "a-1", {WEIGHTS: tensors}, {})
+    torch.testing.assert_close(loaded(tmp_path, "a-1", tensors), tensors, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("available", "next_step"), [(150, 0), (1000, 850), (1000, 0)], ids=["known", "a step needs it", "found out"]
+)
+def test_with_no_room_for_a_copy_it_is_written_in_place(tmp_path, monkeypatch, available, next_step):
     def allocate(_):
-        assert available > 150
+        assert available - next_step > 150
         raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
 
     monkeypatch.setattr(checkpoints, "available_bytes", lambda: available)
+    monkeypatch.setattr(checkpoints, "below_peak_bytes", lambda: next_step)
     monkeypatch.setattr(tensor_files, "_host_copy", allocate)
     with checkpoints.Writer(Store(tmp_path)) as writer:
-        writer.start("a-1", {WEIGHTS: {"w": torch.ones(25)}}, {}, will_change=True)
+        writer.start("a-1", {WEIGHTS: {"w": torch.ones(25)}}, {}, "trains")
         assert Store(tmp_path).verify("a-1", WEIGHTS)
 
 
@@ -193,7 +231,7 @@ def test_a_duration_is_stretched_to_twenty_times_what_a_save_takes(tmp_path, tin
     for module in (loop, checkpoints):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now, time=lambda: 1.0))
     monkeypatch.setattr(Store, "finish_checkpoint", lambda *given: (finish(*given), pass_time(cost)))
-    monkeypatch.setattr(checkpoints.Writer, "start", lambda own, *given, **how: (start(own, *given, **how), own.wait()))
+    monkeypatch.setattr(checkpoints.Writer, "start", lambda own, *given: (start(own, *given), own.wait()))
     before_steps(monkeypatch, lambda _: pass_time(60))
     train(tmp_path, spec)
     assert saved_steps(tmp_path, spec) == saved

@@ -2,12 +2,13 @@
 
 import copy
 import logging
+import pickle
 import socket
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import timedelta
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch.distributed as dist
@@ -15,7 +16,7 @@ from torch import Tensor
 
 from curricle_trainers import distributed
 from curricle_trainers.storage.files import Record
-from curricle_trainers.storage.host_memory import available_bytes
+from curricle_trainers.storage.host_memory import available_bytes, below_peak_bytes
 from curricle_trainers.storage.layout import MARKER, WEIGHTS, new_attempt
 from curricle_trainers.storage.store import Store
 from curricle_trainers.storage.tensor_files import PartWriter, Written, read_part
@@ -25,9 +26,11 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Parts = Mapping[str, Mapping[str, Tensor]]
 """The tensors of each part of a checkpoint, by name."""
+Meanwhile = Literal["trains", "evaluates", "waits"]
+"""What a job does while its checkpoint is written. Only training changes the tensors."""
 
 STAGING_FRACTION = 0.5
-"""The most of a machine's available memory that a job's copy may take. The next step and other jobs need the rest."""
+"""The most of a machine's available memory that a job's copy may take. Other jobs may need the rest."""
 
 _groups: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 """The process group of the threads that write, by that of training. Apart, their collectives cannot cross."""
@@ -56,11 +59,11 @@ class Writer:
         if error is None:
             self.wait()
 
-    def start(self, state: str, parts: Parts, scalars: Record, will_change: bool) -> None:
+    def start(self, state: str, parts: Parts, scalars: Record, meanwhile: Meanwhile) -> None:
         """Begins a state's checkpoint, unless it has one. `scalars` is stored in the marker, which is written last.
 
-        The thread is given a copy of tensors that `will_change` before the next `wait`, or that are on a GPU. If host
-        memory has no room for one, this returns only once they are written.
+        The thread is given a copy of the tensors if they will change, or are on a GPU that the job goes on using. If
+        host memory has no room for one, this returns only once they are written.
         """
         self.wait()
         began = time.monotonic()
@@ -72,7 +75,8 @@ class Writer:
         folder = self._store.checkpoint_path(state) / attempt
         writers = {name: PartWriter(folder / name, tensors) for name, tensors in parts.items()}
         on_gpu = any(not tensor.is_cpu for tensors in parts.values() for tensor in tensors.values())
-        beside = _stage(list(writers.values())) if distributed.any_rank(will_change or on_gpu) else True
+        needs_copy = meanwhile == "trains" or (meanwhile == "evaluates" and on_gpu)
+        beside = _stage(list(writers.values())) if distributed.any_rank(needs_copy) else True
         marker = {"attempt": attempt, "scalars": copy.deepcopy(scalars)}
         self._pending = self._thread.submit(self._write, state, writers, marker, _writers_group(), began)
         if not beside:
@@ -110,8 +114,10 @@ def _stage(writers: list[PartWriter]) -> bool:
     """Copies this rank's pieces to host memory, if its machine has room for those of all its ranks."""
     host, size = socket.gethostname(), sum(piece.nbytes for writer in writers for _, piece in writer.pieces)
     available = available_bytes()  # before any rank has begun to copy
-    needed = sum(other_size for other, other_size in distributed.all_gather((host, size)) if other == host)
-    if needed > STAGING_FRACTION * available:
+    here = [own for where, *own in distributed.all_gather((host, size, below_peak_bytes())) if where == host]
+    # Between steps a rank has given back the memory of its activations, and the next step takes it again.
+    needed, next_step = map(sum, zip(*here, strict=True))
+    if needed > STAGING_FRACTION * (available - next_step):
         return False
     try:
         for writer in writers:
@@ -140,17 +146,25 @@ def _together(work: Callable[[], T], group: Any) -> list[T]:
     except Exception as error:
         outcome = error
     outcomes: list[Any] = [None] * distributed.world_size()
-    dist.all_gather_object(outcomes, outcome, group)
+    dist.all_gather_object(outcomes, _sendable(outcome) if isinstance(outcome, Exception) else outcome, group)
     for found in (outcome, *outcomes):  # its own error first, which has a traceback
         if isinstance(found, Exception):
             raise found
     return outcomes
 
 
+def _sendable(error: Exception) -> Exception:
+    """Returns an error that survives pickling. A rank that failed to send its own would leave the others waiting."""
+    try:
+        return pickle.loads(pickle.dumps(error))
+    except Exception:
+        return RuntimeError(f"{type(error).__name__}: {error}")
+
+
 def save(store: Store, state: str, parts: Parts, scalars: Record) -> None:
     """Writes a state's checkpoint, unless it has one, and returns once it is whole. Every rank must call it."""
     with Writer(store) as writer:
-        writer.start(state, parts, scalars, will_change=False)
+        writer.start(state, parts, scalars, "waits")
 
 
 def is_sound(store: Store, state: str, part: str) -> bool:

@@ -1,5 +1,7 @@
 """How much more memory this process can take."""
 
+import resource
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -18,6 +20,12 @@ _FILES = {
 def available_bytes() -> int:
     """Returns the machine's available memory, or less under the limit of a container or a batch system."""
     return min([psutil.virtual_memory().available, *_room_in_groups()])
+
+
+def below_peak_bytes() -> int:
+    """Returns how much less memory this process holds than the most that it has held."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return max(0, peak - psutil.Process().memory_info().rss)
 
 
 def _room_in_groups() -> Iterator[int]:

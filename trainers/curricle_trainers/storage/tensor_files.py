@@ -85,6 +85,14 @@ def _host_copy(tensor: Tensor) -> Tensor:
     return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor)
 
 
+def _alone(tensor: Tensor) -> Tensor:
+    """Returns a CPU tensor whose storage holds just these values, in order. `torch.save` writes all of a storage."""
+    if not (tensor.is_cpu and tensor.is_contiguous() and tensor.numel()):
+        return _host_copy(tensor)
+    start = tensor.storage_offset() * tensor.element_size()
+    return tensor.new_empty(0).set_(tensor.untyped_storage()[start : start + tensor.nbytes]).view(tensor.shape)
+
+
 class _Stream:
     """A file for `torch.save` to write to, with the CRC-32 of all that has passed."""
 
@@ -97,9 +105,7 @@ class _Stream:
 
     def add(self, tensor: Tensor, name: str) -> _StorageInfo:
         """Appends a tensor, and returns its entry in the index. `name` is the file's."""
-        # torch.save writes the whole storage of which a tensor is a view.
-        if not (tensor.is_cpu and tensor.is_contiguous() and tensor.untyped_storage().nbytes() == tensor.nbytes):
-            tensor = _host_copy(tensor)
+        tensor = _alone(tensor)
         start, self._writes = self._size, []
         torch.save(tensor, cast(IO[bytes], self))
         if self._error:

@@ -96,11 +96,13 @@ class TrainingLoop:
                     metrics = trainer.step(self.step)
                     self.step += 1
                     self._record(metrics, trainer.sampled_groups, time.monotonic() - began)
-                    if self.step == self.job.end or self._checkpoint_is_due():
-                        self._start_saving(trainer, goes_on=self.step < self.job.end)
+                    if self.step == self.job.end:
+                        self._start_saving(trainer, "evaluates" if self.job.evaluations.get(self.step) else "waits")
+                    elif self._checkpoint_is_due():
+                        self._start_saving(trainer, "trains")
                     self._evaluate()
             except Interrupted:
-                self._start_saving(trainer, goes_on=False)
+                self._start_saving(trainer, "waits")
                 self._finish_saving()
                 raise
             self._finish_saving()
@@ -169,14 +171,14 @@ class TrainingLoop:
         interval = max(seconds(every), SAVES_APART * self._writer.seconds)
         return not busy and distributed.any_rank(time.monotonic() - self.saved_time >= interval)
 
-    def _start_saving(self, trainer: Trainer, goes_on: bool) -> None:
-        """Begins the present state's checkpoint. `goes_on` says whether more steps will follow while it is written."""
+    def _start_saving(self, trainer: Trainer, meanwhile: checkpoints.Meanwhile) -> None:
+        """Begins the present state's checkpoint, unless it has been begun."""
         if self.step > self.saved_step:
             self.heartbeat.activity = "saving"
             self.saved_step, self.saved_time = self.step, time.monotonic()
             finished = self.step == self.history.steps and not self.job.keeps_optimizers
             parts, scalars = trainer.checkpoint(finished and self.job.spec.config.checkpoint.final == "weights")
-            self._writer.start(self.state, parts, scalars, will_change=goes_on)
+            self._writer.start(self.state, parts, scalars, meanwhile)
 
     def _finish_saving(self) -> None:
         self.heartbeat.activity = "saving"
