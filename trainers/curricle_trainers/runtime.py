@@ -7,6 +7,8 @@ from curricle_trainers.settings import FastPath, LoraSettings, Offloaded, TrialC
 
 HEAD_TOKENS = {"cpu": 512, "cuda": 1024}
 """The trainer holds logits for this many tokens at a time."""
+PACKED_BYTES = 2**32
+"""On CPUs, the torch engine decodes with a packed copy of a model of up to this size."""
 MAX_ROWS = 256
 """An engine decodes this many sequences at a time, at most."""
 

@@ -258,7 +258,9 @@ class CheckpointConfig(Section):
 
 
 Offloaded = Literal["optimizer", "reference"]
-FastPath = Literal["varlen_attention", "flex_attention", "compile", "fused_logprobs", "cuda_ipc", "nccl_sync", "sleep"]
+FastPath = Literal[
+    "varlen_attention", "flex_attention", "compile", "fused_logprobs", "fused_blocks", "cuda_ipc", "nccl_sync", "sleep"
+]
 
 
 class ResourcesConfig(Section):
@@ -275,7 +277,7 @@ class ResourcesConfig(Section):
     offload: Annotated[tuple[Annotated[Offloaded, AnyCase], ...] | None, BeforeValidator(_listed), AUTO_IS_UNSET] = None
     """What waits in host memory between its uses: `optimizer`, `reference`. Unset, what it takes to fit the GPUs."""
     turn_off: Annotated[tuple[Annotated[FastPath, AnyCase], ...], BeforeValidator(_listed)] = ()
-    """The fast paths on GPUs that are not to be used. Each has a plain one that gives the same results."""
+    """The fast paths that are not to be used. Each has a plain one that gives the same results."""
     retries: Whole = 3
     """How often a job is tried again after crashes with no new checkpoint between them."""
     stall_timeout: Duration = "30m"

@@ -7,7 +7,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from curricle_trainers.models import attention, logprobs, onednn
+from curricle_trainers.models import attention, kernels, logprobs, onednn
 from curricle_trainers.models.loading import load_model
 from curricle_trainers.models.packed_path import PackedPath
 from curricle_trainers.models.policy import Policy
@@ -102,6 +102,7 @@ def test_a_second_pass_clips_the_ratio_to_the_policy_that_sampled(tiny):
 
 @pytest.mark.parametrize("checkpointing", [False, True])
 def test_short_answers_to_a_long_prompt_do_not_each_keep_its_keys(tiny, monkeypatch, checkpointing):
+    monkeypatch.setattr(kernels, "Cascade", lambda packed: packed)
     train = {"gradient_checkpointing": checkpointing, "micro_batch_tokens": 4096}
     config, found = config_of({"model": tiny, "algorithm.group_size": 16, "train": train}), []
     for copies in (attention.KEY_COPIES, 10**6):

@@ -31,6 +31,9 @@ class Decoder(Protocol):
     def step(self, tokens: Tensor) -> Tensor:
         """Adds a token to each row, [rows], and returns its hidden state, [rows, hidden_size]."""
 
+    def logits(self, hidden: Tensor) -> Tensor:
+        """Returns the float32 logits [rows, vocabulary] of hidden states that `step` has returned."""
+
     def advance(self, finished: Sequence[bool]) -> list[int]:
         """Ends a step and drops the finished rows. Returns the former index of each row that is left."""
 

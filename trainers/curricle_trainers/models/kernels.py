@@ -11,6 +11,8 @@ from curricle_trainers import fast_paths
 from curricle_trainers.models import compiled_blocks, flex, fused_logprobs, onednn, varlen
 from curricle_trainers.models.architecture import CausalLM, attention_sizes, language_model
 from curricle_trainers.models.attention import Layer
+from curricle_trainers.models.cpu import blocks
+from curricle_trainers.models.cpu.cascade import Cascade
 from curricle_trainers.models.kernel_checks import check_attention, check_blocks
 from curricle_trainers.models.packed_path import PackedPath
 from curricle_trainers.runtime import Runtime
@@ -23,9 +25,26 @@ _faults: dict[Hashable, str | None] = {}
 def enable(model: CausalLM, runtime: Runtime) -> None:
     """Switches a model to the fastest kernels that hold on its device, in place. Every rank must call this."""
     if runtime.device == "cpu":
-        onednn.accelerate(model)
+        enable_cpu_kernels(model, runtime)
     else:
         enable_gpu_kernels(model, runtime)
+
+
+def enable_cpu_kernels(model: CausalLM, runtime: Runtime, checks: bool = True) -> None:
+    """Gives a float32 model on the packed path cascade attention, and fused blocks if they pass their check.
+
+    Without `checks`, no other rank is needed, and the verdict is that of any earlier check in this process.
+    """
+    onednn.accelerate(model)
+    if not isinstance(model.forward_path, PackedPath) or runtime.precision != "float32":
+        return
+    model.forward_path = PackedPath(Cascade)
+    layers = language_model(model)
+    if not blocks.supports(layers) or "fused_blocks" in (*runtime.turned_off, *(() if checks else fast_paths.notices)):
+        return
+    check = partial(check_blocks, layers, torch.float32, "cpu", blocks.fuse)
+    if not checks or _passes("fused_blocks", runtime, _blocks_subject(layers, runtime), check):
+        blocks.fuse(layers)
 
 
 def enable_gpu_kernels(model: CausalLM, runtime: Runtime) -> None:
@@ -40,11 +59,15 @@ def enable_gpu_kernels(model: CausalLM, runtime: Runtime) -> None:
             model.scorer = fused_logprobs.scorer
     if layers.config.model_type in compiled_blocks.FAMILIES:
         narrow_residual(model)
-        # A policy, its reference and its critic have the same blocks, and an adapter makes other ones.
-        shapes = tuple((name, weight.shape) for name, weight in layers.layers[0].named_parameters())
-        subject = runtime.model, runtime.revision, shapes, dtype
+        subject = _blocks_subject(layers, runtime)
         if _passes("compile", runtime, subject, partial(check_blocks, layers, dtype, runtime.device)):
             compiled_blocks.compile_blocks(layers)
+
+
+def _blocks_subject(layers: Any, runtime: Runtime) -> Hashable:
+    """Returns what a check of blocks holds for: a policy, its reference and its critic, unless an adapter differs."""
+    shapes = tuple((name, weight.shape) for name, weight in layers.layers[0].named_parameters())
+    return runtime.model, runtime.revision, shapes, runtime.precision
 
 
 def narrow_residual(model: CausalLM) -> None:

@@ -1,112 +1,170 @@
-"""The torch engine's KV cache: allocated once, written in place, and shrunk as sequences finish.
+"""The torch engine's KV cache: one copy of each prompt, allocated once, and shrunk as sequences finish.
 
 In shapes, H is query heads, G is key-value heads and D is a head's size.
 """
 
+from collections import Counter
 from collections.abc import Sequence
+from itertools import groupby
 
 import torch
 from torch import Tensor
 
-from curricle_trainers.models.attention import Layer, Packed, attend
+from curricle_trainers.models.attention import AttentionFn, Layer, Packed
 from curricle_trainers.models.tokens import Tokens, image_in
+
+
+def group_sizes(prompts: Sequence[Tokens]) -> list[int]:
+    """Returns how many consecutive rows share each stored copy of a prompt.
+
+    Every group is padded to the largest, so one of over twice the mean is cut.
+    """
+    runs = [len(list(run)) for _, run in groupby(prompts)]
+    most = 2 * len(prompts) // len(runs)
+    return [min(most, run - start) for run in runs for start in range(0, run, most)]
 
 
 class KVCache:
     """The keys and values of a batch that is being decoded, and the AttentionFn that decodes one token a row.
 
-    Each sequence has a row. Contexts are aligned on the right, so every row's next token goes in the same column:
+    A group of rows shares a context, which its queries read together. Contexts are aligned on the right, and each row
+    has the tokens that it has decoded to itself:
 
-        row 0   . . c c c n n _ _      c: context    n: decoded so far
-        row 1   c c c c c n n _ _      .: masked     _: free
-                              ^ column
+        group 0   . . c c c      row 0   n n _ _      c: context    n: decoded so far
+                                 row 1   n n _ _      .: masked     _: free
+        group 1   c c c c c      row 2   n n _ _
 
     Call the model with `prefill`'s result to fill in the contexts. Then, for each token, call it with the cache itself
-    and call `advance`. Unfinished rows are kept at the top, so a step reads a slice and copies nothing.
+    and call `advance`. Unfinished rows and groups are kept at the top, so a step reads slices.
     """
 
-    def __init__(self, contexts: Sequence[Tokens], new_tokens: int, device: str) -> None:
+    def __init__(self, contexts: Sequence[Tokens], sizes: Sequence[int], new_tokens: int, device: str) -> None:
+        """Each of the `contexts` has as many consecutive rows as `sizes` says."""
+        self._device, self._new_tokens, self._decoded = device, new_tokens, 0
         self._lengths = [len(context) for context in contexts]
-        self.column = max(self._lengths)
-        self._capacity = self.column + new_tokens
-        # For each row, the column of its first token, and the column that counts as position 0.
-        self._starts = self.column - torch.tensor(self._lengths, device=device)
+        self._columns = max(1, *self._lengths)
+        self._groups = [group for group, size in enumerate(sizes) for _ in range(size)]
+        """The group of each row."""
         shifts = [image.shift if (image := image_in(context)) else 0 for context in contexts]
-        self._origins = self._starts - torch.tensor(shifts, device=device)
-        self._layers: dict[int, Tensor] = {}
+        self._origins = torch.tensor([self._lengths[g] + shifts[g] for g in self._groups], device=device)
+        self._shared: dict[int, Tensor] = {}
+        """Each layer's keys and values of the contexts, [2, groups, G, columns, D]."""
+        self._own: dict[int, Tensor] = {}
+        """Each layer's keys and values of the decoded tokens, [2, rows, G, new_tokens, D]."""
+        self._seats: tuple[Tensor, Tensor] | None = None
         self._biases: dict[int | None, Tensor] = {}
 
     @property
     def positions(self) -> Tensor:
         """The position ids of the next tokens, [rows, 1]."""
-        return (self.column - self._origins)[:, None]
+        return (self._origins + self._decoded)[:, None]
 
-    def prefill(self, packed: Packed, rows: Sequence[int], paths: Sequence[tuple[int, ...]]) -> "_Prefill":
-        """Returns an AttentionFn that attends as `packed` does, and stores the contexts' keys and values here.
+    def prefill(
+        self, packed: Packed, attend: AttentionFn, groups: Sequence[int], paths: Sequence[tuple[int, ...]]
+    ) -> AttentionFn:
+        """Returns an AttentionFn that calls `attend`, and stores the contexts' keys and values here.
 
-        `paths[i]` lists the spans of `packed` that make up the context of row `rows[i]`.
+        `paths[i]` lists the spans of `packed` that make up the context of `groups[i]`.
         """
-        return _Prefill(self, packed, rows, paths)
+        places = torch.arange(sum(packed.sizes)).split(packed.sizes)
+        parts = [torch.cat([places[span] for span in path] or [places[0][:0]]) for path in paths]
+        # Token `sources[i]` of the packed row goes to the group `owners[i]`, in `columns[i]`.
+        sources = torch.cat(parts).to(self._device)
+        owners = torch.cat([torch.full_like(part, g) for g, part in zip(groups, parts, strict=True)]).to(self._device)
+        columns = torch.cat([torch.arange(self._columns - len(part), self._columns) for part in parts]).to(self._device)
+
+        def store_and_attend(layer: Layer, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            for stored, new in zip(self._storage(layer, v)[0], (k, v), strict=True):
+                stored[owners, :, columns] = new[0].transpose(0, 1)[sources]
+            return attend(layer, q, k, v)
+
+        return store_and_attend
 
     def __call__(self, layer: Layer, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         """Stores k and v [rows, G, 1, D], and returns attention's output [rows, 1, H, D] for q [rows, H, 1, D]."""
-        rows, heads, _, head_dim = q.shape
-        keys, values = self.storage(layer, k)[:, :rows, :, : self.column + 1]
-        keys[:, :, -1:], values[:, :, -1:] = k, v
+        (rows, heads, _, head_dim), kv_heads, seen = q.shape, k.shape[1], self._decoded + 1
+        shared, own = self._storage(layer, v)
+        own[:, :, :, self._decoded] = torch.stack((k, v))[:, :, :, 0]
+        first = max(0, seen - (layer.window or seen))
+        (keys, values), (own_keys, own_values) = shared.flatten(1, 2), own[:, :, :, first:seen].flatten(1, 2)
+        to_groups, to_rows = self._seats = self._seats or self._seat(kv_heads)
+
+        def by_group(x: Tensor) -> Tensor:
+            """[rows x G, H / G, n] -> [groups x G, seats x H / G, n]"""
+            return x.index_select(0, to_groups).view(len(keys), -1, x.shape[2])
+
+        def by_row(x: Tensor) -> Tensor:
+            return x.view(len(to_groups), -1, x.shape[2]).index_select(0, to_rows)
+
         # The heads that share a key become that key's queries, so the cache is never repeated.
-        grouped = q.reshape(rows, k.shape[1], -1, head_dim)
-        return attend(layer, grouped, keys, values, self._bias(layer, k)).reshape(rows, 1, heads, head_dim)
+        q = q.float().reshape(rows * kv_heads, -1, head_dim) * (layer.scale or head_dim**-0.5)
+        scores = torch.cat((by_row(by_group(q).bmm(keys.float().mT)), q.bmm(own_keys.float().mT)), 2)
+        if layer.softcap is not None:
+            scores.div_(layer.softcap).tanh_().mul_(layer.softcap)
+        scores.view(rows, heads, -1).add_(self._bias(layer.window, seen - first))
+        on_context, on_own = scores.softmax(2).to(v.dtype).split_with_sizes((self._columns, seen - first), 2)
+        output = by_row(by_group(on_context).bmm(values)).baddbmm_(on_own, own_values)
+        return output.view(rows, 1, heads, head_dim)
 
     def advance(self, finished: Sequence[bool]) -> list[int]:
-        """Moves to the next column and drops the finished rows. Returns the former index of each row that is left.
-
-        The last unfinished rows move into the gaps, so that as few as possible are copied.
-        """
-        self.column += 1
+        """Moves to the next token and drops the finished rows. Returns the former index of each row that is left."""
+        self._decoded += 1
         self._biases.clear()
-        order = list(range(len(finished) - sum(finished)))
-        holes = [row for row in order if finished[row]]
-        movers = [row for row in range(len(order), len(finished)) if not finished[row]]
-        for hole, mover in zip(holes, movers, strict=True):
-            order[hole] = mover
+        if not any(finished):
+            return list(range(len(finished)))
+        rows = _close_up(finished, self._own, self._decoded)
+        live = {self._groups[row] for row in rows}
+        groups = _close_up([group not in live for group in range(len(self._lengths))], self._shared, self._columns)
+        renamed = {old: new for new, old in enumerate(groups)}
+        self._groups = [renamed[self._groups[row]] for row in rows]
+        self._lengths = [self._lengths[group] for group in groups]
+        self._origins, self._seats = self._origins[rows], None
+        return rows
+
+    def _storage(self, layer: Layer, like: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns a layer's shared and own tensors, allocated on first use to match `like`."""
+        if layer.index not in self._own:
+            _, kv_heads, _, head_dim = like.shape
+            # A masked NaN would still spread.
+            self._shared[layer.index] = like.new_zeros(2, len(self._lengths), kv_heads, self._columns, head_dim)
+            self._own[layer.index] = like.new_empty(2, len(self._groups), kv_heads, self._new_tokens, head_dim)
+        return self._shared[layer.index], self._own[layer.index]
+
+    def _seat(self, kv_heads: int) -> tuple[Tensor, Tensor]:
+        """Returns the (row, head) in each (group, head, seat) and the inverse, all flat. An empty seat has the first."""
+        taken: Counter[int] = Counter()
+        seats = []
+        for group in self._groups:
+            seats.append(taken[group])
+            taken[group] += 1
+        size = max(taken.values())
+        groups = torch.tensor(self._groups)[:, None] * kv_heads + torch.arange(kv_heads)
+        to_rows = (groups * size + torch.tensor(seats)[:, None]).flatten()
+        to_groups = to_rows.new_zeros(len(taken) * kv_heads * size).scatter_(0, to_rows, torch.arange(len(to_rows)))
+        return to_groups.to(self._device), to_rows.to(self._device)
+
+    def _bias(self, window: int | None, own: int) -> Tensor:
+        """Returns the mask [rows, 1, columns + own] that hides padding, and the context that has left a window."""
+        if window not in self._biases:
+            room = self._columns if window is None else max(0, window - self._decoded - 1)
+            firsts = [self._columns - min(self._lengths[group], room) for group in self._groups]
+            hidden = torch.arange(self._columns + own) < torch.tensor(firsts)[:, None, None]
+            self._biases[window] = torch.where(hidden, -torch.inf, 0.0).to(self._device)
+        return self._biases[window]
+
+
+def _close_up(dropped: Sequence[bool], layers: dict[int, Tensor], used: int) -> list[int]:
+    """Drops entries from the second axis of each layer's tensor, and returns the former index of each that is left.
+
+    The last entries move into the gaps, so that as few as possible are copied, and only their first `used` tokens.
+    """
+    order = list(range(len(dropped) - sum(dropped)))
+    holes = [place for place in order if dropped[place]]
+    movers = [place for place in range(len(order), len(dropped)) if not dropped[place]]
+    for hole, mover in zip(holes, movers, strict=True):
+        order[hole] = mover
+    for index, stored in layers.items():
         if holes:
-            for storage in self._layers.values():
-                storage[:, holes, :, : self.column] = storage[:, movers, :, : self.column]
-        if any(finished):
-            self._starts, self._origins = self._starts[order], self._origins[order]
-        return order
-
-    def storage(self, layer: Layer, like: Tensor) -> Tensor:
-        """Returns a layer's keys and values, [2, rows, G, columns, D], allocated on first use to match `like`."""
-        if layer.index not in self._layers:
-            storage = like.new_empty(2, len(self._lengths), like.shape[1], self._capacity, like.shape[3])
-            storage[:, :, :, : self.column] = 0  # a masked NaN would still spread
-            self._layers[layer.index] = storage
-        return self._layers[layer.index]
-
-    def _bias(self, layer: Layer, like: Tensor) -> Tensor:
-        """Returns the mask [rows, 1, 1, columns so far] that hides padding, and whatever has left a sliding window."""
-        if layer.window not in self._biases:
-            first = self._starts.clamp(min=self.column + 1 - layer.window) if layer.window else self._starts
-            hidden = torch.arange(self.column + 1, device=like.device) < first[:, None]
-            self._biases[layer.window] = like.new_zeros(hidden.shape).masked_fill(hidden, -torch.inf)[:, None, None]
-        return self._biases[layer.window]
-
-
-class _Prefill:
-    """The AttentionFn of `KVCache.prefill`. A prefix is computed once, and copied into every row that has it."""
-
-    def __init__(self, cache: KVCache, packed: Packed, rows: Sequence[int], paths: Sequence[tuple[int, ...]]) -> None:
-        self._cache, self._packed = cache, packed
-        # Token `_sources[i]` of the packed row goes to the cache at `_rows[i]`, `_columns[i]`.
-        places = torch.arange(sum(packed.sizes)).split(packed.sizes)
-        sources = [torch.cat([places[span] for span in path] or [places[0][:0]]) for path in paths]
-        device = packed.tokens.device
-        self._sources = torch.cat(sources).to(device)
-        self._rows = torch.cat([torch.full_like(s, row) for row, s in zip(rows, sources, strict=True)]).to(device)
-        self._columns = torch.cat([torch.arange(cache.column - len(s), cache.column) for s in sources]).to(device)
-
-    def __call__(self, layer: Layer, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        for stored, new in zip(self._cache.storage(layer, k), (k, v), strict=True):
-            stored[self._rows, :, self._columns] = new[0].transpose(0, 1)[self._sources]
-        return self._packed(layer, q, k, v)
+            stored[:, holes, :, :used] = stored[:, movers, :, :used]
+        layers[index] = stored[:, : len(order)]
+    return order

@@ -14,18 +14,18 @@ SMALLEST = 2**14
 """The fewest weights in a layer that goes to oneDNN. For fewer, choosing a kernel takes longer than running one."""
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Returns x @ weight.T + bias."""
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
 class _Product(torch.autograd.Function):
-    """`_product` with a backward pass, which oneDNN's operator lacks."""
+    """`product` with a backward pass, which oneDNN's operator lacks."""
 
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(x if weight.requires_grad else None, weight)
-        return _product(x, weight, bias)
+        return product(x, weight, bias)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -33,8 +33,8 @@ class _Product(torch.autograd.Function):
         needs_grad = context.needs_input_grad
         rows = gradient.flatten(0, -2)
         return (
-            _product(gradient, weight.T) if needs_grad[0] else None,
-            _product(rows.T, x.flatten(0, -2).T) if needs_grad[1] else None,
+            product(gradient, weight.T) if needs_grad[0] else None,
+            product(rows.T, x.flatten(0, -2).T) if needs_grad[1] else None,
             rows.sum(0) if needs_grad[2] else None,
         )
 
@@ -45,7 +45,7 @@ class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         if not (input.is_cpu and input.dtype == self.weight.dtype == torch.float32) or torch.is_autocast_enabled("cpu"):
             return super().forward(input)
-        return (_Product.apply if torch.is_grad_enabled() else _product)(input, self.weight, self.bias)
+        return (_Product.apply if torch.is_grad_enabled() else product)(input, self.weight, self.bias)
 
 
 def accelerate(model: nn.Module) -> None:

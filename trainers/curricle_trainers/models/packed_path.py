@@ -1,8 +1,9 @@
 """The packed path: our own attention over rows with no padding, for models whose logits it reproduces."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+from typing import Any
 
-import PIL.Image
 import torch
 from torch import Tensor
 
@@ -10,8 +11,9 @@ from curricle_datasets.picture import Picture
 from curricle_trainers.models import attention
 from curricle_trainers.models.architecture import CausalLM, attention_sizes
 from curricle_trainers.models.attention import AttentionFn, Layer, Packed
+from curricle_trainers.models.cpu import decoding
 from curricle_trainers.models.forward_path import Decoder, ImageEncoder
-from curricle_trainers.models.kv_cache import KVCache
+from curricle_trainers.models.kv_cache import KVCache, group_sizes
 from curricle_trainers.models.packing import make_micro_batches, pack
 from curricle_trainers.models.tokens import ImageToken, Tokens, image_in
 from curricle_trainers.runtime import Runtime
@@ -23,7 +25,7 @@ class PackedPath:
     notice: str | None = None
 
     def __init__(self, attention_of: Callable[[Packed], AttentionFn] = lambda packed: packed) -> None:
-        """`attention_of` returns the AttentionFn with which a packed row is trained on."""
+        """`attention_of` returns the AttentionFn with which a packed row is trained on, or prefilled."""
         self._attention_of = attention_of
 
     def micro_batches(self, contexts: Sequence[Tokens], lengths: Sequence[int], budget: int) -> list[list[int]]:
@@ -43,7 +45,7 @@ class PackedPath:
         return cap * torch.tanh(scores / cap) if cap else scores
 
     def decoder(self, model: CausalLM, runtime: Runtime) -> Decoder:
-        return _PackedDecoder(model, runtime)
+        return _PackedDecoder(model, runtime, self._attention_of)
 
 
 class _PackedDecoder:
@@ -51,30 +53,37 @@ class _PackedDecoder:
 
     _cache: KVCache
 
-    def __init__(self, model: CausalLM, runtime: Runtime) -> None:
-        self._model, self._runtime = model, runtime
+    def __init__(self, model: CausalLM, runtime: Runtime, attention_of: Callable[[Packed], AttentionFn]) -> None:
+        self._model, self._runtime, self._attention_of = model, runtime, attention_of
         self._capacity = runtime.cache_bytes // (attention_sizes(model.config).cache_values * model.dtype.itemsize)
         self._last_image: dict[ImageToken, Tensor] = {}
+        self._copy = decoding.packed_copy(model)
 
     def fits(self, prompts: Sequence[Tokens], new_tokens: int) -> bool:
-        return len(prompts) * (len(prompts[-1]) + new_tokens) <= self._capacity
+        return len(group_sizes(prompts)) * len(prompts[-1]) + len(prompts) * new_tokens <= self._capacity
 
     def prefill(self, prompts: Sequence[Tokens], new_tokens: int) -> Iterator[None]:
-        contexts, device = [prompt[:-1] for prompt in prompts], self._runtime.device
-        self._cache = KVCache(contexts, new_tokens, device)
-        for rows in make_micro_batches(contexts, [0] * len(contexts), self._runtime.micro_batch_tokens):
-            spans, paths = pack([contexts[row] for row in rows])
+        sizes, device = group_sizes(prompts), self._runtime.device
+        contexts = [prompts[end - 1][:-1] for end in accumulate(sizes)]
+        self._cache = KVCache(contexts, sizes, new_tokens, device)
+        for groups in make_micro_batches(contexts, [0] * len(contexts), self._runtime.micro_batch_tokens):
+            spans, paths = pack([contexts[group] for group in groups])
             if spans:
                 packed = Packed(spans, device)
-                layout, images = self._cache.prefill(packed, rows, paths), self._encode_images(packed.images)
-                _forward(self._model, packed.tokens, packed.positions, layout, images)
+                layout = self._cache.prefill(packed, self._attention_of(packed), groups, paths)
+                _forward(self._model, packed.tokens, packed.positions, layout, self._encode_images(packed.images))
             yield
 
     def unread(self, prompt: Tokens) -> Tokens:
         return prompt[-1:]
 
     def step(self, tokens: Tensor) -> Tensor:
+        if self._copy:
+            return self._copy.step(tokens, self._cache.positions, self._cache)
         return _forward(self._model, tokens[:, None], self._cache.positions, self._cache)[:, 0]
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self._copy.head(hidden) if self._copy else PackedPath().logits(self._model, hidden)
 
     def advance(self, finished: Sequence[bool]) -> list[int]:
         return self._cache.advance(finished)
@@ -146,5 +155,7 @@ def _unpacked_logits(model: CausalLM, sequence: Tokens) -> Tensor:
     return model(tokens, use_cache=False, **inputs).logits[0]
 
 
-def _fractal(size: tuple[int, int]) -> PIL.Image.Image:
+def _fractal(size: tuple[int, int]) -> Any:
+    import PIL.Image  # a job on text needs no Pillow
+
     return PIL.Image.effect_mandelbrot(size, (-2, -1, 1, 1), 20)

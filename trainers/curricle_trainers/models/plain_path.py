@@ -86,7 +86,7 @@ class _PlainDecoder:
     """
 
     def __init__(self, model: CausalLM, runtime: Runtime) -> None:
-        self._layers, self._runtime = language_model(model), runtime
+        self._model, self._layers, self._runtime = model, language_model(model), runtime
         takes = inspect.signature(self._layers.forward).parameters
         self._cache_name = "cache_params" if "cache_params" in takes else "past_key_values"
         self._takes_positions = "position_ids" in takes
@@ -130,6 +130,10 @@ class _PlainDecoder:
 
     def step(self, tokens: Tensor) -> Tensor:
         return self._read(tokens[:, None])
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        logits: Tensor = self._model.forward_path.logits(self._model, hidden)
+        return logits
 
     def advance(self, finished: Sequence[bool]) -> list[int]:
         rows = [row for row, done in enumerate(finished) if not done]

@@ -3,12 +3,15 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from curricle_trainers.engines.base import Completion, Request, Sampling
+from curricle_trainers.models.architecture import CausalLM
 from curricle_trainers.models.forward_path import Decoder
+from curricle_trainers.models.kernels import enable_cpu_kernels
 from curricle_trainers.models.loading import load_model
 from curricle_trainers.models.sampling import entropy, sample_tokens
 from curricle_trainers.runtime import MAX_ROWS, Runtime, TrainingError
@@ -38,8 +41,16 @@ class TorchEngine:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._model = load_model(runtime, runtime.precision).requires_grad_(False).to(runtime.device)
         self._version: str | None = None
+
+    @cached_property
+    def _model(self) -> CausalLM:
+        """The model, which is read only once it is needed: a job of SFT may never sample."""
+        runtime = self._runtime
+        model = load_model(runtime, runtime.precision).requires_grad_(False).to(runtime.device)
+        if runtime.device == "cpu":
+            enable_cpu_kernels(model, runtime, checks=False)
+        return model
 
     def load_weights(self, weights: Iterable[tuple[str, Tensor]], version: str | None) -> None:
         """Takes new weights, and stamps later completions with `version`.
@@ -79,16 +90,15 @@ class TorchEngine:
         while True:
             hidden = decoder.step(torch.tensor([row.unread.popleft() for row in rows], device=self._runtime.device))
             if ready := [i for i, row in enumerate(rows) if not row.unread]:
-                self._sample([rows[i] for i in ready], hidden[ready], sampling)
+                self._sample([rows[i] for i in ready], decoder.logits(hidden[ready]), sampling)
             done = [self._completion(row, sampling) for row in rows]
             yield [completion for completion in done if completion]
             if all(done):
                 return
             rows = [rows[i] for i in decoder.advance([completion is not None for completion in done])]
 
-    def _sample(self, rows: list[_Row], hidden: Tensor, sampling: Sampling) -> None:
-        """Adds a token to each row's response, given the rows' last hidden states."""
-        scores = self._model.forward_path.logits(self._model, hidden)
+    def _sample(self, rows: list[_Row], scores: Tensor, sampling: Sampling) -> None:
+        """Adds a token to each row's response, given the rows' logits."""
         uniform = scores.new_tensor([row.uniform[len(row.tokens)] for row in rows])
         tokens, logprobs = sample_tokens(scores, uniform, sampling.temperature, sampling.top_p)
         if logprobs.isnan().any():
