@@ -8,7 +8,7 @@ metadata:
 spec:
   accessModes: [ReadWriteMany]
   resources:
-    requests: {storage: 4Ti}
+    requests: {storage: 5Ti}
 ---
 apiVersion: ray.io/v1
 kind: RayCluster

@@ -18,9 +18,12 @@ def print_forecast(forecast: dict[str, Any]) -> None:
         tell("\nNothing is left to run, so it takes no GPU-hours.")
         return
     rows = [_cells(kind) for kind in kinds]
+    names = list(rows[0])
+    if all(kind["workers"] == max(1, kind["gpus"]) for kind in kinds):
+        names.remove("ranks")
     print()
     print_table(
-        [Column(name, [row[name] for row in rows], numeric=name != "kind", key=name == "kind") for name in rows[0]],
+        [Column(name, [row[name] for row in rows], numeric=name != "kind", key=name == "kind") for name in names],
         [kind["model"] for kind in kinds],
     )
     bases = {kind["basis"] for kind in kinds}
@@ -64,4 +67,6 @@ def _range(forecast: dict[str, Any], key: str, unit: str) -> str:
 def _rough(value: float) -> str:
     """Returns a figure to two significant digits, which is more than a forecast knows."""
     rounded = float(f"{value:.2g}")
-    return f"{rounded:,.0f}" if rounded >= 10 else f"{rounded:.1f}" if rounded >= 0.1 else "<0.1"
+    if rounded < 0.1:
+        return f"{rounded:.2f}" if rounded >= 0.005 else "<0.01"
+    return f"{rounded:,.0f}" if rounded >= 10 else f"{rounded:.1f}"

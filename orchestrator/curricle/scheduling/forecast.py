@@ -82,6 +82,8 @@ def forecast(sweep: Sweep, stages: Sequence[Stage], text: str, folder: Folder | 
         for job, (start, end) in spans.items()
     ]
     assumptions = _assumptions(gpus, jobs)
+    if sweep.halving:
+        assumptions.append("Successive halving stops no more trials. Each one that it stops takes less.")
     for engine, precision in sorted({(pin.engine, pin.precision) for pin in pins.values()}):
         assumptions.append(f"Jobs keep the engine and precision of the folder's results: {engine} and {precision}.")
     if folder and not any(row["basis"] == "measured" for row in rows):
@@ -137,16 +139,23 @@ def _simulate(scheduler: Scheduler, durations: Mapping[ScheduledJob, _Duration])
 
 
 def _disk(spans: Spans, dims: Mapping[ScheduledJob, ModelDims]) -> dict[str, float]:
-    """Returns the size of the final checkpoints, and that with the most that running jobs keep at one time."""
-    final, changes = 0, []
+    """Returns the size of the checkpoints at the end, and the most that they take at one time.
+
+    A running job has those that it keeps and the one that it writes. Its last stays whole while later jobs need it.
+    """
+    needed_until: dict[Stage, float] = defaultdict(float)
+    for job, (_, end) in spans.items():
+        for stage in (job.stage, *job.stage.after):
+            needed_until[stage] = max(needed_until[stage], end)
+    changes = []
     for job, (start, end) in spans.items():
         stage, config = job.stage, job.stage.spec.config
         if stage.start < stage.end:
-            whole = checkpoint_bytes(dims[job], config)
-            changes += [(start, whole * config.checkpoint.keep), (end, -whole * config.checkpoint.keep)]
-            final += {"all": whole, "weights": FLOAT32 * trainable(dims[job], config), None: 0}[stage.kept]
-    peak = max(accumulate(change for _, change in sorted(changes)), default=0)
-    return {"disk_gb": final / GB, "peak_disk_gb": (final + peak) / GB}
+            whole, keep = checkpoint_bytes(dims[job], config), config.checkpoint.keep
+            kept = {"all": whole, "weights": FLOAT32 * trainable(dims[job], config), None: 0}[stage.kept]
+            changes += [(start, whole * (keep + 1)), (end, -whole * keep), (needed_until[stage], kept - whole)]
+    sizes = list(accumulate((change for _, change in sorted(changes)), initial=0))
+    return {"disk_gb": sizes[-1] / GB, "peak_disk_gb": max(sizes) / GB}
 
 
 def _row(job: ScheduledJob, duration: _Duration) -> dict[str, Any]:
@@ -193,12 +202,13 @@ def _assumptions(gpus: Gpus, jobs: Sequence[ScheduledJob]) -> list[str]:
     gpu, configs = gpus.model, [job.stage.spec.config for job in jobs]
     low, usual, _ = lengths.FILLS
     found = [
+        f"{gpus}. Each GPU comes with {CPUS_PER_GPU} cores and {gpus.host_memory / GB:.0f} GB of host memory.",
         f"Responses that are not measured average {usual:.0%} of max_tokens (in SFT, of {lengths.TARGET_LIMIT:,}), and "
         f"the range is from {low:.1%} to all of it. Prompts have {lengths.PROMPT} tokens, and a benchmark or file of "
         f"unknown size {lengths.PROBLEMS:,} problems.",
-        f"Each GPU is as fast as an {gpu.name}: {gpu.matmul / 1e12:.0f} TFLOP/s, {gpu.bandwidth / 1e12:.1f} TB/s, "
-        f"{gpu.link / 1e9:.0f} GB/s within a node and {step_time.NETWORK / 1e9:g} beyond. It has {CPUS_PER_GPU} cores "
-        f"and {gpus.host_memory / GB:.0f} GB of host memory, and the folder takes {step_time.DISK / 1e9:g} GB/s.",
+        f"A GPU is as fast as an {gpu.name}: {gpu.matmul / 1e12:.0f} TFLOP/s, {gpu.bandwidth / 1e12:.1f} TB/s, "
+        f"{gpu.link / 1e9:.0f} GB/s within a node and {step_time.NETWORK / 1e9:g} beyond. "
+        f"The folder takes {step_time.DISK / 1e9:g} GB/s.",
         "Every sample has a gradient, grading keeps up, and no job fails. No GPU has been timed for the model.",
     ]
     if any(config.algorithm.dynamic_sampling for config in configs):

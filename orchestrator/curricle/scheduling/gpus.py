@@ -1,10 +1,12 @@
 """The GPUs that `--gpus` describes, and the speeds that a forecast assumes for them."""
 
+import math
 import re
 from dataclasses import dataclass
 
 from curricle.scheduling.resources import Cluster, Node
 from curricle.scheduling.sizing import GB
+from curricle.terminal.messages import counted
 from curricle_datasets.core.errors import InputError
 
 MOST_GPUS = 99_999
@@ -86,6 +88,10 @@ class Gpus:
             for number, gpus in enumerate(sizes)
         ]
         return Cluster.of(nodes, attached=False)
+
+    def __str__(self) -> str:
+        nodes = math.ceil(self.count / self.per_node)
+        return f"{counted(self.count, 'GPU')} of {self.memory / GB:.4g} GB on {counted(nodes, 'node')}"
 
 
 def parse_gpus(text: str) -> Gpus:

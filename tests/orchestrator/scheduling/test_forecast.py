@@ -11,7 +11,7 @@ from curricle.execution.options import RunOptions
 from curricle.scheduling.gpus import parse_gpus
 from curricle.scheduling.sizing import GB
 from curricle_datasets.core.errors import InputError
-from curricle_trainers.models.sizes import count_together
+from curricle_trainers.models.sizes import count_together, dims_of
 
 
 @pytest.mark.parametrize(
@@ -76,3 +76,12 @@ def test_curriculum_limits_ends_under_three_terabytes(papers):
     models = papers(*(name for name in MODELS if "Math" not in name))
     forecast = curricle.plan("curriculum_limits", [models], gpus="8x80GB").forecast
     assert 2.3e12 < forecast["disk_gb"] * GB < 3e12 and forecast["disk_gb"] < forecast["peak_disk_gb"]
+
+
+@pytest.mark.parametrize(("final", "kept"), [("all", 12), ("weights", 4)])
+def test_a_job_holds_what_it_keeps_and_what_it_writes_and_leaves_what_is_final(papers, final, kept):
+    name = "Qwen/Qwen3-0.6B"
+    overrides = [papers(name), "base.lora.rank=0", f"base.checkpoint={{final: {final}, keep: 2}}"]
+    forecast = curricle.plan("quickstart", overrides, where=["curriculum=standard"], gpus="1x80GB").forecast
+    parameters = dims_of(MODELS[name]).parameters
+    assert [forecast[key] * GB for key in ("disk_gb", "peak_disk_gb")] == [kept * parameters, 3 * 12 * parameters]
