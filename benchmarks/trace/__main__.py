@@ -9,9 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import ValidationError
 
 from benchmarks.trace.models import MODELS
 from benchmarks.trace.step import Batch, trace
+from curricle_trainers.models.memory import estimate
+from curricle_trainers.models.sizes import dims_of
 from curricle_trainers.runtime import Runtime
 from curricle_trainers.settings import TrialConfig
 
@@ -22,8 +25,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", type=_model, help=f"a config.json, or part of one of: {', '.join(MODELS)}")
     parser.add_argument("settings", nargs="*", help="a trial's settings, such as lora.rank=32")
-    parser.add_argument("--ranks", type=int, default=1)
-    parser.add_argument("--layers", type=int, help="trace only this many layers")
+    parser.add_argument("--ranks", type=_count, default=1)
+    parser.add_argument("--layers", type=_count, help="trace only this many layers")
     parser.add_argument("--batch", type=_batch, default="1x192x1000", help="PROMPTSxPROMPT_TOKENSxRESPONSE_TOKENS")
     args = parser.parse_intermixed_args()
     settings: dict[str, Any] = {"model": {"name": "traced"}, "algorithm": {"name": "grpo"}}
@@ -31,10 +34,16 @@ def main() -> None:
         key, _, value = setting.partition("=")
         section, _, name = key.partition(".")
         settings.setdefault(section, {})[name or "name"] = yaml.safe_load(value)
-    config = TrialConfig.model_validate(settings)
+    try:
+        config = TrialConfig.model_validate(settings)
+    except ValidationError as error:
+        parser.error("; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()))
     model = args.model | ({"num_hidden_layers": args.layers} if args.layers else {})
-    found = trace(model, config, Runtime.of(config, "traced", "cuda"), args.ranks, args.batch)
+    runtime = Runtime.of(config, "traced", "cuda", engine_sleeps=True)
+    found = trace(model, config, runtime, args.ranks, args.batch)
+    estimated = estimate(dims_of(model), config, runtime, args.ranks, args.batch.prompt_tokens).training
     print(f"peak {found.peak / GIB:.2f} GiB, {found.network_syncs} host syncs in the network")
+    print(f"estimate {estimated / GIB:.2f} GiB, for a full micro-batch: {estimated / found.peak:.2f} times the peak")
     print("          kernels  syncs  matmul TFLOP  attention TFLOP  other GB moved  collective GB")
     for name, own in found.counts.items():
         print(
@@ -52,11 +61,17 @@ def _model(text: str) -> Any:
     return MODELS[names[0]]
 
 
+def _count(text: str) -> int:
+    if not (text.isdigit() and int(text)):
+        raise argparse.ArgumentTypeError(f"{text} is not a count of 1 or more")
+    return int(text)
+
+
 def _batch(text: str) -> Batch:
     sizes = text.split("x")
-    if len(sizes) != 3 or not all(size.isdigit() and int(size) for size in sizes):
+    if len(sizes) != 3:
         raise argparse.ArgumentTypeError(f"{text} is not three counts, such as 1x192x1000")
-    return Batch(*map(int, sizes))
+    return Batch(*map(_count, sizes))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from benchmarks.trace.fake import FakeDevice
 from curricle_trainers import distributed, fast_paths
-from curricle_trainers.models import flex, kernels, packing
+from curricle_trainers.models import flex, fused_logprobs, kernels, packing
 from curricle_trainers.runtime import HEAD_TOKENS
 from curricle_trainers.training import learner, offload, optimizer
 
@@ -23,7 +23,7 @@ from curricle_trainers.training import learner, offload, optimizer
 def gpu_kernels(device: FakeDevice) -> Iterator[None]:
     """Has networks choose the kernels of a GPU, and takes each one's check as passed.
 
-    Compiled blocks run eagerly, as they do where compiling fails, so their memory and kernels are upper bounds.
+    Compiled blocks and log-probs run eagerly, as they do where compiling fails, so their memory and kernels are upper bounds.
     """
     enable = kernels.enable
     host_zeros = device.host()(offload.host_zeros)
@@ -36,6 +36,7 @@ def gpu_kernels(device: FakeDevice) -> Iterator[None]:
 
     with (
         patch.object(flex, "compiled", lambda: like_flex),
+        patch.object(fused_logprobs, "compiled", lambda: fused_logprobs.scores),
         patch.object(offload, "host_zeros", host_zeros),
         patch.object(optimizer, "host_zeros", host_zeros),
         patch.object(kernels, "enable", lambda model, runtime: enable(model, replace(runtime, device="cuda"))),

@@ -67,9 +67,8 @@ def trace(model: dict[str, Any], config: TrialConfig, runtime: Runtime, ranks: i
     Each micro-batch finds the gradient of an earlier one, so a batch that fills one shows the peak of any.
     """
     step = _Step(model, config, replace(runtime, device="cpu"))
-    with first_rank_of(ranks), gpu_kernels(step.device), step.device.running():
+    with _collected(), first_rank_of(ranks), gpu_kernels(step.device), step.device.running():
         step.run(batch)
-    gc.collect()  # networks are in reference cycles
     counts = {name: counted for name, counted in step.device.counts.items() if name}
     return Trace(dict(step.device.peaks), step.network_syncs, counts)
 
@@ -95,6 +94,17 @@ def extrapolate(model: dict[str, Any], config: TrialConfig, runtime: Runtime, ra
             peaks[moment._replace(block=moment.block + added)] = line(peak, further)
     counts = {name: Counts(*map(line, astuple(own), astuple(more.counts[name]))) for name, own in few.counts.items()}
     return Trace(peaks, line(few.network_syncs, more.network_syncs), counts)
+
+
+@contextmanager
+def _collected() -> Iterator[None]:
+    """Frees the reference cycles that are made meanwhile, as networks are, without searching older objects."""
+    gc.freeze()
+    try:
+        yield
+        gc.collect()
+    finally:
+        gc.unfreeze()
 
 
 class _Step:

@@ -128,7 +128,7 @@ class Sizer:
             return short_of_host
         fitter, runtime = self._on(shapes[-1], config, model, base)
         plain, *offloading = (self._placement(fitter, fitter.at(TIGHT[-1], own)) for own in fitter.offloads(runtime))
-        return min(plain, plain, *filter(self._fits_host, offloading), key=lambda each: each.memory)
+        return min([plain, *filter(self._fits_host, offloading)], key=lambda each: each.memory)
 
     def _attempts(self, shapes: list[_Shape]) -> Iterator[tuple[_Shape, Floor]]:
         """Yields shapes and floors in order of preference. Every economy on one node comes before a second node."""

@@ -19,6 +19,8 @@ FLOAT32 = 4
 """Bytes in a float32."""
 MIN_TEXT_TOKENS = 64
 """The fewest tokens of text assumed beside an image. The shorter the text, the more images a micro-batch holds."""
+SMALL_TENSORS = 1.02
+"""The factor that covers what a pass on a GPU holds besides its large tensors, such as positions and indices."""
 PINNED_SLACK = 1.1
 """The factor by which the blocks of host memory that hold offloaded tensors exceed them."""
 
@@ -237,11 +239,12 @@ def _gpu_pass_bytes(
     else:
         kept, recomputed = layer * dims.layers, 0
     table = dims.vocabulary * dims.hidden_size
-    # The last norm's tensors, and then the logits beside their copy in `size` or one temporary.
-    at_head = states * 4 * FLOAT32 + min(tokens, HEAD_TOKENS["cuda"]) * dims.vocabulary * 2 * FLOAT32
-    # The MLP's gradients, or attention's with those of its copied keys.
+    # Where compiling fails, a chunk's logits take up to four float32 tables, and their entropy two more.
+    logits = min(tokens, HEAD_TOKENS["cuda"]) * dims.vocabulary * (6 if config.algorithm.entropy_coef else 4)
+    at_head = FLOAT32 * (3 * states + logits)
+    # The MLP's gradients, or attention's with those of its copied keys; and then a norm's.
     working = size * max(2 * dims.intermediate_size, (4 + 2 * copies) * dims.heads * dims.head_dim)
-    in_layer = recomputed + int(tokens * working) + states * 2 * FLOAT32
+    in_layer = recomputed + int(tokens * working) + states * 4 * FLOAT32
     at_embeddings = 0
     if ranks > 1:
         # FSDP gathers the head throughout. It gathers a layer while another runs, and reduces a third's gradient.
@@ -254,7 +257,10 @@ def _gpu_pass_bytes(
         at_head += casts * dims.parameters + (size + FLOAT32) * table
         in_layer += casts * (dims.layer if runtime.gradient_checkpointing else dims.parameters) + FLOAT32 * table
         at_embeddings = 3 * FLOAT32 * table  # tied, the head's gradient is added to theirs
-    return max(kept + at_head, kept + in_layer, at_embeddings + states * 2 * FLOAT32)
+    most = max(kept + at_head, kept + in_layer, at_embeddings + states * 2 * FLOAT32)
+    if 0 < runtime.shard_ranks < ranks:  # what is summed across the copies is held until the backward pass ends
+        most += FLOAT32 * trainable(dims, config) // runtime.shard_ranks
+    return int(SMALL_TENSORS * most)
 
 
 def _saved_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, ranks: int, copies: float) -> int:
