@@ -23,7 +23,7 @@ from curricle_trainers.training import learner, offload, optimizer
 def gpu_kernels(device: FakeDevice) -> Iterator[None]:
     """Has networks choose the kernels of a GPU, and takes each one's check as passed.
 
-    Compiled blocks and log-probs run eagerly, as they do where compiling fails, so their memory and kernels are upper bounds.
+    Blocks and log-probs run eagerly, as where compiling fails, so their memory and kernels are upper bounds.
     """
     enable = kernels.enable
     host_zeros = device.host()(offload.host_zeros)
