@@ -28,3 +28,8 @@ def test_ranks_get_equally_many_batches_within_the_budget_and_every_sequence_onc
     for batch in (batch for batches in dealt for batch in batches if len(batch) > 1):
         spans, _ = pack(*zip(*(pairs[i] for i in batch), strict=True))
         assert sum(len(span.tokens) for span in spans) <= budget
+
+
+def test_micro_batches_are_as_even_as_their_number_allows():
+    contexts = [(i,) for i in range(6)]
+    assert split_across_ranks(contexts, [9] * 6, 50, 1) == [[[0, 1, 2], [3, 4, 5]]]

@@ -5,6 +5,9 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from curricle_trainers.engines.base import Request, Sampling, start_engine
+from curricle_trainers.models.architecture import attention_sizes
+from curricle_trainers.models.kv_cache import group_sizes
+from curricle_trainers.models.loading import load_model
 from curricle_trainers.models.policy import Policy
 from curricle_trainers.models.sampling import sample_tokens
 from curricle_trainers.rollout import torch_engine
@@ -64,3 +67,24 @@ def test_tokens_are_drawn_from_the_tempered_nucleus():
     tokens, logprobs = sample_tokens(logits, torch.arange(1000) / 1000, temperature=0.5, top_p=0.65)
     assert (tokens.bincount() / 1000).tolist() == pytest.approx([0, 4 / 7, 0, 3 / 7], abs=0.002)
     assert logprobs.exp().unique().tolist() == pytest.approx([3 / 7, 4 / 7])
+
+
+@pytest.mark.parametrize("family", ["qwen3", "gemma2"])
+def test_groups_of_any_sizes_decode_as_each_row_does_alone(models, family):
+    prompts = [(1,), *[(3, 4, 5)] * 11, *[tuple(range(5, 30))] * 2, (9, 8), (9, 7), tuple(range(7, 20))]
+    requests = [Request(i, prompt, seed=i, max_tokens=1 + 5 * i % 17) for i, prompt in enumerate(prompts)]
+    runtime, sampling = Runtime(models(family)), Sampling(1.0, 1.0, STOPS)
+    together = generate(start_engine(runtime), requests, sampling)
+    alone = generate(start_engine(replace(runtime, cache_bytes=1, turned_off=("fused_blocks",))), requests, sampling)
+    assert group_sizes(sorted(prompts, key=len)) == [1, 1, 1, 5, 5, 1, 1, 2]
+    for found, expected in zip(together, alone, strict=True):
+        assert list(found.tokens) == list(expected.tokens)
+        assert list(found.logprobs) == pytest.approx(list(expected.logprobs), abs=1e-4)
+
+
+def test_a_groups_prompt_takes_room_in_the_cache_once(tiny):
+    runtime, prompt = Runtime(tiny), tuple(range(5, 105))
+    model = load_model(runtime, "float32")
+    room = (len(prompt) + 8 * 10) * attention_sizes(model.config).cache_values * 4
+    decoder = model.forward_path.decoder(model, replace(runtime, cache_bytes=room))
+    assert decoder.fits([prompt] * 8, 10) and not decoder.fits([prompt] * 9, 10)

@@ -8,6 +8,8 @@ ALL_LINEAR = "all-linear"
 """The default LoRA target: every linear layer but the head."""
 ASSUMED_PIXELS = 1920 * 1080
 """The pixels assumed for an image that no budget limits, since planning opens none."""
+FUSED_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
+"""The language models that have fused blocks on CPUs."""
 MAX_TILES = 16
 """The most tiles into which an image is taken to be cut."""
 
@@ -131,6 +133,8 @@ class ModelDims:
     """Whether each head's queries and keys pass through a norm, as in Qwen3."""
     tower: VisionDims | None
     """The vision encoder, or None for a model that is given only text."""
+    family: str = ""
+    """The `model_type` of its language model."""
 
     def adapter(self, rank: int, targets: tuple[str, ...], trains_vision: bool) -> int:
         """Returns the number of parameters in a LoRA adapter of this rank on these targets."""

@@ -131,7 +131,7 @@ class KVCache:
         return self._shared[layer.index], self._own[layer.index]
 
     def _seat(self, kv_heads: int) -> tuple[Tensor, Tensor]:
-        """Returns the (row, head) in each (group, head, seat) and the inverse, all flat. An empty seat has the first."""
+        """Returns the flat (row, head) in each (group, head, seat), and the inverse. An empty seat has the first."""
         taken: Counter[int] = Counter()
         seats = []
         for group in self._groups:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from curricle_trainers.algorithms import ALGORITHMS
 from curricle_trainers.engines.base import ENGINES
-from curricle_trainers.models.dimensions import ModelDims, VisionDims
+from curricle_trainers.models.dimensions import FUSED_FAMILIES, ModelDims, VisionDims
 from curricle_trainers.models.packing import KEY_COPIES
-from curricle_trainers.runtime import HEAD_TOKENS, MAX_ROWS, Runtime
+from curricle_trainers.runtime import HEAD_TOKENS, MAX_ROWS, PACKED_BYTES, Runtime
 from curricle_trainers.settings import TrialConfig
 from curricle_trainers.trial.normalize import is_rl, trains
 
@@ -288,7 +288,7 @@ def _engine_weight_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime,
 
 
 def _generation_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, prompt: _Prompt) -> int:
-    """Returns the bytes of the engine's KV cache, logits and activations."""
+    """Returns the bytes of the engine's KV cache, logits, activations and any packed copy of its weights."""
     size, batch_tokens = _value_bytes(runtime), ENGINES[runtime.engine].batch_tokens
     rows = min(MAX_ROWS, max(1, runtime.cache_bytes // cache_row_bytes(dims, config, runtime, prompt.text)))
     # Sampling holds about four float32 tables the size of the logits.
@@ -302,7 +302,8 @@ def _generation_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, pr
         images = min(rows, runtime.micro_batch_tokens // prompt.shortest)
         encoded = max(image, batch_tokens or images * image)
         activations += _vision_activation_bytes(dims.tower, config, runtime, encoded, learns=False)
-    return runtime.cache_bytes + logits + activations
+    packs = _is_fused(dims, runtime) and not batch_tokens and FLOAT32 * dims.parameters <= PACKED_BYTES
+    return runtime.cache_bytes + logits + activations + packs * FLOAT32 * dims.parameters
 
 
 def _vision_activation_bytes(
@@ -332,18 +333,27 @@ def _text_activation_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtim
 
     `copies` is how many keys and values attention holds for each token.
     """
+    queries, keys = dims.heads * dims.head_dim, dims.kv_heads * dims.head_dim
     # Values that one layer saves for each token. Norms work in float32 whatever the precision.
-    norms = 6 * dims.hidden_size
-    if dims.normalises_heads:
-        norms += 2 * (dims.heads + dims.kv_heads) * dims.head_dim
-    attention = (3 + 2 * copies) * (dims.heads * dims.head_dim)
-    mlp = 4 * dims.intermediate_size
-    adapters = 7 * config.lora.rank
-    layer = tokens * (FLOAT32 * norms + _value_bytes(runtime) * (mlp + attention + adapters))
-    # Logits, their log-softmax and the gradients of both; entropy adds the probabilities and theirs.
-    tables = 6 if config.algorithm.entropy_coef else 4
-    head = min(tokens, HEAD_TOKENS["cpu"]) * dims.vocabulary * FLOAT32 * tables
+    norms, others = 2 * dims.normalises_heads * (queries + keys), 7 * config.lora.rank
+    if _is_fused(dims, runtime):
+        norms += 2 * dims.hidden_size
+        others += 2 * (queries + keys) + 2 * dims.intermediate_size
+    else:
+        norms += 6 * dims.hidden_size
+        others += int((3 + 2 * copies) * queries) + 4 * dims.intermediate_size
+    layer = tokens * (FLOAT32 * norms + _value_bytes(runtime) * others)
+    backward = tokens * FLOAT32 * 4 * (dims.intermediate_size + dims.hidden_size)
+    # The logits become their own gradient. Entropy, a cap or a cast takes a second table.
+    head = min(tokens, HEAD_TOKENS["cpu"]) * dims.vocabulary * FLOAT32 * 2
+    if not config.lora.rank:  # its gradient, before that is added to the earlier micro-batches'
+        head += FLOAT32 * dims.vocabulary * dims.hidden_size
     if runtime.gradient_checkpointing:  # each layer's input is kept, and one layer at a time is computed again
-        layer_inputs = tokens * FLOAT32 * dims.hidden_size * (dims.layers + 2)
-        return int(layer_inputs + max(1.25 * layer, head))
-    return int(layer * dims.layers + head)
+        return tokens * FLOAT32 * dims.hidden_size * (dims.layers + 2) + max(layer + backward, head)
+    return layer * dims.layers + max(backward, head)
+
+
+def _is_fused(dims: ModelDims, runtime: Runtime) -> bool:
+    """Returns whether a model runs the fused blocks of a CPU."""
+    plain = runtime.device != "cpu" or runtime.precision != "float32" or "fused_blocks" in runtime.turned_off
+    return dims.family in FUSED_FAMILIES and not plain

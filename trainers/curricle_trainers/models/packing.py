@@ -11,6 +11,7 @@ prompts, S+A and S+B, with two responses each, are the row `S A B a1 a2 b1 b2`:
 A span attends to itself and its ancestors (attention.py), so each token sees just what it would in its own sequence.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -23,6 +24,9 @@ KEY_COPIES = 4
 
 Each span keeps a copy of its ancestors' keys. Past this limit, short spans recompute their attention instead.
 """
+
+Cut = Callable[[Sequence[Tokens], Sequence[int], int], list[list[int]]]
+"""A function like `make_micro_batches`."""
 
 
 @dataclass(frozen=True)
@@ -111,12 +115,17 @@ def make_micro_batches(contexts: Sequence[Tokens], lengths: Sequence[int], budge
     return batches
 
 
+def _even(cut: Cut, contexts: Sequence[Tokens], lengths: Sequence[int], budget: int) -> list[list[int]]:
+    """Returns as many micro-batches as `budget` needs, under the least budget that needs no more."""
+    batches = cut(contexts, lengths, budget)
+    if len(batches) < 2:
+        return batches
+    least = bisect_left(range(budget), True, lo=1, key=lambda less: len(cut(contexts, lengths, less)) <= len(batches))
+    return cut(contexts, lengths, least)
+
+
 def split_across_ranks(
-    contexts: Sequence[Tokens],
-    lengths: Sequence[int],
-    budget: int,
-    ranks: int,
-    cut: Callable[[Sequence[Tokens], Sequence[int], int], list[list[int]]] = make_micro_batches,
+    contexts: Sequence[Tokens], lengths: Sequence[int], budget: int, ranks: int, cut: Cut = make_micro_batches
 ) -> list[list[list[int]]]:
     """Returns each rank's micro-batches of sequence indices, with about equally many tokens for each rank.
 
@@ -134,7 +143,7 @@ def split_across_ranks(
         assigned[int((end - cost / 2) * ranks / total)] += unit.indices
     by_rank = []
     for indices in assigned:
-        batches = cut([contexts[i] for i in indices], [lengths[i] for i in indices], budget)
+        batches = _even(cut, [contexts[i] for i in indices], [lengths[i] for i in indices], budget)
         by_rank.append([[indices[i] for i in batch] for batch in batches])
     most = max(map(len, by_rank))
     return [batches + [[]] * (most - len(batches)) for batches in by_rank]

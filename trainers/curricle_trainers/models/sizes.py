@@ -33,7 +33,11 @@ def dims_of(config: dict[str, Any]) -> ModelDims:
     if "refused" in found:
         raise InputError(found["refused"])
     adaptable = tuple(Adaptable(*layer) for layer in found["adaptable"])
-    return replace(ModelDims(**found), adaptable=adaptable, tower=found["tower"] and VisionDims(**found["tower"]))
+    tower, family = (
+        found["tower"] and VisionDims(**found["tower"]),
+        (config.get("text_config") or config).get("model_type"),
+    )
+    return replace(ModelDims(**found), adaptable=adaptable, tower=tower, family=family or "")
 
 
 def count_together(configs: Iterable[dict[str, Any]]) -> None:

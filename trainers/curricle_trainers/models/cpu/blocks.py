@@ -7,13 +7,12 @@ from torch import Tensor, nn
 
 from curricle_trainers.models.attention import AttentionFn, Layer
 from curricle_trainers.models.cpu.layers import AfterAttention, BeforeAttention, Rotate, arguments
-
-FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
+from curricle_trainers.models.dimensions import FUSED_FAMILIES
 
 
 def supports(layers: Any) -> bool:
     """Returns whether a language model's blocks are the ones written here."""
-    return layers.config.model_type in FAMILIES and layers.config.hidden_act == "silu"
+    return layers.config.model_type in FUSED_FAMILIES and layers.config.hidden_act == "silu"
 
 
 def fuse(layers: Any) -> None:
