@@ -29,7 +29,7 @@ PARTS = {
     "packing": (1, SWEEPS),
 }
 """The GPUs and the installed packages that each part needs."""
-PART_SECONDS = 900
+PART_SECONDS = 1800
 PROBE = """
 import json, torch
 gpus = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())] if torch.cuda.is_available() else []

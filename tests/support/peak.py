@@ -18,10 +18,10 @@ class Peak(TorchDispatchMode):
         result = operation(*args, **(kwargs or {}))
         for tensor in tree_leaves((args, result)):
             if isinstance(tensor, torch.Tensor) and not tensor.is_meta:
-                storage = tensor.untyped_storage()
+                storage = tensor if tensor.is_mkldnn else tensor.untyped_storage()  # oneDNN hides its own
                 if id(storage) not in self._live:
-                    self._live[id(storage)] = storage.nbytes()
-                    self._now += storage.nbytes()
+                    self._live[id(storage)] = tensor.nbytes if tensor.is_mkldnn else storage.nbytes()
+                    self._now += self._live[id(storage)]
                     weakref.finalize(storage, self._free, id(storage))
         self.bytes = max(self.bytes, self._now)
         return result
