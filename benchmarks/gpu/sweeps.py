@@ -42,7 +42,7 @@ def run(bench, base, trials, gpus=1):
     file, out = bench.scratch / "sweep.yaml", bench.scratch / "sweep"
     file.write_text(json.dumps({"plugins": [PLUGIN], "base": base, "grid": {"label": trials}}))
     shutil.rmtree(out, ignore_errors=True)
-    size = ["--gpus", str(gpus)] if bench.real else ["--gpus", f"{gpus}x2GB", "--cpus", "4"]
+    size = ["--gpus", str(gpus)] if bench.real else ["--gpus", f"{gpus}x8GB", "--cpus", "4"]
     command = [sys.executable, "-m", "curricle", "run", file, "--out", out, "--no-share", *size]
     pretend = {} if bench.real else {"CURRICLE_PRETEND_GPUS": "1"}
     status = subprocess.run(command, env=os.environ | pretend).returncode
