@@ -34,7 +34,9 @@ def _compiled_class(plain: type[nn.Module]) -> type[nn.Module]:
     compiled = compiler.for_any_length(plain.forward, compiler.or_as_it_is("compile"), fullgraph=False)
 
     def forward(self: nn.Module, hidden_states: Tensor, *args: Any, **kwargs: Any) -> Any:
-        # A row of one token, which keeps an idle rank in step, would be compiled apart.
-        return (compiled if hidden_states.shape[1] > 1 else plain.forward)(self, hidden_states, *args, **kwargs)
+        if hidden_states.shape[1] == 1:  # a row that keeps an idle rank in step would be compiled apart
+            return plain.forward(self, hidden_states, *args, **kwargs)
+        # FSDP passes a view, but not when checkpointing repeats the block. Both must meet the same graphs.
+        return compiled(self, hidden_states.view_as(hidden_states), *args, **kwargs)
 
     return type(plain.__name__, (plain,), {"forward": forward})
