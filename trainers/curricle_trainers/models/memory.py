@@ -343,9 +343,10 @@ def _text_activation_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtim
         norms += 6 * dims.hidden_size
         others += int((3 + 2 * copies) * queries) + 4 * dims.intermediate_size
     layer = tokens * (FLOAT32 * norms + _value_bytes(runtime) * others)
-    backward = tokens * FLOAT32 * 4 * (dims.intermediate_size + dims.hidden_size)
+    backward = tokens * FLOAT32 * 6 * (dims.intermediate_size + dims.hidden_size)
     # The logits become their own gradient. Entropy, a cap or a cast takes a second table.
     head = min(tokens, HEAD_TOKENS["cpu"]) * dims.vocabulary * FLOAT32 * 2
+    head += tokens * FLOAT32 * 6 * dims.hidden_size  # the embeddings, and the last norm's tensors
     if not config.lora.rank:  # its gradient, before that is added to the earlier micro-batches'
         head += FLOAT32 * dims.vocabulary * dims.hidden_size
     if runtime.gradient_checkpointing:  # each layer's input is kept, and one layer at a time is computed again
