@@ -19,6 +19,7 @@ def both_ways(path, monkeypatch):
     plain = load_model(Runtime(path), "bfloat16")
     monkeypatch.setattr(distributed, "world_size", lambda: 2)
     monkeypatch.setattr(loading, "_packs", loading._packs.__wrapped__)
+    monkeypatch.setattr(loading, "CHECKED_WORDS", 100)
     monkeypatch.setattr(deferred, "PIECE_VALUES", 3000)
     return plain, load_model(Runtime(path), "bfloat16", defer=True)
 
@@ -52,6 +53,13 @@ def test_a_file_that_cannot_be_read_in_parts_is_read_whole_with_a_warning(tiny, 
     torch.save(load_file(f"{tiny}/model.safetensors"), path / "pytorch_model.bin", _use_new_zipfile_serialization=False)
     assert_same(*both_ways(str(path), monkeypatch))
     assert "Every rank holds all of" in caplog.text
+
+
+def test_a_weight_that_the_files_lack_is_the_same_in_every_copy(tiny, tmp_path, monkeypatch):
+    path, weights = shutil.copytree(tiny, tmp_path / "model"), load_file(f"{tiny}/model.safetensors")
+    del weights["model.layers.0.mlp.up_proj.weight"]
+    save_file(weights, path / "model.safetensors")
+    assert_same(*both_ways(str(path), monkeypatch))
 
 
 def test_a_shard_of_fused_experts_reads_only_its_own_experts(models, monkeypatch):

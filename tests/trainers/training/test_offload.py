@@ -67,6 +67,8 @@ def test_offload_changes_no_bit_and_the_reference_takes_the_device_only_while_it
         runtime, held = Runtime(tiny, offload=offloaded), set()
         actor = Learner(nudged(Policy, config, runtime), config.train, 0.01)
         reference = Policy(load_model(runtime, "float32"), runtime, LoraSettings(), 0).requires_grad_(False).shard()
+        for parameter in reference.parameters():  # off the mapped file, as a move to a GPU would take it
+            parameter.data = parameter.data.clone()
         actor.network.register_forward_pre_hook(
             lambda *_: held.add(sum(p.untyped_storage().nbytes() for p in reference.parameters()))
         )
@@ -78,3 +80,12 @@ def test_offload_changes_no_bit_and_the_reference_takes_the_device_only_while_it
     assert metrics == plain_metrics
     torch.testing.assert_close(tensors, plain, rtol=0, atol=0)
     assert held == {0} != plain_held
+
+
+def test_a_weight_that_was_read_through_numpy_stays_where_it_is():
+    layer = torch.nn.Linear(4, 4).requires_grad_(False)
+    shared, expected = layer.bias.numpy(), layer(torch.ones(4))
+    hosted = offload.HostedWeights(layer)
+    assert layer.weight.untyped_storage().nbytes() == 0 and layer.bias.data_ptr() == shared.ctypes.data
+    with hosted.on_device():
+        assert torch.equal(layer(torch.ones(4)), expected)

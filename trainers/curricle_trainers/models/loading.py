@@ -67,14 +67,20 @@ def _read(
     name: str, revision: str | None, config: Any, defer: bool, dtype: torch.dtype, attention: str | None
 ) -> CausalLM:
     options = {"dtype": dtype, "attn_implementation": attention}
-    model = None
-    if defer:
-        try:
-            model = _read_deferred(name, revision, config, options)
-        except Exception as error:  # if the files are at fault, the plain way says how
-            log.warning("Every rank holds all of %s while it loads: %s", name, error)
-    if model is None:
-        model = auto_class(config).from_pretrained(name, revision=revision, config=config, **options)
+    model, obstacle = None, None
+    # transformers draws any weight that the files lack, and every copy of the model must draw the same.
+    with torch.random.fork_rng(devices=[]):
+        if defer:
+            try:
+                torch.default_generator.manual_seed(0)
+                model = _read_deferred(name, revision, config, options)
+            except Exception as error:  # if the files are at fault, the plain way says how
+                obstacle = str(error)
+        if model is None:
+            torch.default_generator.manual_seed(0)
+            model = auto_class(config).from_pretrained(name, revision=revision, config=config, **options)
+    if obstacle is not None:
+        log.warning("Every rank holds all of %s while it loads: %s", name, obstacle)
     model.vision = load_vision(name, revision)
     return model
 

@@ -30,11 +30,10 @@ class HostedWeights:
     """Holds the weights of a frozen network in host memory. The network must run only inside `on_device`."""
 
     def __init__(self, network: nn.Module) -> None:
-        for parameter in network.parameters():
-            if not distributed.local(parameter).untyped_storage().resizable():  # it is mapped from the model's file
-                parameter.data = parameter.data.clone()
-        # FSDP keeps views of each shard, so it is the storage under them that is emptied and filled.
         shards = [distributed.local(parameter) for parameter in network.parameters()]
+        # What is mapped from a file, or was shared with NumPy, cannot be freed, and is in host memory already.
+        shards = [shard for shard in shards if shard.is_cuda or shard.untyped_storage().resizable()]
+        # FSDP keeps views of each shard, so it is the storage under them that is emptied and filled.
         self._views = [shard.new_empty(0, dtype=torch.uint8).set_(shard.untyped_storage()) for shard in shards]
         self._copies = host_zeros(self._views)
         for copy, view in zip(self._copies, self._views, strict=True):
