@@ -19,7 +19,7 @@ def config_json(family: str, *sizes: int, tied: bool = True, **others: Any) -> d
     return {"model_type": family, "tie_word_embeddings": tied, **dict(zip(SIZES, sizes, strict=True)), **others}
 
 
-GEMMA_2 = {
+GEMMA_2: dict[str, Any] = {
     "sliding_window": 4096,
     "attn_logit_softcapping": 50.0,
     "final_logit_softcapping": 30.0,
