@@ -123,6 +123,7 @@ def main():
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the running part ends too
     try:
         sys.exit(main())
     except KeyboardInterrupt:
