@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from curricle_trainers.models.packing import pack, split_across_ranks
+from curricle_trainers.models.packing import pack, pack_tree, split_across_ranks
 
 tokens = st.lists(st.integers(0, 2), max_size=6).map(tuple)
 sequences = st.lists(st.tuples(tokens, tokens.filter(len)), min_size=1, max_size=12).map(sorted)
@@ -33,3 +33,16 @@ def test_ranks_get_equally_many_batches_within_the_budget_and_every_sequence_onc
 def test_micro_batches_are_as_even_as_their_number_allows():
     contexts = [(i,) for i in range(6)]
     assert split_across_ranks(contexts, [9] * 6, 50, 1) == [[[0, 1, 2], [3, 4, 5]]]
+
+
+@given(st.lists(tokens.filter(len), min_size=1, max_size=12))
+def test_a_tree_has_each_prefix_once_and_each_token_sees_its_own(batch):
+    spans, places = pack_tree(batch)
+    prefixes = []
+    for span in spans:
+        before = tuple(token for i in span.ancestors for token in spans[i].tokens)
+        assert span.position == len(before)
+        prefixes += [before + span.tokens[: i + 1] for i in range(len(span.tokens))]
+    assert len(prefixes) == len(set(prefixes))
+    for sequence, own in zip(batch, places, strict=True):
+        assert [prefixes[place] for place in own] == [sequence[: i + 1] for i in range(len(sequence))]

@@ -6,7 +6,7 @@ from transformers import AutoModelForCausalLM
 
 from curricle_trainers.engines.base import Request, Sampling, start_engine
 from curricle_trainers.models.architecture import attention_sizes
-from curricle_trainers.models.kv_cache import group_sizes
+from curricle_trainers.models.kv_cache import KVCache, group_sizes
 from curricle_trainers.models.loading import load_model
 from curricle_trainers.models.policy import Policy
 from curricle_trainers.models.sampling import sample_tokens
@@ -69,11 +69,12 @@ def test_tokens_are_drawn_from_the_tempered_nucleus():
     assert logprobs.exp().unique().tolist() == pytest.approx([3 / 7, 4 / 7])
 
 
-@pytest.mark.parametrize("family", ["qwen3", "gemma2"])
-def test_groups_of_any_sizes_decode_as_each_row_does_alone(models, family):
+@pytest.mark.parametrize("top_p", [1.0, 0.03])  # in a small nucleus, responses part late
+@pytest.mark.parametrize("family", ["qwen3", "gemma2", "lfm2"])
+def test_groups_of_any_sizes_decode_as_each_row_does_alone(models, family, top_p):
     prompts = [(1,), *[(3, 4, 5)] * 11, *[tuple(range(5, 30))] * 2, (9, 8), (9, 7), tuple(range(7, 20))]
     requests = [Request(i, prompt, seed=i, max_tokens=1 + 5 * i % 17) for i, prompt in enumerate(prompts)]
-    runtime, sampling = Runtime(models(family)), Sampling(1.0, 1.0, STOPS)
+    runtime, sampling = Runtime(models(family)), Sampling(1.0, top_p, STOPS)
     together = generate(start_engine(runtime), requests, sampling)
     alone = generate(start_engine(replace(runtime, cache_bytes=1, turned_off=("fused_blocks",))), requests, sampling)
     assert group_sizes(sorted(prompts, key=len)) == [1, 1, 1, 5, 5, 1, 1, 2]
@@ -88,3 +89,14 @@ def test_a_groups_prompt_takes_room_in_the_cache_once(tiny):
     room = (len(prompt) + 8 * 10) * attention_sizes(model.config).cache_values * 4
     decoder = model.forward_path.decoder(model, replace(runtime, cache_bytes=room))
     assert decoder.fits([prompt] * 8, 10) and not decoder.fits([prompt] * 9, 10)
+
+
+def test_responses_that_agree_are_decoded_once(tiny, monkeypatch):
+    rows, advance = [], KVCache.advance
+    monkeypatch.setattr(
+        KVCache, "advance", lambda self, branches: rows.append(sum(branches)) or advance(self, branches)
+    )
+    requests = [Request(i, (3, 4, 5), seed=i, max_tokens=6) for i in range(8)]
+    found = generate(start_engine(Runtime(tiny)), requests, Sampling(1.0, 0.03, frozenset()))
+    assert rows == [len({tuple(c.tokens[:length]) for c in found}) for length in range(1, 6)]
+    assert rows[0] < rows[-1]

@@ -77,6 +77,19 @@ def test_the_gradient_is_that_of_the_plain_computation(models, monkeypatch, fami
     assert distance(gradients(config, *fixed_batch(), negative_weight=float(not phase_one)), expected) < 1e-5
 
 
+@pytest.mark.parametrize("family", ["llama", "gemma2"])
+def test_responses_that_begin_alike_have_the_plain_gradient(models, family):
+    def alike():
+        samples, scores = fixed_batch()
+        for i, sample in enumerate(samples):  # one ends inside another, and two are the same
+            sample.response = [(5, 6, 7, 8), (5, 6), (5, 6, 9, 8, 7), (5, 6, 7, 8)][i % 4]
+            sample.columns = {"rollout_logprobs": torch.zeros(len(sample.response))}
+        return samples, scores
+
+    config = config_of({"model": models(family), "algorithm": {"group_size": 4, "entropy_coef": 0.3}})
+    assert distance(gradients(config, *alike()), plain_gradient(config, *alike(), False)) < 1e-5
+
+
 def test_a_second_pass_clips_the_ratio_to_the_policy_that_sampled(tiny):
     config = config_of({"model": tiny, "algorithm": {"group_size": 4, "passes": 2}, "train.lr": 0.003})
     policy, (samples, scores) = nudged(Policy, config, Runtime(tiny)), fixed_batch()

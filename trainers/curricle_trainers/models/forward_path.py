@@ -22,8 +22,8 @@ class Decoder(Protocol):
     def fits(self, prompts: Sequence[Tokens], new_tokens: int) -> bool:
         """Returns whether the prompts can be one batch, with up to `new_tokens` tokens after each."""
 
-    def prefill(self, prompts: Sequence[Tokens], new_tokens: int) -> Iterator[None]:
-        """Begins a batch, by caching the first tokens of each prompt. It yields after each forward pass."""
+    def prefill(self, prompts: Sequence[Tokens], most_rows: int, new_tokens: int) -> Iterator[None]:
+        """Begins a batch with a row for each prompt, by caching its first tokens. It yields after each forward pass."""
 
     def unread(self, prompt: Tokens) -> Tokens:
         """Returns the tokens of one of the batch's prompts that `prefill` left for `step`. There is at least one."""
@@ -34,8 +34,8 @@ class Decoder(Protocol):
     def logits(self, hidden: Tensor) -> Tensor:
         """Returns the float32 logits [rows, vocabulary] of hidden states that `step` has returned."""
 
-    def advance(self, finished: Sequence[bool]) -> list[int]:
-        """Ends a step and drops the finished rows. Returns the former index of each row that is left."""
+    def advance(self, branches: Sequence[int]) -> list[int]:
+        """Ends a step, with as many copies of each row as `branches` says. Returns the former index of each new row."""
 
 
 class ForwardPath(Protocol):
@@ -43,6 +43,8 @@ class ForwardPath(Protocol):
 
     notice: str | None
     """What to tell the user of a model that takes this path."""
+    shares_tails: bool
+    """Whether sequences that begin alike are computed once for as long as they agree, even past their contexts."""
 
     def micro_batches(self, contexts: Sequence[Tokens], lengths: Sequence[int], budget: int) -> list[list[int]]:
         """Returns the indices of the sequences, cut into forward passes of at most `budget` tokens where possible.

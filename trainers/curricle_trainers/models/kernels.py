@@ -38,7 +38,7 @@ def enable_cpu_kernels(model: CausalLM, runtime: Runtime, checks: bool = True) -
     onednn.accelerate(model)
     if not isinstance(model.forward_path, PackedPath) or runtime.precision != "float32":
         return
-    model.forward_path = PackedPath(Cascade)
+    model.forward_path = PackedPath(Cascade, shares_tails=True)
     layers = language_model(model)
     if not blocks.supports(layers) or "fused_blocks" in (*runtime.turned_off, *(() if checks else fast_paths.notices)):
         return

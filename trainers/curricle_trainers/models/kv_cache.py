@@ -38,15 +38,15 @@ class KVCache:
     and call `advance`. Unfinished rows and groups are kept at the top, so a step reads slices.
     """
 
-    def __init__(self, contexts: Sequence[Tokens], sizes: Sequence[int], new_tokens: int, device: str) -> None:
-        """Each of the `contexts` has as many consecutive rows as `sizes` says."""
-        self._device, self._new_tokens, self._decoded = device, new_tokens, 0
+    def __init__(self, contexts: Sequence[Tokens], most_rows: int, new_tokens: int, device: str) -> None:
+        """Each context begins as a group of one row."""
+        self._device, self._most_rows, self._new_tokens, self._decoded = device, most_rows, new_tokens, 0
         self._lengths = [len(context) for context in contexts]
         self._columns = max(1, *self._lengths)
-        self._groups = [group for group, size in enumerate(sizes) for _ in range(size)]
+        self._groups = list(range(len(contexts)))
         """The group of each row."""
         shifts = [image.shift if (image := image_in(context)) else 0 for context in contexts]
-        self._origins = torch.tensor([self._lengths[g] + shifts[g] for g in self._groups], device=device)
+        self._origins = torch.tensor(self._lengths, device=device) + torch.tensor(shifts, device=device)
         self._shared: dict[int, Tensor] = {}
         """Each layer's keys and values of the contexts, [2, groups, G, columns, D]."""
         self._own: dict[int, Tensor] = {}
@@ -84,6 +84,7 @@ class KVCache:
         """Stores k and v [rows, G, 1, D], and returns attention's output [rows, 1, H, D] for q [rows, H, 1, D]."""
         (rows, heads, _, head_dim), kv_heads, seen = q.shape, k.shape[1], self._decoded + 1
         shared, own = self._storage(layer, v)
+        shared, own = shared[:, : len(self._lengths)], own[:, :rows]
         own[:, :, :, self._decoded] = torch.stack((k, v))[:, :, :, 0]
         first = max(0, seen - (layer.window or seen))
         (keys, values), (own_keys, own_values) = shared.flatten(1, 2), own[:, :, :, first:seen].flatten(1, 2)
@@ -106,15 +107,15 @@ class KVCache:
         output = by_row(by_group(on_context).bmm(values)).baddbmm_(on_own, own_values)
         return output.view(rows, 1, heads, head_dim)
 
-    def advance(self, finished: Sequence[bool]) -> list[int]:
-        """Moves to the next token and drops the finished rows. Returns the former index of each row that is left."""
+    def advance(self, branches: Sequence[int]) -> list[int]:
+        """Moves to the next token, with `branches[i]` copies of row i. Returns the former index of each new row."""
         self._decoded += 1
         self._biases.clear()
-        if not any(finished):
-            return list(range(len(finished)))
-        rows = _close_up(finished, self._own, self._decoded)
+        if set(branches) == {1}:
+            return list(range(len(branches)))
+        rows = _rearrange(branches, self._own, self._decoded)
         live = {self._groups[row] for row in rows}
-        groups = _close_up([group not in live for group in range(len(self._lengths))], self._shared, self._columns)
+        groups = _rearrange([group in live for group in range(len(self._lengths))], self._shared, self._columns)
         renamed = {old: new for new, old in enumerate(groups)}
         self._groups = [renamed[self._groups[row]] for row in rows]
         self._lengths = [self._lengths[group] for group in groups]
@@ -127,7 +128,7 @@ class KVCache:
             _, kv_heads, _, head_dim = like.shape
             # A masked NaN would still spread.
             self._shared[layer.index] = like.new_zeros(2, len(self._lengths), kv_heads, self._columns, head_dim)
-            self._own[layer.index] = like.new_empty(2, len(self._groups), kv_heads, self._new_tokens, head_dim)
+            self._own[layer.index] = like.new_empty(2, self._most_rows, kv_heads, self._new_tokens, head_dim)
         return self._shared[layer.index], self._own[layer.index]
 
     def _seat(self, kv_heads: int) -> tuple[Tensor, Tensor]:
@@ -153,18 +154,16 @@ class KVCache:
         return self._biases[window]
 
 
-def _close_up(dropped: Sequence[bool], layers: dict[int, Tensor], used: int) -> list[int]:
-    """Drops entries from the second axis of each layer's tensor, and returns the former index of each that is left.
+def _rearrange(copies: Sequence[int], layers: dict[int, Tensor], used: int) -> list[int]:
+    """Makes as many `copies` of each entry on the second axis of each layer's tensor, and returns their former indices.
 
-    The last entries move into the gaps, so that as few as possible are copied, and only their first `used` tokens.
+    Whatever can stays in its place, so that as few as possible are moved, and only their first `used` tokens.
     """
-    order = list(range(len(dropped) - sum(dropped)))
-    holes = [place for place in order if dropped[place]]
-    movers = [place for place in range(len(order), len(dropped)) if not dropped[place]]
+    order = list(range(sum(copies)))
+    holes = [place for place in order if place >= len(copies) or not copies[place]]
+    movers = [place for place, count in enumerate(copies) for _ in range(count - (place < len(order)))]
     for hole, mover in zip(holes, movers, strict=True):
         order[hole] = mover
-    for index, stored in layers.items():
-        if holes:
-            stored[:, holes, :, :used] = stored[:, movers, :, :used]
-        layers[index] = stored[:, : len(order)]
+    for stored in layers.values() if holes else ():
+        stored[:, holes, :, :used] = stored[:, movers, :, :used]
     return order

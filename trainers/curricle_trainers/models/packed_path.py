@@ -1,7 +1,6 @@
 """The packed path: our own attention over rows with no padding, for models whose logits it reproduces."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate
 from typing import Any
 
 import torch
@@ -10,11 +9,11 @@ from torch import Tensor
 from curricle_datasets.picture import Picture
 from curricle_trainers.models import attention
 from curricle_trainers.models.architecture import CausalLM, attention_sizes
-from curricle_trainers.models.attention import AttentionFn, Layer, Packed
+from curricle_trainers.models.attention import AttentionFn, Layer, Packed, as_tensor
 from curricle_trainers.models.cpu import decoding
 from curricle_trainers.models.forward_path import Decoder, ImageEncoder
 from curricle_trainers.models.kv_cache import KVCache, group_sizes
-from curricle_trainers.models.packing import make_micro_batches, pack
+from curricle_trainers.models.packing import Span, make_micro_batches, pack, pack_tree
 from curricle_trainers.models.tokens import ImageToken, Tokens, image_in
 from curricle_trainers.runtime import Runtime
 
@@ -24,9 +23,11 @@ class PackedPath:
 
     notice: str | None = None
 
-    def __init__(self, attention_of: Callable[[Packed], AttentionFn] = lambda packed: packed) -> None:
+    def __init__(
+        self, attention_of: Callable[[Packed], AttentionFn] = lambda packed: packed, shares_tails: bool = False
+    ) -> None:
         """`attention_of` returns the AttentionFn with which a packed row is trained on, or prefilled."""
-        self._attention_of = attention_of
+        self._attention_of, self.shares_tails = attention_of, shares_tails
 
     def micro_batches(self, contexts: Sequence[Tokens], lengths: Sequence[int], budget: int) -> list[list[int]]:
         return make_micro_batches(contexts, lengths, budget)
@@ -34,10 +35,16 @@ class PackedPath:
     def hidden_states(
         self, model: CausalLM, contexts: Sequence[Tokens], tails: Sequence[Tokens], device: str, encode: ImageEncoder
     ) -> Tensor:
-        packed = Packed(pack(contexts, tails)[0], device)
-        images = encode(packed.images) if model.vision else []
-        layout = self._attention_of(packed)
-        return _forward(model, packed.tokens, packed.positions, layout, images)[0, -sum(map(len, tails)) :]
+        def states(spans: list[Span]) -> Tensor:
+            packed = Packed(spans, device)
+            images = encode(packed.images) if model.vision else []
+            return _forward(model, packed.tokens, packed.positions, self._attention_of(packed), images)[0]
+
+        if not self.shares_tails:
+            return states(pack(contexts, tails)[0])[-sum(map(len, tails)) :]
+        spans, places = pack_tree([context + tail for context, tail in zip(contexts, tails, strict=True)])
+        of_tails = (own[len(context) :] for own, context in zip(places, contexts, strict=True))
+        return states(spans).index_select(0, as_tensor(of_tails, device))
 
     def logits(self, model: CausalLM, hidden: Tensor) -> Tensor:
         scores = model.get_output_embeddings()(hidden).float()
@@ -62,10 +69,9 @@ class _PackedDecoder:
     def fits(self, prompts: Sequence[Tokens], new_tokens: int) -> bool:
         return len(group_sizes(prompts)) * len(prompts[-1]) + len(prompts) * new_tokens <= self._capacity
 
-    def prefill(self, prompts: Sequence[Tokens], new_tokens: int) -> Iterator[None]:
-        sizes, device = group_sizes(prompts), self._runtime.device
-        contexts = [prompts[end - 1][:-1] for end in accumulate(sizes)]
-        self._cache = KVCache(contexts, sizes, new_tokens, device)
+    def prefill(self, prompts: Sequence[Tokens], most_rows: int, new_tokens: int) -> Iterator[None]:
+        contexts, device = [prompt[:-1] for prompt in prompts], self._runtime.device
+        self._cache = KVCache(contexts, most_rows, new_tokens, device)
         for groups in make_micro_batches(contexts, [0] * len(contexts), self._runtime.micro_batch_tokens):
             spans, paths = pack([contexts[group] for group in groups])
             if spans:
@@ -85,8 +91,8 @@ class _PackedDecoder:
     def logits(self, hidden: Tensor) -> Tensor:
         return self._copy.head(hidden) if self._copy else PackedPath().logits(self._model, hidden)
 
-    def advance(self, finished: Sequence[bool]) -> list[int]:
-        return self._cache.advance(finished)
+    def advance(self, branches: Sequence[int]) -> list[int]:
+        return self._cache.advance(branches)
 
     def _encode_images(self, images: list[ImageToken]) -> list[Tensor]:
         """Returns each image's embeddings. The last are kept, for a group that goes on in the next batch."""

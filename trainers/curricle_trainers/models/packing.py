@@ -9,9 +9,11 @@ prompts, S+A and S+B, with two responses each, are the row `S A B a1 a2 b1 b2`:
                 +-- b2
 
 A span attends to itself and its ancestors (attention.py), so each token sees just what it would in its own sequence.
+`pack_tree` goes on to share the beginnings of responses, which pays where they are short or alike.
 """
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -65,6 +67,30 @@ def pack(contexts: Sequence[Tokens], tails: Sequence[Tokens] = ()) -> tuple[list
             spans.append(Span(context[len(common) :], root, len(common)))
     spans += [Span(tail, paths[context], len(context)) for context, tail in zip(contexts, tails, strict=False)]
     return spans, [paths[context] for context in contexts]
+
+
+def pack_tree(sequences: Sequence[Tokens]) -> tuple[list[Span], list[list[int]]]:
+    """Returns spans in which no prefix comes twice, however deep, and the place in the row of each sequence's tokens.
+
+    The spans below one follow it.
+    """
+    spans: list[Span] = []
+    places: list[list[int]] = [[] for _ in sequences]
+    pending: list[tuple[list[int], tuple[int, ...], int]] = [(list(range(len(sequences))), (), 0)]
+    used = 0
+    while pending:
+        members, ancestors, start = pending.pop()
+        if common := _common_prefix([sequences[i][start:] for i in members]):
+            spans.append(Span(common, ancestors, start))
+            for i in members:
+                places[i] += range(used, used + len(common))
+            ancestors, start, used = (*ancestors, len(spans) - 1), start + len(common), used + len(common)
+        branches = defaultdict(list)
+        for i in members:
+            if len(sequences[i]) > start:
+                branches[sequences[i][start]].append(i)
+        pending += [(branch, ancestors, start) for branch in reversed(branches.values())]
+    return spans, places
 
 
 class _Unit(NamedTuple):

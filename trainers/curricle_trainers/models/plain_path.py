@@ -32,6 +32,8 @@ class PlainPath:
         "Training pads its sequences, and computes a prompt again for each response"
     )
 
+    shares_tails = False
+
     def micro_batches(self, contexts: Sequence[Tokens], lengths: Sequence[int], budget: int) -> list[list[int]]:
         sizes = [len(context) + length for context, length in zip(contexts, lengths, strict=True)]
         batches: list[list[int]] = []
@@ -114,7 +116,7 @@ class _PlainDecoder:
             and longest - shortest <= new_tokens  # or a batch of its own would take the longest fewer steps
         )
 
-    def prefill(self, prompts: Sequence[Tokens], new_tokens: int) -> Iterator[None]:
+    def prefill(self, prompts: Sequence[Tokens], most_rows: int, new_tokens: int) -> Iterator[None]:
         self._prefilled = len(prompts[0]) - 1
         distinct: dict[Tokens, int] = {}
         rows = [distinct.setdefault(prompt[: self._prefilled], len(distinct)) for prompt in prompts]
@@ -135,9 +137,9 @@ class _PlainDecoder:
         logits: Tensor = self._model.forward_path.logits(self._model, hidden)
         return logits
 
-    def advance(self, finished: Sequence[bool]) -> list[int]:
-        rows = [row for row, done in enumerate(finished) if not done]
-        if any(finished):
+    def advance(self, branches: Sequence[int]) -> list[int]:
+        rows = [row for row, count in enumerate(branches) for _ in range(count)]
+        if set(branches) != {1}:
             self._select(rows)
         return rows
 

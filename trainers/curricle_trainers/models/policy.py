@@ -7,6 +7,7 @@ response tokens in the micro-batch, laid end to end.
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 from peft import inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
@@ -20,6 +21,7 @@ from curricle_trainers.models.architecture import CausalLM, blocks_of, encoder_p
 from curricle_trainers.models.attention import as_tensor
 from curricle_trainers.models.logprobs import PolicyOutput, score_tokens
 from curricle_trainers.models.lora import adapters_by_weight, lora_config, weight_change
+from curricle_trainers.models.packing import pack_tree
 from curricle_trainers.models.tokens import ImageToken, Tokens
 from curricle_trainers.runtime import Runtime
 from curricle_trainers.settings import LoraSettings
@@ -115,7 +117,13 @@ class Policy(Network):
         with self._autocast():
             hidden = self._hidden(prompts, responses)
             tokens = as_tensor(responses, hidden.device)
-            return score_tokens(self.model, hidden, tokens, temperature, top_p, entropy)
+            if not self.model.forward_path.shares_tails:
+                return score_tokens(self.model, hidden, tokens, temperature, top_p, entropy)
+            firsts, places = _distinct_tokens(prompts, responses)
+            scores = score_tokens(
+                self.model, hidden.index_select(0, firsts), tokens[firsts], temperature, top_p, entropy
+            )
+            return PolicyOutput(*(field.index_select(0, places) for field in scores))
 
     def scale_adapter(self, scale: float) -> None:
         """Multiplies the adapter's effect by `scale`. At 0 this is the model without it, which is the reference.
@@ -139,6 +147,14 @@ class Policy(Network):
         wholes = sharding.gathered((p, p.dtype if name in adapters else dtype) for name, p in sent.items())
         for name, whole in zip(sent, wholes, strict=True):
             yield name, weight_change(adapters[name]).add_(whole).to(dtype).contiguous() if name in adapters else whole
+
+
+def _distinct_tokens(prompts: Sequence[Tokens], responses: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
+    """Returns the index of one response token for each distinct prefix, and for every token which of those it is."""
+    _, places = pack_tree([(*prompt, *response) for prompt, response in zip(prompts, responses, strict=True)])
+    nodes = as_tensor((own[len(prompt) :] for own, prompt in zip(places, prompts, strict=True)), "cpu").numpy()
+    _, firsts, inverse = np.unique(nodes, return_index=True, return_inverse=True)
+    return torch.from_numpy(firsts), torch.from_numpy(inverse)
 
 
 class Critic(Network):

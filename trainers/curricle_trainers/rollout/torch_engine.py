@@ -1,9 +1,10 @@
 """The embedded engine: batched decoding in plain PyTorch, on any device."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -12,23 +13,40 @@ from curricle_trainers.engines.base import Completion, Request, Sampling
 from curricle_trainers.models.architecture import CausalLM
 from curricle_trainers.models.forward_path import Decoder
 from curricle_trainers.models.kernels import enable_cpu_kernels
+from curricle_trainers.models.kv_cache import group_sizes
 from curricle_trainers.models.loading import load_model
 from curricle_trainers.models.sampling import entropy, sample_tokens
 from curricle_trainers.runtime import MAX_ROWS, Runtime, TrainingError
 
 
 @dataclass
-class _Row:
+class _Response:
     """A request that is being decoded."""
 
     request: Request
-    unread: deque[int]
-    """The tokens that the model has yet to read: the end of the prompt, and then each that it samples."""
     uniform: list[float]
     """A random number for each token of the response."""
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     entropies: list[float] = field(default_factory=list)
+
+
+@dataclass
+class _Row:
+    """Responses that are the same so far, and so are computed once."""
+
+    unread: deque[int]
+    """The tokens that the model has yet to read: the end of the prompt, and then each that it samples."""
+    responses: list[_Response]
+
+    def branches(self) -> list["_Row"]:
+        """Returns the rows in which its responses go on: one for each token that they have just sampled."""
+        if self.unread:
+            return [self]
+        by_token = defaultdict(list)
+        for response in self.responses:
+            by_token[response.tokens[-1]].append(response)
+        return [_Row(deque([token]), responses) for token, responses in by_token.items()]
 
 
 class TorchEngine:
@@ -83,37 +101,53 @@ class TorchEngine:
     def _decode(self, decoder: Decoder, requests: list[Request], sampling: Sampling) -> Iterator[list[Completion]]:
         """Prefills one batch and decodes it, yielding after every forward pass."""
         steps = max(request.max_tokens for request in requests)
-        for _ in decoder.prefill([request.prompt for request in requests], steps):
-            yield []
         uniforms = (torch.rand(steps, generator=torch.Generator().manual_seed(r.seed)).tolist() for r in requests)
-        rows = [_Row(r, deque(decoder.unread(r.prompt)), u) for r, u in zip(requests, uniforms, strict=True)]
+        responses = map(_Response, requests, uniforms)
+        groups = [list(islice(responses, size)) for size in group_sizes([request.prompt for request in requests])]
+        prompts = [group[0].request.prompt for group in groups]
+        for _ in decoder.prefill(prompts, len(requests), steps):
+            yield []
+        rows = [_Row(deque(decoder.unread(prompt)), group) for prompt, group in zip(prompts, groups, strict=True)]
         while True:
             hidden = decoder.step(torch.tensor([row.unread.popleft() for row in rows], device=self._runtime.device))
             if ready := [i for i, row in enumerate(rows) if not row.unread]:
-                self._sample([rows[i] for i in ready], decoder.logits(hidden[ready]), sampling)
-            done = [self._completion(row, sampling) for row in rows]
-            yield [completion for completion in done if completion]
-            if all(done):
+                sources = [place for place, i in enumerate(ready) for _ in rows[i].responses]
+                scores = decoder.logits(hidden[ready])[sources]
+                self._sample([response for i in ready for response in rows[i].responses], scores, sampling)
+            finished: list[Completion] = []
+            for row in rows:
+                done = [self._completion(response, sampling) for response in row.responses]
+                finished += filter(None, done)
+                row.responses = [own for own, completion in zip(row.responses, done, strict=True) if not completion]
+            yield finished
+            branches = [row.branches() for row in rows]
+            if not any(branches):
                 return
-            rows = [rows[i] for i in decoder.advance([completion is not None for completion in done])]
+            rows = [branches[i].pop() for i in decoder.advance([len(own) for own in branches])]
 
-    def _sample(self, rows: list[_Row], scores: Tensor, sampling: Sampling) -> None:
-        """Adds a token to each row's response, given the rows' logits."""
-        uniform = scores.new_tensor([row.uniform[len(row.tokens)] for row in rows])
+    def _sample(self, responses: list[_Response], scores: Tensor, sampling: Sampling) -> None:
+        """Adds a token to each response, given its logits."""
+        uniform = scores.new_tensor([response.uniform[len(response.tokens)] for response in responses])
         tokens, logprobs = sample_tokens(scores, uniform, sampling.temperature, sampling.top_p)
         if logprobs.isnan().any():
             raise TrainingError("the model's logits are NaN: training has diverged, so lower train.lr")
-        for row, token, logprob in zip(rows, tokens.tolist(), logprobs.tolist(), strict=True):
-            row.unread.append(token)
-            row.tokens.append(token)
-            row.logprobs.append(logprob)
+        for response, token, logprob in zip(responses, tokens.tolist(), logprobs.tolist(), strict=True):
+            response.tokens.append(token)
+            response.logprobs.append(logprob)
         if sampling.temperature and sampling.top_p < 1:  # the log-probs then tell only of the nucleus
-            for row, value in zip(rows, entropy(scores, sampling.temperature).tolist(), strict=True):
-                row.entropies.append(value)
+            for response, value in zip(responses, entropy(scores, sampling.temperature).tolist(), strict=True):
+                response.entropies.append(value)
 
-    def _completion(self, row: _Row, sampling: Sampling) -> Completion | None:
-        """Returns a row's completion, or None if its response goes on."""
-        stopped = bool(row.tokens) and row.tokens[-1] in sampling.stops
-        if not stopped and len(row.tokens) < row.request.max_tokens:
+    def _completion(self, response: _Response, sampling: Sampling) -> Completion | None:
+        """Returns a response's completion, or None if it goes on."""
+        stopped = bool(response.tokens) and response.tokens[-1] in sampling.stops
+        if not stopped and len(response.tokens) < response.request.max_tokens:
             return None
-        return Completion(row.request.id, tuple(row.tokens), row.logprobs, not stopped, self._version, row.entropies)
+        return Completion(
+            response.request.id,
+            tuple(response.tokens),
+            response.logprobs,
+            not stopped,
+            self._version,
+            response.entropies,
+        )
