@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 aten = torch.ops.aten
+CPU = torch.device("cpu")
 
 PIECE_VALUES = 2**21
 """How many values are read at a time, where rows can be read apart."""
@@ -39,11 +40,11 @@ class Deferred(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     def __new__(cls, like: Tensor, source: Reader | Stored, piecewise: bool) -> Self:
-        tensor = Tensor._make_wrapper_subclass(cls, like.shape, like.stride(), dtype=like.dtype, device="cpu")
+        tensor = Tensor._make_wrapper_subclass(cls, like.shape, like.stride(), dtype=like.dtype, device=CPU)
         tensor.source, tensor.piecewise = source, piecewise
         return tensor
 
-    def __repr__(self, **_: Any) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
         return f"Deferred({list(self.shape)}, {self.dtype})"
 
     @classmethod
