@@ -44,7 +44,7 @@ class Deferred(Tensor):
         tensor.source, tensor.piecewise = source, piecewise
         return tensor
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, **_: Any) -> str:  # type: ignore[override]
         return f"Deferred({list(self.shape)}, {self.dtype})"
 
     @classmethod
