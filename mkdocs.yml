@@ -26,6 +26,7 @@ nav:
       - notebooks.md
   - Run it:
       - running.md
+      - gpus.md
       - cluster.md
       - changing.md
   - Read it:

@@ -184,7 +184,7 @@ def dialects_page() -> Iterator[str]:
             ("verl's `compute_score`", "A [reward](rewards.md) of `(completion, answer, truncated, extra_info)`"),
             ("TRL's `reward(completions, **kwargs)`", "The same, called once for each response"),
             ("A setting that resumes from a checkpoint", "The same `curricle run` again"),
-            ("Micro-batch sizes and the number of GPUs", "Nothing: jobs are [sized for you](running.md#gpus)"),
+            ("Micro-batch sizes and the number of GPUs", "Nothing: jobs are [sized for you](gpus.md)"),
         ],
     )
     yield "Curricle has no multi-turn rollouts or tool calls, no preference training such as DPO, and no Megatron."

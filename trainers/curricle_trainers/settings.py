@@ -177,9 +177,9 @@ class TrainConfig(OptimizerConfig):
     freeze_vision: bool = False
     """Whether to leave the vision tower and its projection as they are."""
     micro_batch_tokens: Annotated[Count | None, AUTO_IS_UNSET] = None
-    """Packed tokens in one forward pass. It changes memory and speed, and results only by rounding."""
+    """Packed tokens in one forward pass. Unset, as many as a GPU has room for. It changes results only by rounding."""
     gradient_checkpointing: Annotated[bool | None, AUTO_IS_UNSET] = None
-    """Whether to compute activations again in the backward pass. Unset, it is on with CUDA."""
+    """Whether to compute activations again in the backward pass. Unset, it is on where a GPU lacks the memory."""
     precision: Annotated[Literal["auto", "float32", "bfloat16"], BeforeValidator(_precision)] = "auto"
     """The type of the arithmetic. Trained weights and optimisers are float32 with either."""
 
@@ -224,7 +224,7 @@ class RolloutConfig(Section):
     engine: Annotated[str, AnyCase, AfterValidator(_engine)] = "auto"
     """What samples responses, in evaluation too. `auto` is vLLM on GPUs if it is installed, and else `torch`."""
     cache_gb: Annotated[Positive | None, AUTO_IS_UNSET] = None
-    """The size of each engine's KV cache. Unset, it follows from the job's part of a GPU."""
+    """The size of each engine's KV cache. Unset, it takes the GPU memory that the job has to spare."""
 
 
 class EvalConfig(Section):
@@ -250,7 +250,7 @@ class CheckpointConfig(Section):
     """How often an unfinished trial is saved."""
 
     every: Annotated[Count | Duration, Field(union_mode="left_to_right")] = "10m"
-    """Steps between checkpoints, or a duration such as `10m`."""
+    """Steps between checkpoints, or a duration such as `10m`, which is stretched to 20 times what one takes."""
     keep: Count = 2
     """How many checkpoints an unfinished trial keeps."""
     final: Annotated[Literal["all", "weights"], AnyCase] = "all"
@@ -277,7 +277,7 @@ class ResourcesConfig(Section):
     offload: Annotated[tuple[Annotated[Offloaded, AnyCase], ...] | None, BeforeValidator(_listed), AUTO_IS_UNSET] = None
     """What waits in host memory between its uses: `optimizer`, `reference`. Unset, what it takes to fit the GPUs."""
     turn_off: Annotated[tuple[Annotated[FastPath, AnyCase], ...], BeforeValidator(_listed)] = ()
-    """The fast paths that are not to be used. Each has a plain one that gives the same results."""
+    """The fast paths that are not to be used. Each has a plain one whose results differ only by rounding."""
     retries: Whole = 3
     """How often a job is tried again after crashes with no new checkpoint between them."""
     stall_timeout: Duration = "30m"

@@ -46,8 +46,9 @@ def _forward(
         q, k = attention.q_norm(q), attention.k_norm(k)
     q, k = (Rotate.apply(y, *(angles[:, :, None] for angles in position_embeddings)) for y in (q, k))
     attended = layout(layer_of(attention), q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2))
-    output: Tensor = AfterAttention.apply(x, attended.reshape(len(x), -1), *after)
-    return output.view_as(hidden_states)
+    flat = AfterAttention.apply(x, attended.reshape(len(x), -1), *after)
+    output: Tensor = torch.ops.aten._unsafe_view(flat, hidden_states.shape)  # FSDP warns of a block that returns a view
+    return output
 
 
 def layer_of(attention: Any) -> Layer:
