@@ -30,7 +30,7 @@ def _leave_attention_out() -> None:
 
 
 @cache
-def _compiled_class(plain: type[nn.Module]) -> type[nn.Module]:
+def _compiled_class(plain: Any) -> type[nn.Module]:
     compiled = compiler.for_any_length(plain.forward, compiler.or_as_it_is("compile"), fullgraph=False)
 
     def forward(self: nn.Module, hidden_states: Tensor, *args: Any, **kwargs: Any) -> Any:

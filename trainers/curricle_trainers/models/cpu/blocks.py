@@ -3,6 +3,7 @@
 from functools import cache
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from curricle_trainers.models.attention import AttentionFn, Layer
@@ -27,7 +28,7 @@ def are_fused(layers: Any) -> bool:
 
 
 @cache
-def _fused_class(plain: type[nn.Module]) -> type[nn.Module]:
+def _fused_class(plain: Any) -> type[nn.Module]:
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
         return (_forward if "layout" in kwargs else plain.forward)(self, *args, **kwargs)
 
