@@ -21,7 +21,7 @@ def compile_blocks(layers: Any) -> None:
     """Compiles the blocks of a language model on the packed path, in place. Its parameters keep their names."""
     _leave_attention_out()
     for block in layers.layers:
-        block.__class__ = _compiled_class(type(block))
+        block.__class__ = _compiled_class(block.__class__)
 
 
 @cache
@@ -30,7 +30,7 @@ def _leave_attention_out() -> None:
 
 
 @cache
-def _compiled_class(plain: Any) -> type[nn.Module]:
+def _compiled_class(plain: type[nn.Module]) -> type[nn.Module]:
     compiled = compiler.for_any_length(plain.forward, compiler.or_as_it_is("compile"), fullgraph=False)
 
     def forward(self: nn.Module, hidden_states: Tensor, *args: Any, **kwargs: Any) -> Any:

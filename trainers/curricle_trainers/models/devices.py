@@ -24,7 +24,7 @@ def installed_driver() -> str | None:
 def require_cuda() -> None:
     """Raises TrainingError, with the driver that this torch needs, unless it can start CUDA."""
     try:
-        torch.cuda.init()  # type: ignore[no-untyped-call]
+        torch.cuda.init()
     except (AssertionError, RuntimeError) as error:
         cause = " ".join(str(error).split()).partition(". ")[0]
     else:

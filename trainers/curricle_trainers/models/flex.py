@@ -61,8 +61,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, mask: Mask, scale: float | None, cap
     def capped(score: Tensor, row: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
         return score if cap is None else cap * torch.tanh(score / cap)
 
-    tiles: Any = mask.tiles
-    blocks = BlockMask((q.shape[2], k.shape[2]), *tiles, mask_mod=sees)
+    blocks = BlockMask((q.shape[2], k.shape[2]), *mask.tiles, mask_mod=sees)  # type: ignore[misc, arg-type]
     return flex_attention(q, k, v, capped, blocks, scale, enable_gqa=True, kernel_options={"BACKEND": "TRITON"})
 
 

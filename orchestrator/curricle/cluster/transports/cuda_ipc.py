@@ -28,7 +28,7 @@ class IpcReceiver(Receiver):
         if self.device == "cuda":
             self._buffer = torch.empty(size, dtype=torch.uint8, device="cuda")
             # Each process sees only this GPU, so the index in the handle means the same to both.
-            return reduce_tensor(self._buffer)  # type: ignore[no-any-return,no-untyped-call]
+            return reduce_tensor(self._buffer)
         self._file = os.fdopen(os.memfd_create("weights"), "rb")
         arguments = f"/proc/{os.getpid()}/fd/{self._file.fileno()}", size
         self._buffer = _mapped(*arguments)
@@ -40,7 +40,7 @@ class IpcReceiver(Receiver):
         if self._file:
             self._file.close()
         if self.device == "cuda":
-            torch.cuda.ipc_collect()  # type: ignore[no-untyped-call]
+            torch.cuda.ipc_collect()
             torch.cuda.empty_cache()
 
     def receive(self, message: Layout) -> Bucket:

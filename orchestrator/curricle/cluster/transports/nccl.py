@@ -14,6 +14,7 @@ import ray
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.distributed.rendezvous import rendezvous as meet
 
 from curricle.cluster.transports.base import Bucket, Deliver, Layout, Receiver, Sender, finish_copies
 
@@ -31,7 +32,8 @@ def _in_time(work: Callable[[], None]) -> None:
 
     def run() -> None:
         try:
-            outcome.set_result(work())
+            work()
+            outcome.set_result(None)
         except Exception as error:
             outcome.set_exception(error)
 
@@ -54,7 +56,7 @@ class Group:
         """Meets the others. NCCL connects at the first collective, so this makes one."""
 
         def connect() -> None:
-            store, _, _ = next(dist.rendezvous(rendezvous, member, members, timeout=timedelta(seconds=JOIN_SECONDS)))
+            store, _, _ = next(meet(rendezvous, member, members, timeout=timedelta(seconds=JOIN_SECONDS)))
             if self._device == "cuda":
                 options = dist.ProcessGroupNCCL.Options()
                 options._timeout = FOREVER

@@ -19,7 +19,7 @@ def supports(layers: Any) -> bool:
 def fuse(layers: Any) -> None:
     """Fuses the blocks of a language model on the packed path, in place. Its parameters keep their names."""
     for block in layers.layers:
-        block.__class__ = _fused_class(type(block))
+        block.__class__ = _fused_class(block.__class__)
 
 
 def are_fused(layers: Any) -> bool:
@@ -28,7 +28,7 @@ def are_fused(layers: Any) -> bool:
 
 
 @cache
-def _fused_class(plain: Any) -> type[nn.Module]:
+def _fused_class(plain: type[nn.Module]) -> type[nn.Module]:
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
         return (_forward if "layout" in kwargs else plain.forward)(self, *args, **kwargs)
 
