@@ -214,7 +214,10 @@ class _Evaluations:
 
 
 def _in_order(stages: list[Stage]) -> list[Stage]:
-    """Returns the stages sorted: evaluations, which are short and find faults early, and then the longest chains."""
+    """Returns the stages sorted: evaluations, which are short and find faults early, and then the longest chains.
+
+    Of equal chains, the one that more trials wait for goes first, since its end lets more jobs start.
+    """
     children = defaultdict(list)
     for stage in stages:
         for parent in stage.after:
@@ -222,4 +225,4 @@ def _in_order(stages: list[Stage]) -> list[Stage]:
     chain: dict[Stage, int] = {}
     for stage in TopologicalSorter({stage: children[stage] for stage in stages}).static_order():
         chain[stage] = stage.end - stage.start + max((chain[child] for child in children[stage]), default=0)
-    return sorted(stages, key=lambda stage: (stage.start < stage.end, -chain[stage]))
+    return sorted(stages, key=lambda stage: (stage.start < stage.end, -chain[stage], -len(stage.trials)))

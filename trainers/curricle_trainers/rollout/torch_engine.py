@@ -80,13 +80,16 @@ class TorchEngine:
             parameters[name].data = tensor.to(parameters[name])
         self._version = version
 
-    @torch.no_grad()
     def generate(self, requests: Sequence[Request], sampling: Sampling) -> Iterator[list[Completion]]:
         """Yields the completions that each step finishes, often none, so that the caller can stop between steps.
 
         Requests are sorted by their prompts' length, and cut into batches that fit the cache.
         """
-        decoder = self._model.forward_path.decoder(self._model, self._runtime)
+        yield from self._generate(self._model, requests, sampling)
+
+    @torch.inference_mode()
+    def _generate(self, model: CausalLM, requests: Sequence[Request], sampling: Sampling) -> Iterator[list[Completion]]:
+        decoder = model.forward_path.decoder(model, self._runtime)
         batch: list[Request] = []
         longest = 0
         for request in sorted(requests, key=lambda r: (len(r.prompt), r.prompt, r.id)):
