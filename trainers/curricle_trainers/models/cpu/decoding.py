@@ -12,7 +12,7 @@ from torch.nn.functional import silu
 from curricle_trainers.models.architecture import CausalLM, language_model
 from curricle_trainers.models.attention import AttentionFn
 from curricle_trainers.models.cpu.blocks import are_fused, layer_of
-from curricle_trainers.models.cpu.layers import normalise, rotate
+from curricle_trainers.models.cpu.layers import rotate
 from curricle_trainers.models.cpu.matmul import CAN_PACK, PackedLinear
 from curricle_trainers.runtime import PACKED_BYTES
 
@@ -29,39 +29,47 @@ class PackedCopy:
     def __init__(self, model: CausalLM) -> None:
         self._layers = language_model(model)
         self._blocks = [_PackedBlock(block) for block in self._layers.layers]
-        self.head = PackedLinear(model.get_output_embeddings())
+        self.head = PackedLinear([model.get_output_embeddings()])
 
     def step(self, tokens: Tensor, positions: Tensor, layout: AttentionFn) -> Tensor:
         """Returns the last hidden states [rows, hidden_size], for tokens [rows] at positions [rows, 1]."""
         x = self._layers.embed_tokens(tokens)
-        cos, sin = (angles[:, None] for angles in self._layers.rotary_emb(x, positions))
+        cos, sin = self._layers.rotary_emb(x, positions)
+        rotation = rotate(torch.eye(cos.shape[2])[None], cos, sin)
         for block in self._blocks:
-            x = block(x, cos, sin, layout)
+            x = block(x, rotation, layout)
         hidden: Tensor = self._layers.norm(x)
         return hidden
 
 
 class _PackedBlock:
+    """A block in as few operations as may be, since with few rows each costs more to call than to run."""
+
     def __init__(self, block: Any) -> None:
         attention, mlp = block.self_attn, block.mlp
-        self._attention, self._layer = attention, layer_of(attention)
+        self._layer = layer_of(attention)
         self._heads = [own.out_features // attention.head_dim for own in (attention.q_proj, attention.k_proj)]
-        self._epsilon = block.input_layernorm.variance_epsilon
-        self._norms = block.input_layernorm.weight, block.post_attention_layernorm.weight
-        self._qkv = PackedLinear(attention.q_proj, attention.k_proj, attention.v_proj)
-        self._out, self._down = PackedLinear(attention.o_proj), PackedLinear(mlp.down_proj)
-        self._gate_up = PackedLinear(mlp.gate_proj, mlp.up_proj)
-        self._norms_heads = hasattr(attention, "q_norm")
+        self._head_norms = (attention.q_norm, attention.k_norm) if hasattr(attention, "q_norm") else None
+        # RMSNorm(x) is x / hypot(|x|, floor) times a constant vector, which goes into the weights that follow.
+        first, second = block.input_layernorm, block.post_attention_layernorm
+        root = len(first.weight) ** 0.5
+        self._floor = torch.tensor(root * first.variance_epsilon**0.5)
+        self._qkv = PackedLinear([attention.q_proj, attention.k_proj, attention.v_proj], root * first.weight)
+        self._gate_up = PackedLinear([mlp.gate_proj, mlp.up_proj], root * second.weight)
+        self._out, self._down = PackedLinear([attention.o_proj]), PackedLinear([mlp.down_proj])
 
-    def __call__(self, x: Tensor, cos: Tensor, sin: Tensor, layout: AttentionFn) -> Tensor:
-        """Adds the block's output to x [rows, hidden_size], in place. `cos` and `sin` are [rows, 1, 1, D]."""
-        heads, kv_heads = self._heads
-        qkv = self._qkv(normalise(x, self._epsilon)[0].mul_(self._norms[0])).view(len(x), heads + 2 * kv_heads, 1, -1)
-        qk, v = qkv.split_with_sizes((heads + kv_heads, kv_heads), 1)
-        if self._norms_heads:
-            q, k = qk.split_with_sizes(self._heads, 1)
-            qk = torch.cat([self._attention.q_norm(q), self._attention.k_norm(k)], 1)
-        q, k = rotate(qk, cos, sin).split_with_sizes(self._heads, 1)
-        x += self._out(layout(self._layer, q, k, v).view(len(x), -1))
-        gated, upped = self._gate_up(normalise(x, self._epsilon)[0].mul_(self._norms[1])).chunk(2, 1)
+    def __call__(self, x: Tensor, rotation: Tensor, layout: AttentionFn) -> Tensor:
+        """Adds the block's output to x [rows, hidden_size], in place. `rotation` is each row's RoPE, [rows, D, D]."""
+        (rows, head_dim, _), (heads, kv_heads) = rotation.shape, self._heads
+        qk, v = self._qkv(self._unit(x)).view(rows, -1, head_dim).split_with_sizes((heads + kv_heads, kv_heads), 1)
+        if self._head_norms:
+            parts = zip(self._head_norms, qk.split_with_sizes(self._heads, 1), strict=True)
+            qk = torch.cat([norm(part) for norm, part in parts], 1)
+        q, k = qk.bmm(rotation).unsqueeze(2).split_with_sizes(self._heads, 1)
+        x += self._out(layout(self._layer, q, k, v.unsqueeze(2)).view(rows, -1))
+        gated, upped = self._gate_up(self._unit(x)).chunk(2, 1)
         return x.add_(self._down(silu(gated).mul_(upped)))
+
+    def _unit(self, x: Tensor) -> Tensor:
+        length: Tensor = torch.linalg.vector_norm(x, dim=1, keepdim=True)
+        return x / length.hypot_(self._floor)

@@ -55,7 +55,7 @@ class Projection(NamedTuple):
         return product(of_low, self.a.T, of_x), [*own, product(of_low.T, x.T), product(of_y.T, low.T)]
 
 
-def normalise(x: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
+def _normalise(x: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
     """Returns RMSNorm's output before its weight, and the factor [tokens, 1] that makes it."""
     factor = torch.linalg.vector_norm(x, dim=1, keepdim=True).square_().div_(x.shape[1]).add_(epsilon).rsqrt_()
     return x * factor, factor
@@ -105,7 +105,7 @@ class BeforeAttention(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, epsilon: float, weight: Tensor, *tensors: Tensor | None) -> tuple[Tensor, ...]:
-        unit, factor = normalise(x, epsilon)
+        unit, factor = _normalise(x, epsilon)
         normed = unit * weight
         outputs, lows = zip(*(Projection(*own).forward(normed) for own in _in_fours(tensors)), strict=True)
         ctx.save_for_backward(unit, factor, weight, *lows, *tensors)
@@ -131,7 +131,7 @@ class AfterAttention(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, attended: Tensor, epsilon: float, weight: Tensor, *tensors: Any) -> Tensor:
         out, gate, up, down = (Projection(*own) for own in _in_fours(tensors))
         y, out_low = out.forward(attended, x.clone())
-        unit, factor = normalise(y, epsilon)
+        unit, factor = _normalise(y, epsilon)
         normed = unit * weight
         (gated, gate_low), (upped, up_low) = gate.forward(normed), up.forward(normed)
         y, down_low = down.forward(silu(gated).mul_(upped), y)
