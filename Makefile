@@ -76,6 +76,7 @@ test-cluster: install .venv-servers/installed
 chaos: install
 	CURRICLE_CHAOS_KILLS=$(KILLS) $(BIN)/pytest -s -m chaos tests/e2e/test_chaos.py
 
-bench: install
+bench: install .venv-vllm/installed
 	$(BIN)/pip install -q -c constraints.txt trl==1.20.0
+	.venv-vllm/bin/pip install -q -c constraints.txt trl==1.20.0
 	$(BIN)/python -m benchmarks.against_trl

@@ -15,18 +15,22 @@ import yaml
 from huggingface_hub import constants
 
 import curricle
+from benchmarks.limits import least_seconds
 from benchmarks.workload import GRPO, START, SWITCHES, WORK
 from curricle.cluster.tune_process import TUNE, private_ray
 from curricle.folder.records import Folder
 
 CORES = 2
 SHARED = os.environ | {"OMP_NUM_THREADS": str(CORES), "THP_MEM_ALLOC_ENABLE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-MICRO_BATCHES = {"grpo": (4, 2), "sft": (2, 1)}
-"""TRL runs at each, and the fastest is the baseline."""
+VLLM_PYTHON = Path(".venv-vllm/bin/python").absolute()
+TRL = {"grpo": [(4, "generate"), (4, "continuous"), (4, "vllm")], "sft": [(2,), (1,)]}
+"""TRL's micro-batches and ways to sample. It runs with each, and the fastest is the baseline."""
+LEAN_TRL = [(2, "generate")]
+"""These run beside Curricle's leanest setting, since memory does not hold all contenders at once."""
 
 
 def command(module, *arguments):
-    return [sys.executable, "-m", f"benchmarks.{module}", *map(str, arguments)]
+    return [VLLM_PYTHON if "vllm" in arguments else sys.executable, "-m", f"benchmarks.{module}", *map(str, arguments)]
 
 
 def marked(lines, mark):
@@ -54,25 +58,43 @@ def contender(*arguments):
             process.kill()
 
 
-def contenders_of(kind):
-    entries = {f"trl, micro-batch {size}": ("trl_baseline", kind, size) for size in MICRO_BATCHES[kind]}
-    return entries | {"curricle": ("own_steps", kind)}
-
-
-def steps(entries):
+def steps(kind, settings, own, rates):
     """Each contender takes a step to warm up and then three timed ones, in turn."""
+    entries = {"trl " + " ".join(map(str, setting)): ("trl_baseline", kind, *setting) for setting in settings}
+    entries[f"curricle {own}"] = "own_steps", own
     with ExitStack() as stack:
         contenders = {name: stack.enter_context(contender(*arguments)) for name, arguments in entries.items()}
         rounds = [{name: step() for name, step in contenders.items()} for _ in range(4)][1:]
+    for figures in (found[f"curricle {own}"] for found in rounds):
+        figures["limit_seconds"] = least_seconds(figures.pop("work"), rates)
     found = {}
     for name in entries:
-        own = [figures[name] for figures in rounds]
-        found[name] = {"seconds": median(f["seconds"] for f in own), "peak_gib": own[-1]["peak_gib"], "steps": own}
+        taken = [figures[name] for figures in rounds]
+        seconds = median(figures["seconds"] for figures in taken)
+        found[name] = {"seconds": seconds, "peak_gib": taken[-1]["peak_gib"], "steps": taken}
+    print(json.dumps(found), flush=True)
     return found
 
 
 def fastest(found):
     return min((name for name in found if name.startswith("trl")), key=lambda name: found[name]["seconds"])
+
+
+def step_ratios(kind, found):
+    """Returns TRL's time and memory over Curricle's, and Curricle's time over the hardware's limit."""
+    trl, own = found[fastest(found)], found[f"curricle {kind}"]
+    return {
+        f"{kind}_step": trl["seconds"] / own["seconds"],
+        f"{kind}_memory": trl["peak_gib"] / own["peak_gib"],
+        f"{kind}_over_limit": median(step["seconds"] / step["limit_seconds"] for step in own["steps"]),
+    }
+
+
+def demo_seconds():
+    """Returns the time of the command that `make demo` runs."""
+    began = time.time()
+    subprocess.run([sys.executable, "-m", "curricle", "run", "quickstart", "--out", WORK / "demo"], check=True)
+    return time.time() - began
 
 
 def own_sweep():
@@ -92,48 +114,42 @@ def own_sweep():
     }
 
 
-def trl_sweep(micro_batch):
-    """One trial at a time on both cores. Like ours, this Ray has a private HOME so that it contacts nobody."""
+def trl_sweep(setting, cpus):
+    """Each trial has `cpus` cores. Like ours, this Ray has a private HOME so that it contacts nobody."""
     with tempfile.TemporaryDirectory() as home:
         private = private_ray(Path(home)) | {"HF_HOME": constants.HF_HOME, "PYTHONPATH": os.pathsep.join(sys.path)}
         began = time.time()
-        rows = table_of("trl_baseline", "sweep", micro_batch, CORES, environment=SHARED | TUNE | private)
+        environment = SHARED | TUNE | private | {"OMP_NUM_THREADS": str(cpus)}
+        rows = table_of("trl_baseline", "sweep", *setting, cpus, environment=environment)
     seconds = time.time() - began
-    return {
-        "seconds": seconds,
-        "start_up_seconds": seconds - sum(row["working_seconds"] for row in rows),
-        "table": rows,
-    }
+    shutil.rmtree(WORK / "trl")
+    return {"seconds": seconds, "table": rows}
+
+
+def clear():
+    for name in ("sweep", "demo", "trl"):
+        shutil.rmtree(WORK / name, ignore_errors=True)
 
 
 def main():
-    for name in ("sweep", "trl"):
-        shutil.rmtree(WORK / name, ignore_errors=True)
+    clear()
     if not START.is_dir():
         short = ["grid.curriculum=[standard]", "base.train.max_steps=6", "base.dataset={eval_levels: 1, eval_size: 1}"]
         curricle.run("quickstart", short, out=WORK / "sft", cpus=CORES)
         curricle.save_model(WORK / "sft", START)
-    curves = table_of("learning_curves")
-    print(json.dumps(curves), flush=True)
-    techniques = table_of("own_steps", "techniques")
-    print(json.dumps(techniques), flush=True)
-    grpo, sft = steps(contenders_of("grpo")), steps(contenders_of("sft"))
-    grpo |= steps({"curricle, least memory": ("own_steps", "lean")})
-    print(json.dumps({"grpo": grpo, "sft": sft}), flush=True)
-    sweeps = {"curricle": own_sweep(), "trl": trl_sweep(int(fastest(grpo).split()[-1]))}
-    ratios = {
-        "grpo_step": grpo[fastest(grpo)]["seconds"] / grpo["curricle"]["seconds"],
-        "sft_step": sft[fastest(sft)]["seconds"] / sft["curricle"]["seconds"],
-        "sweep": sweeps["trl"]["seconds"] / sweeps["curricle"]["seconds"],
-        "grpo_memory": grpo[fastest(grpo)]["peak_gib"] / grpo["curricle"]["peak_gib"],
-    }
-    print(json.dumps(sweeps | ratios), flush=True)
-    details = {"grpo": grpo, "sft": sft, "sweeps": sweeps, "techniques": techniques, "scaling": table_of("scaling")}
-    details["learning_curves"] = curves
-    (WORK.parent / "bench.json").write_text(json.dumps(ratios | {"details": details}, indent=2))
-    for name in ("sweep", "trl"):
-        shutil.rmtree(WORK / name)
-    print(json.dumps(ratios, indent=2))
+    rates = table_of("limits")
+    grpo = steps("grpo", TRL["grpo"], "grpo", rates) | steps("grpo", LEAN_TRL, "lean", rates)
+    sft = steps("sft", TRL["sft"], "sft", rates)
+    sweeps, demo = {"curricle": own_sweep()}, demo_seconds()
+    for cpus in (CORES, 1):
+        print(json.dumps(sweeps), flush=True)
+        sweeps[f"trl, {CORES // cpus} at a time"] = trl_sweep(fastest(grpo).split()[1:], cpus)
+    figures = step_ratios("grpo", grpo) | step_ratios("sft", sft)
+    figures |= {"sweep": sweeps[fastest(sweeps)]["seconds"] / sweeps["curricle"]["seconds"], "demo_seconds": demo}
+    details = {"grpo": grpo, "sft": sft, "sweeps": sweeps, "rates": rates}
+    (WORK.parent / "bench.json").write_text(json.dumps(figures | {"details": details}, indent=2))
+    clear()
+    print(json.dumps(figures, indent=2))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 """What a user would write without Curricle: TRL's trainers, and Ray Tune with a fresh process for each trial.
 
-python -m benchmarks.trl_baseline grpo|sft MICRO_BATCH      steps on request
-python -m benchmarks.trl_baseline sweep MICRO_BATCH CPUS    the whole sweep, with CPUS for each trial
+python -m benchmarks.trl_baseline sft MICRO_BATCH                      steps on request
+python -m benchmarks.trl_baseline grpo MICRO_BATCH GENERATION          the same, sampling in a way of GENERATION
+python -m benchmarks.trl_baseline sweep MICRO_BATCH GENERATION CPUS    the whole sweep, with CPUS for each trial
 """
 
 import json
+import os
 import sys
 import time
 
@@ -13,6 +15,16 @@ from curricle_datasets.catalog import open_dataset
 from curricle_datasets.graders.base import GRADERS
 
 GRADER = GRADERS["mathgap"]
+GENERATION = {
+    "generate": {},
+    "continuous": {
+        "use_transformers_continuous_batching": True,
+        "transformers_continuous_batching_config": {"page_size": 32, "num_blocks": 256, "max_batch_tokens": 512},
+    },
+    # The correction would cost TRL one more pass, which Curricle does not make either.
+    "vllm": {"use_vllm": True, "vllm_max_model_length": 1024, "vllm_importance_sampling_correction": False},
+}
+"""TRL's ways to sample, with caches that hold the whole batch."""
 
 
 def prompt_of(tokenizer, problem):
@@ -43,7 +55,20 @@ def arguments(spec, samples, micro_batch, name, save=False):
     }
 
 
-def grpo_trainer(micro_batch, switch=0.0, save=False):
+def vllm_on_cpus():
+    """Gives the vLLM that TRL starts the settings that Curricle's has on CPUs. TRL has no option for them."""
+    os.environ.update(VLLM_TARGET_DEVICE="cpu", VLLM_CPU_OMP_THREADS_BIND="nobind", VLLM_NO_USAGE_STATS="1")
+    os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_HOST_IP="127.0.0.1")
+    from trl.generation import vllm_generation
+    from vllm import LLM
+
+    own = {"dtype": "float32", "enforce_eager": True, "kv_cache_memory_bytes": 2**29, "gpu_memory_utilization": 0.05}
+    vllm_generation.LLM = lambda **options: LLM(**options | own | {"distributed_executor_backend": "uni"})
+
+
+def grpo_trainer(micro_batch, generation="generate", switch=0.0, save=False):
+    if generation == "vllm":
+        vllm_on_cpus()
     from datasets import Dataset
     from transformers import AutoTokenizer
     from trl import GRPOConfig, GRPOTrainer
@@ -72,6 +97,7 @@ def grpo_trainer(micro_batch, switch=0.0, save=False):
         num_generations=config.algorithm.group_size,
         max_completion_length=config.rollout.max_tokens,
         shuffle_dataset=False,
+        **GENERATION[generation],
     )
     rows = Dataset.from_list([{"prompt": prompt_of(tokenizer, p), "answer": p.answer} for p in training_order(spec)])
     return Capo(str(START), reward, settings, train_dataset=rows, processing_class=tokenizer)
@@ -122,23 +148,30 @@ def accuracy(trainer):
 
 
 def trial(config):
+    import torch
     from ray import tune
 
-    trainer = grpo_trainer(config["micro_batch"], config["switch"], save=True)
+    torch.set_num_threads(config["cpus"])
+    trainer = grpo_trainer(config["micro_batch"], config["generation"], config["switch"], save=True)
     began, before = time.time(), accuracy(trainer)
     trainer.train()
     row = {"switch": config["switch"], "before": before, "after": accuracy(trainer)}
     tune.report({"row": row | {"working_seconds": time.time() - began}})
 
 
-def sweep(micro_batch, cpus):
+def sweep(micro_batch, generation, cpus):
     import ray
     from ray import tune
 
     ray.init("local", num_cpus=2, include_dashboard=False, log_to_driver=False)
     results = tune.Tuner(
         tune.with_resources(trial, {"cpu": cpus}),
-        param_space={"switch": tune.grid_search(SWITCHES), "micro_batch": micro_batch},
+        param_space={
+            "switch": tune.grid_search(SWITCHES),
+            "micro_batch": micro_batch,
+            "generation": generation,
+            "cpus": cpus,
+        },
         run_config=tune.RunConfig(storage_path=str(WORK / "trl" / "tune"), verbose=0),
     ).fit()
     assert not results.errors, results.errors
@@ -146,8 +179,8 @@ def sweep(micro_batch, cpus):
 
 
 if __name__ == "__main__":
-    kind, *numbers = sys.argv[1:]
+    kind, *options = (int(word) if word.isdigit() else word for word in sys.argv[1:])
     if kind == "sweep":
-        sweep(*map(int, numbers))
+        sweep(*options)
     else:
-        take_turns({"grpo": grpo_trainer, "sft": sft_trainer}[kind](int(numbers[0])))
+        take_turns({"grpo": grpo_trainer, "sft": sft_trainer}[kind](*options))
