@@ -64,6 +64,21 @@ def test_after_an_update_log_probs_agree_with_the_trainers(engine, runtime, rank
     assert gap() < 1e-3 and generate(engine, REQUESTS, sampling)[0].version == "after"
 
 
+@pytest.mark.parametrize("rank", [0, 4])
+def test_the_policys_weights_restore_all_that_sleep_discards(engine, runtime, rank):
+    policy = nudged(Policy, config_of({"model": runtime.model, "lora.rank": rank}), runtime)
+    # On CPUs, vLLM's sleep keeps the weights that it would discard on a GPU.
+    engine._llm.apply_model(lambda model: [weight.data.fill_(torch.nan) for weight in model.parameters()])
+    engine.sleep()
+    with pytest.raises(RuntimeError, match="asleep"):
+        generate(engine, REQUESTS, Sampling(1.0, 1.0, STOPS))
+    for weight in policy.weights():  # the smallest of buckets, which part the matrices that vLLM fuses
+        engine.load_weights([weight], "woken")
+    found = generate(engine, REQUESTS, Sampling(1.0, 1.0, STOPS))
+    expected = policy(PROMPTS, [c.tokens for c in found]).logprobs
+    assert (torch.tensor([value for c in found for value in c.logprobs]) - expected).abs().max() < 1e-3
+
+
 def test_a_sweep_runs_on_two_ranks_and_vllm_loads_what_it_saves(tmp_path, runtime):
     base = {"rollout": {"engine": "vllm", "cache_gb": 0.125}, "resources": {"workers": 2, "cpus": 2}}
     study = Study(
