@@ -10,11 +10,11 @@ from curricle_trainers.settings import FastPath
 log = logging.getLogger(__name__)
 
 notices: dict[FastPath, str] = {}
-"""What to tell the user of each fast path that has failed its check in this process."""
+"""What to tell the user of each fast path that has failed its check in the present job."""
 
 
-def passes(name: FastPath, runtime: Runtime, check: Callable[[], None]) -> bool:
-    """Returns whether a fast path may be used. Every rank must call this, and all get the same answer.
+def passes(name: FastPath, runtime: Runtime, check: Callable[[], None], alone: bool = False) -> bool:
+    """Returns whether a fast path may be used. Unless `alone`, every rank must call this, and all get one answer.
 
     `check` raises if the path cannot run, or if its results are not the plain path's.
     """
@@ -26,7 +26,7 @@ def passes(name: FastPath, runtime: Runtime, check: Callable[[], None]) -> bool:
     except Exception as error:  # a kernel or a compiler may raise anything
         log.exception("The check of %s failed", name)
         fault = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
-    if fault := next(filter(None, distributed.all_gather(fault)), None):
+    if fault := next(filter(None, [fault] if alone else distributed.all_gather(fault)), None):
         notices[name] = (
             f"{name} failed its check ({fault}), so the slower, plain path is used. "
             f"To skip the check, add {name} to resources.turn_off"

@@ -21,6 +21,10 @@ class TrainingError(RuntimeError):
     """Training cannot go on, and would fail in the same way if tried again."""
 
 
+class SleepError(TrainingError):
+    """The engine cannot sleep, in a job whose size counts on it. The argument is the cause."""
+
+
 def auto_precision(gpus: bool) -> str:
     """Returns the precision that `train.precision: auto` stands for."""
     return "bfloat16" if gpus else "float32"

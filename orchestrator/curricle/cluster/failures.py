@@ -8,7 +8,7 @@ from curricle.redaction import redact
 from curricle.scheduling.resources import JobResult
 from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.retries import is_passing
-from curricle_trainers.runtime import Interrupted, TrainingError
+from curricle_trainers.runtime import Interrupted, SleepError, TrainingError
 from curricle_trainers.storage.files import free_bytes
 
 OUT_OF_MEMORY = re.compile(
@@ -36,6 +36,8 @@ def classify(error: BaseException, folder: Path, process: str, evaluation: str |
     signature = " ".join(kind.__name__ for kind in type(error).__mro__) + " " + lines[0]
     if isinstance(error, Interrupted):
         return JobResult("stopped")
+    if isinstance(error, SleepError):
+        return JobResult("cannot_sleep", f"sleep failed its check ({message})", process)
     # torch reports a failed write as a RuntimeError that does not say why.
     if is_disk_full(error) or (not ours and (free := free_bytes(folder)) is not None and free < 2**16):
         return JobResult("disk_full", message, process)

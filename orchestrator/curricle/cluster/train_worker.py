@@ -122,11 +122,8 @@ class TrainWorker:
             from curricle_trainers.training.loop import run_job
 
         job = replace(request.job, runtime=replace(request.job.runtime, device=device))
+        fast_paths.notices.clear()  # an earlier job's were of its own model and adapter
         self._failed_checks = fast_paths.notices
-        config = job.spec.config
-        samples = is_rl(config) or any(one.graded for own in job.evaluations.values() for one in own)
-        by_default = (config.rollout.engine, job.runtime.engine) == ("auto", DEFAULT_ENGINE)
-        self._slow_engine = bool(self._size.gpus) and samples and by_default
         log.info(
             "Process %d on %s of %s, threads %d, GPU %r",
             os.getpid(),
@@ -139,6 +136,10 @@ class TrainWorker:
         if plugins.loaded != (wanted := [local_input(path) for path in job.plugins]):
             plugins.load_plugins(wanted)
             forget_problems()
+        config = job.spec.config
+        samples = is_rl(config) or any(one.graded for own in job.evaluations.values() for one in own)
+        by_default = (config.rollout.engine, job.runtime.engine) == ("auto", DEFAULT_ENGINE)
+        self._slow_engine = bool(self._size.gpus) and samples and by_default
         if self._size.workers > 1:
             self._init_process_group(rendezvous, device)
         if engines is not None:

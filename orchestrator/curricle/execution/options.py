@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from curricle.scheduling.gpus import parse_gpus
+from curricle.scheduling.gpus import Gpus, parse_gpus
 from curricle_datasets.core.errors import InputError
 from curricle_trainers.settings import seconds
 
@@ -30,9 +30,6 @@ class RunOptions:
         except ValueError as error:
             raise InputError(f"--time-limit {self.time_limit}: {error}") from None
 
-    def gpu_limits(self) -> tuple[int | None, int]:
-        """Returns the number of GPUs, or None for all, and the bytes of each, or 0 if not stated."""
-        if not self.gpus:
-            return None, 0
-        gpus = parse_gpus(self.gpus)
-        return gpus.count, gpus.memory
+    def gpu_limits(self) -> Gpus | None:
+        """Returns the GPUs that the run may use, or None for all."""
+        return parse_gpus(self.gpus) if self.gpus else None

@@ -190,8 +190,8 @@ class Runner:
     def _cluster_setup(self) -> ClusterSetup:
         options = self._options
         if not options.address:
-            gpus, _ = options.gpu_limits()
-            return ClusterSetup(NodeRequirements(version_string()), None, options.cpus, gpus)
+            gpus = options.gpu_limits()
+            return ClusterSetup(NodeRequirements(version_string()), None, options.cpus, gpus.count if gpus else None)
         paths = self._sweep.source.model_folders(trial.config["model"]["name"] for trial in self._selected)
         probe = self._ray.enter_context(storage_probe(self._folder.root))
         requirements = NodeRequirements(version_string(), probe, tuple((path, None) for path in paths))
@@ -220,11 +220,9 @@ def _refuse_unfit_nodes(cluster: Cluster) -> None:
 def _within_limits(found: Cluster, options: RunOptions) -> Cluster:
     """Returns the cluster at the size that the options state. On an attached one, that is what it can grow to."""
     cpus = options.cpus or found.cpus
-    gpus, gpu_memory = options.gpu_limits()
-    return replace(
-        found,
-        cpus=cpus,
-        memory=found.memory * cpus // found.cpus if found.cpus else sys.maxsize,
-        gpus=found.gpus if gpus is None else gpus,
-        gpu_memory=gpu_memory or found.gpu_memory,
-    )
+    found = replace(found, cpus=cpus, memory=found.memory * cpus // found.cpus if found.cpus else sys.maxsize)
+    if gpus := options.gpu_limits():
+        return replace(
+            found, gpus=gpus.count, gpu_memory=gpus.memory or found.gpu_memory, per_node=gpus.stated_per_node
+        )
+    return found

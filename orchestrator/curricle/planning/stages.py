@@ -114,7 +114,7 @@ def build_stage_tree(targets: Sequence[Target], store: Store | None = None) -> l
     for found in own:
         if found.stages:
             found.stages[0].after |= origins.get(found.trial, set())
-    return _in_order([*_Evaluations(store, origins).place(own), *stages])
+    return _in_order([*_Evaluations(store, origins).place(own, closed), *stages])
 
 
 def _without_optimizers(store: Store, tracks: list[_Track], checkpointed: dict[str, list[int]]) -> set[str]:
@@ -172,13 +172,16 @@ class _Evaluations:
         self._wanted_by: dict[tuple[str, str], set[str]] = {}
         self._alone: dict[tuple[str, str], Stage] = {}
 
-    def place(self, tracks: list[_Track]) -> list[Stage]:
-        """Adds evaluations to the tracks' stages, and returns the stages that only evaluate."""
+    def place(self, tracks: list[_Track], closed: set[str]) -> list[Stage]:
+        """Adds evaluations to the tracks' stages, and returns the stages that only evaluate.
+
+        A state in `closed` is evaluated from its stored weights, since a replay of its steps may round otherwise.
+        """
         for track in tracks:
             due = track.target.due
             for stage in track.stages:
                 for step in (step for step in due if stage.start < step <= stage.end):
-                    self._add(track, step, due[step], stage)
+                    self._add(track, step, due[step], None if track.target.history.state(step) in closed else stage)
         for track in tracks:
             spec = track.target.spec
             for step in {0} if track.stages else {0, track.start}:

@@ -33,21 +33,35 @@ class Way:
 def ways_of(stage: Stage, place: Callable[[TrialConfig], Placement]) -> list[Way]:
     """Returns the way that favours no trial, and then the trials' own ways that differ from it."""
     common = common_spec(stage)
+
+    def placement(spec: TrialSpec) -> Placement:
+        return place(_as_sized(stage, spec.config))
+
     groups = defaultdict(list)
     for trial, spec in stage.specs.items():
         groups[_runtime_key(spec.config)].append(trial)
-    ways = [Way(common, place(common.config), set(groups.pop(_runtime_key(common.config), ())))]
+    ways = [Way(common, placement(common), set(groups.pop(_runtime_key(common.config), ())))]
     for trials in groups.values():
         spec = stage.specs[trials[0]]
         with suppress(InputError):  # it asks for more than the cluster has, which must not stop this stage
-            ways.append(Way(spec, place(spec.config), set(trials)))
+            ways.append(Way(spec, placement(spec), set(trials)))
     return ways
+
+
+def _as_sized(stage: Stage, config: TrialConfig) -> TrialConfig:
+    """Returns the settings by which a stage is sized. One that only samples loads nothing that training needs."""
+    evaluations = [evaluation for evaluation, _ in stage.evaluations.values()]
+    if not (0 < stage.start == stage.end and all(evaluation.graded for evaluation in evaluations)):
+        return config
+    longest = config.eval.model_copy(update={"max_tokens": max(evaluation.max_tokens for evaluation in evaluations)})
+    return config.model_copy(update={"algorithm": AlgorithmConfig(name="zero_shot"), "eval": longest})
 
 
 def common_spec(stage: Stage) -> TrialSpec:
     """Returns the stage's spec with the default for each running setting on which its trials differ.
 
-    A stage that evaluates step 0 trains nothing, so it also has no adapter, critic, reference or optimiser.
+    A fast path that any of them turns off is off. A stage that evaluates step 0 trains nothing, so it also has no
+    adapter, critic, reference or optimiser.
     """
     config = stage.spec.config
     configs = [spec.config for spec in stage.specs.values()]
@@ -62,6 +76,8 @@ def common_spec(stage: Stage) -> TrialSpec:
         for key in keys:
             values = {getattr(getattr(own, name), key) for own in configs}
             agreed[key] = values.pop() if len(values) == 1 else type(section).model_fields[key].default
+        if "turn_off" in agreed:
+            agreed["turn_off"] = tuple(dict.fromkeys(path for own in configs for path in own.resources.turn_off))
         sections[name] = section.model_copy(update=agreed)
     return replace(stage.spec, config=config.model_copy(update=sections))
 

@@ -65,10 +65,16 @@ class Gpus:
 
     count: int
     """Over all nodes."""
-    per_node: int
+    stated_per_node: int
+    """Or 0, where only a total was stated."""
     memory: int
     """Each GPU's bytes, or 0 if not stated."""
     named: GpuModel | None = None
+
+    @property
+    def per_node(self) -> int:
+        """The GPUs of a node, stated or assumed."""
+        return self.stated_per_node or NODE_GPUS
 
     @property
     def model(self) -> GpuModel:
@@ -108,7 +114,7 @@ def parse_gpus(text: str) -> Gpus:
     gpus, named = int(match["gpus"]), makes.get(match["make"])
     memory = named.memory_gb * GB if named else int(float(match["memory"] or 0) * GB)
     if match["nodes"] is None:
-        return Gpus(gpus, NODE_GPUS, memory, named)
+        return Gpus(gpus, 0, memory, named)
     if not 0 < (count := int(match["nodes"]) * gpus) <= MOST_GPUS:
         raise InputError(f"--gpus {text}: that is {count:,} GPUs, and nodes x GPUs must come to 1 to {MOST_GPUS:,}")
     return Gpus(count, gpus, memory, named)

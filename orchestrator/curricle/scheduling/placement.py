@@ -50,8 +50,13 @@ def assign(
         config = job.stage.spec.config
         return sizer.after_oom(job.placement, config, models[config.model][1])
 
+    def awake(job: ScheduledJob) -> Placement:
+        config = job.stage.spec.config
+        resources = config.resources.model_copy(update={"turn_off": (*config.resources.turn_off, "sleep")})
+        return place(config.model_copy(update={"resources": resources}))
+
     jobs = [ScheduledJob.of(s, ways_of(s, place), sizer.fits) for s in stages if s.spec.config.model in models]
-    return Scheduler(jobs, cluster, after_oom, sweep.source.max_concurrent), unavailable
+    return Scheduler(jobs, cluster, after_oom, sweep.source.max_concurrent, awake), unavailable
 
 
 def engines_on(cluster: Cluster) -> frozenset[str]:

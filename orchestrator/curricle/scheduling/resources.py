@@ -52,6 +52,8 @@ class Cluster:
     nodes: tuple[Node, ...] = ()
     attached: bool = False
     """Whether it was running already, so that it is not ours alone and nodes may come and go."""
+    per_node: int = 0
+    """The GPUs of each node that an autoscaler will add, if the user has said."""
 
     @classmethod
     def of(cls, nodes: Sequence[Node], attached: bool) -> Self:
@@ -103,7 +105,7 @@ class JobResources:
 class JobResult:
     """How a job ended."""
 
-    kind: Literal["done", "stopped", "error", "crash", "out_of_memory", "disk_full", "unfit_node"]
+    kind: Literal["done", "stopped", "error", "crash", "out_of_memory", "cannot_sleep", "disk_full", "unfit_node"]
     """An `error` would happen again. A `crash`, which covers hangs, might not."""
     message: str = ""
     process: str = "rank0"

@@ -51,11 +51,15 @@ class Scheduler:
         cluster: Cluster,
         after_oom: Callable[[ScheduledJob], Placement | None],
         max_concurrent: int | None = None,
+        awake: Callable[[ScheduledJob], Placement] | None = None,
     ) -> None:
-        """`jobs` are in order of priority. `after_oom` returns a job's next placement, or None to give up."""
+        """`jobs` are in order of priority. `after_oom` returns a job's next placement, or None to give up.
+
+        `awake` returns a job's placement for an engine that never sleeps.
+        """
         self.cluster = cluster
         self._max_concurrent = max_concurrent
-        self._after_oom = after_oom
+        self._after_oom, self._awake = after_oom, awake
         self.waiting = list(jobs)
         self.running: set[ScheduledJob] = set()
         self._done: set[Stage] = set()
@@ -115,6 +119,13 @@ class Scheduler:
                 job.placement = larger
                 return set(), message
             message = _too_large(job, message)
+        elif result.kind == "cannot_sleep":
+            if self._awake and job.placement.runtime.engine_sleeps:
+                job.placement = self._awake(job)
+                return (
+                    set(),
+                    f"{message}, so the engine stays awake. To skip the check, add sleep to resources.turn_off",
+                )
         elif result.kind != "error":
             return set(), message
         failed = _blame(job, result)

@@ -1,6 +1,7 @@
 """Chooses each job's cores, fraction of a GPU, ranks and nodes from its estimated memory."""
 
 import math
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -51,6 +52,8 @@ class Sizer:
         self._nodes = [node for node in cluster.nodes if node.gpus and node.cpus]
         if not (self._nodes or cluster.attached):
             self._nodes = [Node("", cluster.cpus, cluster.memory, cluster.gpus)]
+        elif cluster.per_node and not self._nodes:
+            self._nodes = [Node("", cluster.cpus * cluster.per_node // cluster.gpus, sys.maxsize, cluster.per_node)]
         self._node_gpus = min(cluster.gpus, max((node.gpus for node in self._nodes), default=UNSEEN_NODE_GPUS))
         memory_of = {node.gpu_kind: node.gpu_memory for node in cluster.nodes if node.gpu_kind and node.gpus}
         self._larger = {
@@ -193,7 +196,8 @@ class Sizer:
         """Returns the fitter of a shape, and the runtime with what follows from that shape."""
         engines = config.resources.rollout_workers
         size = JobResources(shape.workers, engines, shape.workers, shape.gpus, self._gpu_kind)
-        may_sleep = ENGINES[runtime.engine].sleeps and "sleep" not in runtime.turned_off
+        traits = ENGINES[runtime.engine]
+        may_sleep = traits.sleeps and traits.own_process and "sleep" not in runtime.turned_off
         sleeps = may_sleep and shape.gpus >= 1 and not engines and trains(config)
         runtime = replace(runtime, engine_sleeps=sleeps, shard_ranks=shape.shard_ranks)
         return Fitter(config, model.shape, size, self._cluster.gpu_memory), runtime

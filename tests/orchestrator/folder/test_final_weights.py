@@ -78,6 +78,13 @@ def test_training_longer_replays_and_says_so_and_the_weights_stay(study, jobs, e
     assert jobs.steps == 2 + 4 and store.checkpoint(short.history.final) == marker and study.results() == expected
 
 
+def test_a_finished_trial_is_scored_on_its_stored_weights_and_not_on_a_replay(study, jobs):
+    run(study, "grid.train.max_steps=[2]")
+    jobs.orders.clear()
+    run(study, "base.dataset.eval_size=3", "base.eval.every=2")
+    assert {(order.job.end, *order.job.evaluations) for order in jobs.orders} == {(0, 0), (2, 2), (4, 4)}
+
+
 def test_extensions_that_part_where_only_weights_are_kept_share_their_replay(study, jobs):
     run(study, "grid.train.max_steps=[4]")
     model = study.folder.trials()[0].config["model"]["name"]

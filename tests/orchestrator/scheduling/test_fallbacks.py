@@ -1,15 +1,23 @@
 """Shared work depends on nothing particular to one trial, and one trial's fault does not fail the others."""
 
+from dataclasses import replace
 from itertools import permutations
 
 import pytest
 
+from curricle.cluster.failures import classify
+from curricle.folder.records import Folder
+from curricle.planning.planner import make_sweep
 from curricle.scheduling.fallbacks import ways_of
-from curricle.scheduling.resources import Cluster, JobResult
+from curricle.scheduling.placement import assign
+from curricle.scheduling.resources import Cluster, JobResult, Node
 from curricle.scheduling.scheduler import ScheduledJob, Scheduler
 from curricle.scheduling.sizing import GB, Sizer
+from curricle.sweep.sweep_file import SweepFile
+from curricle_trainers.runtime import SleepError
 
 from tests.orchestrator.scheduling.examples import LARGE, NODE, SMALL, WARM, specs_of, stages_of
+from tests.support.study import Study
 
 ODD = {
     "resources": {"workers": 2, "cpus": 5, "stall_timeout": "1s", "retries": 0},
@@ -57,6 +65,32 @@ def test_settings_that_all_its_trials_have_are_kept():
         5,
         7,
     )
+
+
+def test_a_fast_path_that_one_trial_turns_off_is_off_in_what_it_shares():
+    job, _ = shared_job([{"capo.switch_step": 2, "resources.turn_off": "sleep"}, {"capo.switch_step": 4}], 2, LARGE)
+    assert job.placement.runtime.turned_off == ("sleep",) and not job.placement.runtime.engine_sleeps
+
+
+def test_a_job_that_only_samples_from_a_trained_state_takes_no_trainers_gpus():
+    job, _ = shared_job([{"algorithm": "ppo", "train.max_steps": 2}], 2, LARGE)
+    sizer, stage = Sizer(NODE, 100), replace(job.stage, start=2)
+    way = ways_of(stage, lambda config: sizer.place(config, LARGE, "vllm", "bfloat16"))[0]
+    assert way.placement.size.gpus <= 1 and job.placement.size.gpus == 8 and way.spec.config.algorithm.name == "ppo"
+
+
+def test_a_job_whose_engine_cannot_sleep_is_sized_again_for_one_that_stays_awake(tiny, tmp_path):
+    study = Study(tmp_path, tiny, {"rollout.engine": "vllm", "resources.gpus": 1}, {"seed": [0]})
+    sweep = make_sweep(SweepFile.read(study.file, ()))
+    stages = [stage for stage in stages_of(sweep.specs.values()) if stage.end]
+    stages[0].after = set()
+    node = Node("one", 16, 200 * GB, 1, 80 * GB, engines=frozenset({"vllm"}))
+    scheduler, _ = assign(Folder.create(study.out), sweep, stages, Cluster.of([node], attached=False))
+    (job,) = scheduler.release()
+    assert job.placement.runtime.engine_sleeps
+    failed, message = scheduler.finish(job, classify(SleepError("no memory was freed"), tmp_path, "rank0"))
+    assert not failed and "sleep failed its check (no memory was freed), so the engine stays awake" in message
+    assert scheduler.release() == [job] and not job.placement.runtime.engine_sleeps and job.placement.engine_fraction
 
 
 def test_a_lora_sweep_is_evaluated_on_a_gpu_too_small_for_float32_weights():

@@ -8,7 +8,7 @@ from benchmarks.trace.models import MODELS
 import curricle
 from curricle.cli.forecast import print_forecast
 from curricle.execution.options import RunOptions
-from curricle.scheduling.gpus import parse_gpus
+from curricle.scheduling.gpus import Gpus, parse_gpus
 from curricle.scheduling.sizing import GB
 from curricle_datasets.core.errors import InputError
 from curricle_trainers.models.sizes import count_together, dims_of
@@ -30,11 +30,11 @@ from curricle_trainers.models.sizes import count_together, dims_of
 def test_gpus_are_read_as_nodes(text, nodes, gigabytes, make):
     gpus = parse_gpus(text)
     assert [node.gpus for node in gpus.cluster().nodes] == nodes and gpus.model.name == make
-    assert RunOptions(gpus=text).gpu_limits() == (sum(nodes), int(gigabytes * GB))
+    assert RunOptions(gpus=text).gpu_limits() == gpus and gpus.memory == int(gigabytes * GB)
 
 
 def test_a_run_takes_a_bare_count_and_a_plan_asks_for_memory():
-    assert [RunOptions(gpus=text).gpu_limits() for text in ("8", "0")] == [(8, 0), (0, 0)]
+    assert [RunOptions(gpus=text).gpu_limits() for text in ("8", "0")] == [Gpus(8, 0, 0), Gpus(0, 0, 0)]
     with pytest.raises(InputError, match="each GPU's memory"):
         curricle.plan("quickstart", gpus="8")
 

@@ -8,10 +8,12 @@ import pytest
 from benchmarks.trace.models import MODELS
 
 import curricle
+from curricle.execution.options import RunOptions
+from curricle.execution.runner import _within_limits
 from curricle.planning.hub import ModelInfo
 from curricle.scheduling.fitting import CACHE_STEP, Fitter
 from curricle.scheduling.gpus import parse_gpus
-from curricle.scheduling.resources import Cluster
+from curricle.scheduling.resources import Cluster, Node
 from curricle.scheduling.sizing import GB, Sizer
 from curricle_trainers.models.sizes import count_together
 
@@ -179,3 +181,13 @@ def test_a_resumed_job_computes_as_before_though_the_hosts_free_memory_differs(m
         resumed.size.gpus,
         resumed.runtime,
     )
+
+
+@pytest.mark.parametrize(
+    ("gpus", "expected"), [("2x8x80GB", (8, True)), ("16x80GB", (8, False)), ("4x4x80GB", (4, True))]
+)
+def test_on_a_cluster_with_no_nodes_yet_a_job_keeps_to_one_if_their_size_is_stated(gpus, expected):
+    head = Cluster.of([Node("head", 0, 8 * GB)], attached=True)
+    cluster = _within_limits(head, RunOptions(cpus=256, gpus=gpus))
+    size = Sizer(cluster, 100).place(config_of({"model": LARGE.path}, PPO), LARGE, "vllm", "bfloat16").size
+    assert (size.gpus, size.one_node) == expected

@@ -12,6 +12,7 @@ from curricle_trainers.models.cpu.cascade import Cascade
 from curricle_trainers.models.kernel_checks import check_attention
 from curricle_trainers.models.packing import pack
 from curricle_trainers.models.policy import Policy
+from curricle_trainers.rollout.torch_engine import TorchEngine
 from curricle_trainers.runtime import Runtime
 
 from tests.support.lab import config_of, distance, fixed_batch, gradients, nudged
@@ -63,3 +64,12 @@ def test_blocks_that_disagree_with_transformers_are_not_used(tiny, monkeypatch):
     policy = nudged(Policy, config_of({"model": tiny}), Runtime(tiny))
     assert not blocks.are_fused(language_model(policy.model))
     assert "fused_blocks failed its check" in fast_paths.notices["fused_blocks"]
+    monkeypatch.setattr(kernels, "_faults", {})  # as for an engine in its own process
+    assert not blocks.are_fused(language_model(TorchEngine(Runtime(tiny))._model))
+
+
+@pytest.mark.parametrize("alpha", [1, 8, 1024])
+def test_sound_blocks_pass_their_check_whatever_the_adapters_scale(tiny, monkeypatch, alpha):
+    monkeypatch.setattr(kernels, "_faults", {})
+    policy = nudged(Policy, config_of({"model": tiny, "lora": {"rank": 8, "alpha": alpha}}), Runtime(tiny))
+    assert blocks.are_fused(language_model(policy.model))

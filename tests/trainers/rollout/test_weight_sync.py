@@ -7,7 +7,7 @@ import torch
 
 from curricle_trainers.models.policy import Critic, Policy
 from curricle_trainers.rollout.torch_engine import TorchEngine
-from curricle_trainers.runtime import Heartbeat, Runtime, TrainingError
+from curricle_trainers.runtime import Heartbeat, Runtime, SleepError
 from curricle_trainers.training.loop import run_job
 from curricle_trainers.trial.job import Job
 
@@ -67,9 +67,9 @@ def test_the_engine_is_asleep_for_every_pass_of_the_trainer_and_results_do_not_c
     assert series(tmp_path / "sleeps", spec, "grad_norm") == series(tmp_path / "awake", spec, "grad_norm")
 
 
-def test_an_engine_that_loses_something_in_its_sleep_fails_the_job_and_names_the_setting(tiny, tmp_path):
+def test_an_engine_that_loses_something_in_its_sleep_fails_its_check(tiny, tmp_path):
     engine = Detached(Runtime(tiny), ignored="model.norm.weight")
-    with pytest.raises(TrainingError, match=r"sleep failed its check.*Add sleep to resources.turn_off"):
+    with pytest.raises(SleepError, match="other log-probs"):
         run(tmp_path, toy_spec(tiny, {"train.max_steps": 1}), engine, sleeps=True)
 
 

@@ -100,7 +100,7 @@ class EngineSpec:
     gpu_default: bool = False
     """`auto` picks it on GPUs, where it is installed."""
     sleeps: bool = False
-    """It is a `SleepingEngine`."""
+    """It is a `SleepingEngine`. Only one in its own process is put to sleep."""
     copies_weights: bool = False
     """`load_weights` keeps none of the tensors that it is given, so they may be views of a buffer that is reused."""
 
@@ -119,14 +119,6 @@ class NamesEngine(Protocol):
 def start_engine(runtime: NamesEngine) -> Engine:
     """Returns the engine that `runtime` names, with the published model loaded."""
     return ENGINES[runtime.engine].start(runtime)
-
-
-def sleep_failed(cause: str) -> str:
-    """Returns the message for an engine that cannot sleep, in a job whose size counts on it."""
-    return (
-        f"the engine's sleep failed its check ({cause}), and the job was sized to have the engine's memory. "
-        "Add sleep to resources.turn_off and run again: jobs are then sized for an engine that stays awake"
-    )
 
 
 def installed_engines() -> frozenset[str]:

@@ -101,7 +101,11 @@ def _twin(layers: Any, dtype: torch.dtype, generator: torch.Generator) -> Any:
     for own in layers.buffers():
         memo[id(own)] = torch.rand(own.shape, generator=generator, device=device)
     memo[id(layers.layers)] = copy.deepcopy(blocks, memo)
-    return copy.deepcopy(layers, memo)
+    twin = copy.deepcopy(layers, memo)
+    # With a large alpha, attention would be so sharp as to magnify rounding past the tolerance.
+    for adapted in (module for module in twin.modules() if hasattr(module, "lora_B")):
+        adapted.lora_B["default"].weight.data /= adapted.scaling["default"]
+    return twin
 
 
 @torch.enable_grad()

@@ -30,20 +30,20 @@ def enable(model: CausalLM, runtime: Runtime) -> None:
         enable_gpu_kernels(model, runtime)
 
 
-def enable_cpu_kernels(model: CausalLM, runtime: Runtime, checks: bool = True) -> None:
+def enable_cpu_kernels(model: CausalLM, runtime: Runtime, alone: bool = False) -> None:
     """Gives a float32 model on the packed path cascade attention, and fused blocks if they pass their check.
 
-    Without `checks`, no other rank is needed, and the verdict is that of any earlier check in this process.
+    With `alone`, no other rank is needed.
     """
     onednn.accelerate(model)
     if not isinstance(model.forward_path, PackedPath) or runtime.precision != "float32":
         return
     model.forward_path = PackedPath(Cascade, shares_tails=True)
     layers = language_model(model)
-    if not blocks.supports(layers) or "fused_blocks" in (*runtime.turned_off, *(() if checks else fast_paths.notices)):
+    if not blocks.supports(layers):
         return
     check = partial(check_blocks, layers, torch.float32, "cpu", blocks.fuse)
-    if not checks or _passes("fused_blocks", runtime, _blocks_subject(layers, runtime), check):
+    if _passes("fused_blocks", runtime, _blocks_subject(layers, runtime), check, alone):
         blocks.fuse(layers)
 
 
@@ -106,7 +106,9 @@ def _is_attention(module: nn.Module) -> bool:
     return hasattr(module, "layer_idx") and isinstance(getattr(module, "scaling", None), float)
 
 
-def _passes(name: FastPath, runtime: Runtime, subject: Hashable, check: Callable[[], None]) -> bool:
+def _passes(
+    name: FastPath, runtime: Runtime, subject: Hashable, check: Callable[[], None], alone: bool = False
+) -> bool:
     """Returns `fast_paths.passes`, with each subject checked once in a process. The ranks still confer each time."""
     key = name, runtime.device, subject
 
@@ -121,4 +123,4 @@ def _passes(name: FastPath, runtime: Runtime, subject: Hashable, check: Callable
         elif _faults[key] is not None:
             raise RuntimeError(_faults[key])
 
-    return fast_paths.passes(name, runtime, once)
+    return fast_paths.passes(name, runtime, once, alone)

@@ -290,7 +290,9 @@ def _engine_weight_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime,
 def _generation_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtime, prompt: _Prompt) -> int:
     """Returns the bytes of the engine's KV cache, logits, activations and any packed copy of its weights."""
     size, batch_tokens = _value_bytes(runtime), ENGINES[runtime.engine].batch_tokens
-    rows = min(MAX_ROWS, max(1, runtime.cache_bytes // cache_row_bytes(dims, config, runtime, prompt.text)))
+    group = max(config.eval.samples, config.algorithm.group_size if is_rl(config) else 1)
+    shared = dims.cache_values * size * prompt.longest * (group - 1) // group  # a group's prompt is cached once
+    rows = min(MAX_ROWS, max(1, runtime.cache_bytes // (cache_row_bytes(dims, config, runtime, prompt.text) - shared)))
     # Sampling holds about four float32 tables the size of the logits.
     logits = (MAX_ROWS if batch_tokens else rows) * dims.vocabulary * 4 * FLOAT32
     prefill = batch_tokens or (runtime.micro_batch_tokens if runtime.device == "cuda" else 0)

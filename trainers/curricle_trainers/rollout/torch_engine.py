@@ -67,7 +67,7 @@ class TorchEngine:
         runtime = self._runtime
         model = load_model(runtime, runtime.precision).requires_grad_(False).to(runtime.device)
         if runtime.device == "cpu":
-            enable_cpu_kernels(model, runtime, checks=False)
+            enable_cpu_kernels(model, runtime, alone=True)
         return model
 
     def load_weights(self, weights: Iterable[tuple[str, Tensor]], version: str | None) -> None:

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from transformers.core_model_loading import revert_weight_conversion
 
-from curricle_trainers.engines.base import Completion, Request, Sampling, sleep_failed
+from curricle_trainers.engines.base import Completion, Request, Sampling
 from curricle_trainers.engines.vllm import VLLM
 from curricle_trainers.models.architecture import CausalLM, encoder_parameters
 from curricle_trainers.models.loading import empty_model
 from curricle_trainers.models.tokens import Tokens, image_in
 from curricle_trainers.models.vision.families import load_vision
-from curricle_trainers.runtime import MAX_ROWS, Runtime, TrainingError
+from curricle_trainers.runtime import MAX_ROWS, Runtime, SleepError, TrainingError
 
 IMAGE_OPTIONS = {
     "limit_mm_per_prompt": {"image": 1, "video": 0},
@@ -40,13 +40,13 @@ def as_in_checkpoints(model: CausalLM, weights: Iterable[tuple[str, Tensor]]) ->
 
 @contextmanager
 def _as_part_of_sleep() -> Iterator[None]:
-    """Says how to do without sleep, if it fails for any reason but a lack of memory, which a smaller job cures."""
+    """Raises SleepError for any failure but a lack of memory, which a smaller job cures."""
     try:
         yield
     except Exception as error:  # vLLM's allocator and the driver may raise anything
         if "out of memory" in str(error):
             raise
-        raise TrainingError(sleep_failed(f"{type(error).__name__}: {error}")) from error
+        raise SleepError(f"{type(error).__name__}: {error}") from error
 
 
 class VllmEngine:
@@ -66,7 +66,7 @@ class VllmEngine:
 
         frees_memory = runtime.engine_sleeps and runtime.device == "cuda"  # on CPUs, sleep only pauses it
         if frees_memory and not current_platform.is_cumem_allocator_available():
-            raise TrainingError(sleep_failed("this vLLM lacks the allocator for it"))
+            raise SleepError("this vLLM lacks the allocator for it")
         self._vision = load_vision(runtime.model, runtime.revision)
         self._layers = empty_model(runtime.model, runtime.revision)
         self._llm = LLM(

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from curricle_trainers import distributed
-from curricle_trainers.engines.base import Completion, DetachedEngine, Engine, Request, Sampling, sleep_failed
+from curricle_trainers.engines.base import Completion, DetachedEngine, Engine, Request, Sampling
 from curricle_trainers.models.policy import Policy
-from curricle_trainers.runtime import Heartbeat, TrainingError
+from curricle_trainers.runtime import Heartbeat, SleepError
 
 log = logging.getLogger(__name__)
 
@@ -67,10 +67,10 @@ class WeightSync:
             yield weight
 
     def _check_sleep(self, engine: Engine) -> None:
-        """Raises TrainingError if the engine answers otherwise after a sleep. It is left asleep.
+        """Raises SleepError if the engine answers otherwise after a sleep. It is left asleep.
 
-        Sleep discards whatever the engine holds, which for some models is more than the policy sends. There is no
-        plain path to fall back on here, since the job's size counts on the memory.
+        Sleep discards whatever the engine holds, which for some models is more than the policy sends. The job's size
+        counts on the memory, so only the scheduler can fall back on an engine that stays awake.
         """
         answers = []
         self._held = None
@@ -80,7 +80,7 @@ class WeightSync:
             answers.append(sorted((one for finished in made for one in finished), key=lambda one: one.id))
             self.sleep()
         if not all(map(_alike, *answers)):
-            raise TrainingError(sleep_failed("the same weights gave other log-probs after it"))
+            raise SleepError("the same weights gave other log-probs after it")
         log.info("The engine's sleep has passed its check")
 
 
