@@ -1,13 +1,14 @@
 """Measures the CPU-seconds, over all processes, that it takes to send a GiB of weights to a real vLLM.
 
 Run from the repository's root, on CPUs: .venv-vllm/bin/python -m benchmarks.weight_sync [MODEL]. This process is the
-rank. CUDA IPC and NCCL run as they do on pretend GPUs, over shared memory and gloo.
+rank. A job's engine gets weights through shared memory if it is beside its rank, and else through the object store.
 """
 
 import argparse
 import os
 import statistics
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -16,6 +17,7 @@ from typing import Any
 
 import psutil
 
+from curricle.cluster.environment import prepare
 from curricle.cluster.protocol import ClusterSetup, NodeRequirements
 from curricle.cluster.rollout_worker import RolloutWorker
 from curricle.cluster.tune_process import private_ray
@@ -24,6 +26,8 @@ from curricle_trainers.runtime import Runtime
 from curricle_trainers.settings import LoraSettings
 
 ROUNDS = 5
+PAUSE_SECONDS = 2
+"""Stands for the step between two syncs, during which Ray frees the last one's objects."""
 
 
 def cpu_seconds() -> float:
@@ -38,6 +42,7 @@ def cpu_seconds() -> float:
 def report(label: str, sync: Callable[[], None], gibibytes: float) -> None:
     costs = []
     for _ in range(1 + ROUNDS):
+        time.sleep(PAUSE_SECONDS)
         began = cpu_seconds()
         sync()
         costs.append((cpu_seconds() - began) / gibibytes)
@@ -46,11 +51,9 @@ def report(label: str, sync: Callable[[], None], gibibytes: float) -> None:
 
 def main(runtime: Runtime, home: Path) -> None:
     import ray
-    import torch
 
     from curricle.cluster.remote_engine import RemoteEngine
     from curricle.cluster.transports.cuda_ipc import IpcSender
-    from curricle.cluster.transports.nccl import NcclSender
     from curricle_trainers import fast_paths
     from curricle_trainers.models.loading import load_model
     from curricle_trainers.models.policy import Policy
@@ -60,7 +63,6 @@ def main(runtime: Runtime, home: Path) -> None:
             assert self._engine
             self._engine.load_weights(weights, None)
 
-    torch.set_num_threads(1)
     worker: Any = ray.remote(Worker).remote(JobResources(1, 0, 1, 0), ClusterSetup(NodeRequirements("")), runtime, None)
     begun = [worker.begin.remote(home / "engine.log")]
     policy = Policy(load_model(runtime, "float32"), runtime, LoraSettings(), 0).shard()
@@ -75,9 +77,8 @@ def main(runtime: Runtime, home: Path) -> None:
 
     print(f"{f'CPU-seconds a GiB, of {gibibytes:.2f}':34} median  worst  first")
     transports: dict[str, Any] = {
+        "shared memory": ("cuda_ipc", IpcSender([worker], "cpu")),
         "object store": None,
-        "cuda_ipc, over shared memory": ("cuda_ipc", IpcSender([worker], "cpu")),
-        "nccl_sync, over gloo": ("nccl_sync", NcclSender([worker], "cpu", f"file://{home}/rendezvous")),
     }
     for label, fast in transports.items():
         engine = RemoteEngine([worker], runtime, begun, fast)
@@ -97,6 +98,7 @@ if __name__ == "__main__":
         import huggingface_hub.constants  # noqa: F401 (it finds the cache before Ray gets a home of its own)
 
         os.environ.update(private_ray(Path(scratch)), RAY_USAGE_STATS_ENABLED="0")
+        prepare(1, {})
         import ray
 
         with ray.init("local", num_cpus=1, include_dashboard=False, log_to_driver=False, _temp_dir=scratch):

@@ -158,10 +158,10 @@ class TrainWorker:
         from curricle.cluster.transports.cuda_ipc import IpcSender
         from curricle.cluster.transports.nccl import NcclSender
 
-        if not self._size.gpus:
-            return None
         if not self._size.rollout_workers:
             return "cuda_ipc", IpcSender(engines, device)
+        if not self._size.gpus:
+            return None
         address = self.rendezvous_address() if self._attached else f"{rendezvous}-{uuid.uuid4().hex}"
         return "nccl_sync", NcclSender(engines, device, address)
 

@@ -16,6 +16,7 @@ def test_a_run_says_its_time_left_and_status_reads_it_only_while_the_run_lives(t
         seen.append(curricle.status(study.out))
 
     monkeypatch.setattr(Journal, "estimate", watched)
+    monkeypatch.setattr("curricle.execution.journal.ESTIMATE_SECONDS", 0)
     with inline():
         curricle.run(tmp_path / "sweep.yaml", out=study.out)
     assert " left\n" in capsys.readouterr().err

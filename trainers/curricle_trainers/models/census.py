@@ -12,7 +12,14 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from curricle_datasets.core.errors import InputError
 from curricle_trainers.models.architecture import CausalLM, attention_sizes, encoder_parameters, on_meta_device, size_of
-from curricle_trainers.models.dimensions import ALL_LINEAR, VISION_FAMILIES, Adaptable, ModelDims, VisionDims
+from curricle_trainers.models.dimensions import (
+    ALL_LINEAR,
+    FUSED_FAMILIES,
+    VISION_FAMILIES,
+    Adaptable,
+    ModelDims,
+    VisionDims,
+)
 from curricle_trainers.models.lora import adaptable_layers, frozen_layers, matching_layers, stacked_weights
 
 
@@ -50,6 +57,7 @@ def _measure(model: CausalLM) -> ModelDims:
         norms=max(2, *(sum("norm" in name for name, _ in layer.named_children()) for layer in layers)),
         normalises_heads=any(name.endswith(".q_norm") for name, _ in model.named_modules()),
         tower=VisionDims.of(config.to_dict()) if config.model_type in VISION_FAMILIES else None,
+        fuses=text.model_type in FUSED_FAMILIES,
     )
 
 

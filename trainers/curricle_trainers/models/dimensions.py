@@ -133,8 +133,8 @@ class ModelDims:
     """Whether each head's queries and keys pass through a norm, as in Qwen3."""
     tower: VisionDims | None
     """The vision encoder, or None for a model that is given only text."""
-    family: str = ""
-    """The `model_type` of its language model."""
+    fuses: bool
+    """Whether its language model is of `FUSED_FAMILIES`."""
 
     def adapter(self, rank: int, targets: tuple[str, ...], trains_vision: bool) -> int:
         """Returns the number of parameters in a LoRA adapter of this rank on these targets."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from curricle_trainers.algorithms import ALGORITHMS
 from curricle_trainers.engines.base import ENGINES
-from curricle_trainers.models.dimensions import FUSED_FAMILIES, ModelDims, VisionDims
+from curricle_trainers.models.dimensions import ModelDims, VisionDims
 from curricle_trainers.models.packing import KEY_COPIES
 from curricle_trainers.runtime import HEAD_TOKENS, MAX_ROWS, PACKED_BYTES, Runtime
 from curricle_trainers.settings import TrialConfig
@@ -349,8 +349,8 @@ def _text_activation_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtim
     # The logits become their own gradient. Entropy, a cap or a cast takes a second table.
     head = min(tokens, HEAD_TOKENS["cpu"]) * dims.vocabulary * FLOAT32 * 2
     head += tokens * FLOAT32 * 6 * dims.hidden_size  # the embeddings, and the last norm's tensors
-    if not config.lora.rank:  # its gradient, before that is added to the earlier micro-batches'
-        head += FLOAT32 * dims.vocabulary * dims.hidden_size
+    # oneDNN's transposed copy of its weight, and any gradient before that is added to the earlier micro-batches'.
+    head += FLOAT32 * dims.vocabulary * dims.hidden_size * (1 if config.lora.rank else 2)
     if runtime.gradient_checkpointing:  # each layer's input is kept, and one layer at a time is computed again
         return tokens * FLOAT32 * dims.hidden_size * (dims.layers + 2) + max(layer + backward, head)
     return layer * dims.layers + max(backward, head)
@@ -359,4 +359,4 @@ def _text_activation_bytes(dims: ModelDims, config: TrialConfig, runtime: Runtim
 def _is_fused(dims: ModelDims, runtime: Runtime) -> bool:
     """Returns whether a model runs the fused blocks of a CPU."""
     plain = runtime.device != "cpu" or runtime.precision != "float32" or "fused_blocks" in runtime.turned_off
-    return dims.family in FUSED_FAMILIES and not plain
+    return dims.fuses and not plain

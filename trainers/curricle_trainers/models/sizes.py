@@ -19,7 +19,7 @@ from curricle_datasets.core.errors import InputError
 from curricle_datasets.core.hashing import digest
 from curricle_trainers.models.dimensions import Adaptable, ModelDims, VisionDims
 
-CENSUS_VERSION = 2
+CENSUS_VERSION = 3
 """Raise this when census.py would count differently, so that what is cached is not used."""
 
 _counts: dict[str, dict[str, Any]] = {}
@@ -33,11 +33,8 @@ def dims_of(config: dict[str, Any]) -> ModelDims:
     if "refused" in found:
         raise InputError(found["refused"])
     adaptable = tuple(Adaptable(*layer) for layer in found["adaptable"])
-    tower, family = (
-        found["tower"] and VisionDims(**found["tower"]),
-        (config.get("text_config") or config).get("model_type"),
-    )
-    return replace(ModelDims(**found), adaptable=adaptable, tower=tower, family=family or "")
+    tower = found["tower"] and VisionDims(**found["tower"])
+    return replace(ModelDims(**found), adaptable=adaptable, tower=tower)
 
 
 def count_together(configs: Iterable[dict[str, Any]]) -> None:

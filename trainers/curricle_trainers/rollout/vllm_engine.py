@@ -33,9 +33,7 @@ def as_in_checkpoints(model: CausalLM, weights: Iterable[tuple[str, Tensor]]) ->
     transformers renames some as it loads them, and fuses a mixture's experts. Unused encoders are left out.
     """
     unused = encoder_parameters(model)
-    for name, tensor in weights:
-        if name not in unused:
-            yield from revert_weight_conversion(model, {name: tensor}).items()
+    yield from revert_weight_conversion(model, {name: tensor for name, tensor in weights if name not in unused}).items()
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """`cuda_ipc`: a rank writes each bucket into one buffer of the engine that shares its GPU.
 
 The buffer is the engine's because a rank's allocator has expandable segments, which cannot be shared in most
-containers (pytorch/pytorch#165685). On pretend GPUs it is shared host memory. It has not run on a GPU.
+containers (pytorch/pytorch#165685). On CPUs it is shared host memory. It has not run on a GPU.
 """
 
 import os
@@ -58,7 +58,7 @@ class IpcSender(Sender):
     def send(self, bucket: Bucket, deliver: Deliver) -> list[Any]:
         layout = Layout.of(bucket)
         if self._buffer is None or len(self._buffer) < layout.size:
-            self.rest()
+            self.close()
             ((rebuild, arguments),) = ray.get(self.call_receivers("share", layout.size))
             self._buffer = rebuild(*arguments)
         layout.fill(self._buffer, bucket)
@@ -66,8 +66,10 @@ class IpcSender(Sender):
         return deliver(layout)
 
     def rest(self) -> None:
+        if self.device == "cuda":  # on CPUs, fresh pages would cost several times the copy
+            self.close()
+
+    def close(self) -> None:
         if self._buffer is not None:
             self._buffer = None
             ray.get(self.call_receivers("release"))
-
-    close = rest
