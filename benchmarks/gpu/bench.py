@@ -109,8 +109,8 @@ def train(bench, settings, device=None, engine=start_engine, resume=False):
     spec, verdicts, passes = spec_of(settings), {}, fast_paths.passes
     runtime, steps = runtime_of(spec, device or bench.device), range(1, spec.schedule.steps + 1)
 
-    def noted(name, runtime, check):
-        passed = passes(name, runtime, check)
+    def noted(name, runtime, *how):
+        passed = passes(name, runtime, *how)
         if name not in runtime.turned_off:
             verdicts[name] = passed and verdicts.get(name, True)
         return passed

@@ -40,7 +40,7 @@ def gpu_kernels(device: FakeDevice) -> Iterator[None]:
         patch.object(offload, "host_zeros", host_zeros),
         patch.object(optimizer, "host_zeros", host_zeros),
         patch.object(kernels, "enable", lambda model, runtime: enable(model, replace(runtime, device="cuda"))),
-        patch.object(fast_paths, "passes", lambda name, runtime, check: name not in (*runtime.turned_off, "compile")),
+        patch.object(fast_paths, "passes", lambda name, runtime, *_: name not in (*runtime.turned_off, "compile")),
         patch.dict(HEAD_TOKENS, cpu=HEAD_TOKENS["cuda"]),
     ):
         yield
