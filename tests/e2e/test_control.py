@@ -1,6 +1,7 @@
 """The positive control: a real effect is found, and a false one is not."""
 
 import shlex
+import shutil
 
 import pytest
 
@@ -29,9 +30,18 @@ def accuracies(out, step, level):
 def test_every_algorithm_learns_what_its_warm_start_could_only_guess(out):
     assert max(accuracy for level in (2, 6) for _, accuracy in accuracies(out, 0, level)) < 0.15
     learnt = {name: accuracy for name, accuracy in accuracies(out, "final", 2) if name != "hardest"}
-    del learnt["nsr"]  # it does not settle, so the level at which it ends best varies with the seed and with rounding
+    del learnt["nsr"]
     assert len(learnt) == 2 + 8 and min(learnt.values()) > 0.7
-    assert max(dict(accuracies(out, "final", level))["nsr"] for level in (1, 2, 6)) > 0.25
+
+
+def test_nsr_learns_with_some_seed(out, tmp_path):
+    # It does not settle, so where one seed ends depends on the CPU's rounding.
+    wider = shutil.copytree(out, tmp_path / "out")
+    grid = "grid={curriculum: [up_to_diff], algorithm: [nsr], seed: [0, 1, 2, 3, 4]}"
+    with inline():
+        assert curricle.run("control", [grid], out=wider).exit_status == 0
+    rows = curricle.export(wider, step="final", where=["algorithm=nsr"]).to_pylist()
+    assert len(rows) == 5 * 3 and max(row["accuracy"] for row in rows) > 0.4
 
 
 def test_the_hardest_level_alone_fails_and_other_seeds_make_no_difference(out):
