@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 
 from tests.e2e.cluster.hosts import make_network
@@ -18,7 +20,11 @@ def site(tmp_path_factory, tiny):
 def cluster(site):
     if set(site.hosts) != {"head", "a", "b"} or len(site.nodes()) != 3:
         site.start()
-    return site
+    yield site
+    if "head" in site.hosts:  # for the reader of a failure
+        for node in site.listed("nodes"):
+            if node["state"] != "ALIVE":
+                logging.getLogger(__name__).warning("Ray lost %s: %s", node["node_ip"], node["state_message"])
 
 
 @pytest.fixture(scope="session")

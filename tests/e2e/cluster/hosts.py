@@ -62,11 +62,11 @@ class Host:
         with self._power.stdout as booted:
             booted.readline()
         (self._init,) = psutil.Process(self._power.pid).children()
-        self.prefix, link = ["nsenter", f"--target={self._init.pid}", *namespaces], f"v{self._init.pid}"
+        self.prefix, self._link = ["nsenter", f"--target={self._init.pid}", *namespaces], f"v{self._init.pid}"
         shell(
             'ip link add "$1" type veth peer name eth0 netns "$2"; ip link set "$1" master lan up; '
             "ip neighbour flush dev lan",
-            link,
+            self._link,
             self._init.pid,
         )
         shell(
@@ -86,3 +86,6 @@ class Host:
         if self._power.poll() is None:
             self._init.kill()
             wait_for(lambda: self._power.poll() is not None)
+            # A socket that is closing keeps the host's network alive, where it would take the next boot's address.
+            subprocess.run(["ip", "link", "delete", self._link], stderr=subprocess.DEVNULL)  # it may be gone
+            wait_for(lambda: self._link not in psutil.net_if_addrs())
