@@ -77,13 +77,15 @@ class Heartbeat:
     """A job's progress. The training loop writes it, and another thread reads it and may set `stop`."""
 
     beats: int = 0
-    """A count that rises with every token and micro-batch, so a job whose count stands still has hung."""
+    """A count that rises with every token, micro-batch and saved tensor, until the job hangs."""
     step: int = 0
     activity: str = "starting"
     evaluating: str | None = None
     """The key of the evaluation under way."""
     checkpoints: int = 0
     """How many this job has saved."""
+    unsaved: bool = False
+    """Whether steps may be lost if the job is ended now."""
     metrics: dict[str, float] = field(default_factory=dict)
     """The last step's metrics."""
     stop: bool = False

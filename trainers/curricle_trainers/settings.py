@@ -281,7 +281,7 @@ class ResourcesConfig(Section):
     retries: Whole = 3
     """How often a job is tried again after crashes with no new checkpoint between them."""
     stall_timeout: Duration = "30m"
-    """A job that makes no token or micro-batch for this long has hung, and is ended."""
+    """A job that makes no token or micro-batch and saves no tensor for this long has hung, and is ended."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

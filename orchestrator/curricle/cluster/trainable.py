@@ -15,7 +15,7 @@ from curricle_trainers.runtime import Heartbeat
 
 POLL_SECONDS = 1.0
 STOP_TIMEOUT_SECONDS = 15.0
-"""Seconds without progress that a job may take to stop, unless it is saving."""
+"""Seconds without progress that a job may take to stop, unless it is saving, or loading with steps unsaved."""
 START_TIMEOUT_SECONDS = 1800.0
 """The fewest seconds that a job is given to download and load its model, which shows no progress."""
 
@@ -106,7 +106,8 @@ class StageTrainable(tune.Trainable):
     def _overdue(self, stop: bool) -> JobResult | None:
         idle, activity = time.monotonic() - self._progressed, self._heartbeat.activity
         starting = activity in ("starting", "loading")
-        if stop and activity != "saving" and (idle > STOP_TIMEOUT_SECONDS or starting):
+        will_save = activity == "saving" or (starting and self._heartbeat.unsaved)
+        if stop and not will_save and (idle > STOP_TIMEOUT_SECONDS or starting):
             return JobResult("stopped")
         if idle > max(self._request.stall_seconds, START_TIMEOUT_SECONDS if starting else 0):
             message = f"no progress for {idle:.0f} s while {activity} (resources.stall_timeout)"

@@ -1,7 +1,7 @@
 """The settings with which a stage can be run: first those common to its trials, then each trial's own."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -25,6 +25,8 @@ class Way:
     """One way to run a stage."""
 
     spec: TrialSpec
+    sized_as: TrialConfig
+    """The settings from which its placements are made: the first, and any after a failure."""
     placement: Placement
     trials: set[str]
     """The trials whose own settings these are. If it cannot be run this way, only they fail."""
@@ -34,17 +36,17 @@ def ways_of(stage: Stage, place: Callable[[TrialConfig], Placement]) -> list[Way
     """Returns the way that favours no trial, and then the trials' own ways that differ from it."""
     common = common_spec(stage)
 
-    def placement(spec: TrialSpec) -> Placement:
-        return place(_as_sized(stage, spec.config))
+    def way(spec: TrialSpec, trials: Iterable[str]) -> Way:
+        config = _as_sized(stage, spec.config)
+        return Way(spec, config, place(config), set(trials))
 
     groups = defaultdict(list)
     for trial, spec in stage.specs.items():
         groups[_runtime_key(spec.config)].append(trial)
-    ways = [Way(common, placement(common), set(groups.pop(_runtime_key(common.config), ())))]
+    ways = [way(common, groups.pop(_runtime_key(common.config), ()))]
     for trials in groups.values():
-        spec = stage.specs[trials[0]]
         with suppress(InputError):  # it asks for more than the cluster has, which must not stop this stage
-            ways.append(Way(spec, placement(spec), set(trials)))
+            ways.append(way(stage.specs[trials[0]], trials))
     return ways
 
 

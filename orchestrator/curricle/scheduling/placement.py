@@ -47,11 +47,13 @@ def assign(
         return sizer.place(config, info, pin.engine, pin.precision)
 
     def after_oom(job: ScheduledJob) -> Placement | None:
-        config = job.stage.spec.config
+        assert job.way
+        config = job.way.sized_as
         return sizer.after_oom(job.placement, config, models[config.model][1])
 
     def awake(job: ScheduledJob) -> Placement:
-        config = job.stage.spec.config
+        assert job.way
+        config = job.way.sized_as
         resources = config.resources.model_copy(update={"turn_off": (*config.resources.turn_off, "sleep")})
         return place(config.model_copy(update={"resources": resources}))
 

@@ -120,3 +120,17 @@ def test_an_evaluation_that_hangs_or_exhausts_memory_fails_only_the_trials_that_
     (spec,), (job, scheduler) = specs_of(own), shared_job([own, {"capo.switch_step": 4}], 2)
     failed = [fail(scheduler, JobResult(kind, evaluation=spec.evaluations[0].key)) for _ in range(tries)]
     assert failed[-1] == {spec.id} and scheduler.release() == [job] and not job.crashes
+
+
+def test_a_job_that_only_samples_is_sized_as_such_after_running_out_of_memory_too(tiny, tmp_path):
+    def after_failure(algorithm, start):
+        settings = {"algorithm.name": algorithm, "rollout.engine": "vllm", "resources.gpus": 1}
+        study = Study(tmp_path / f"{algorithm}{start}", tiny, settings | {"train.max_steps": 2}, {"seed": [0]})
+        sweep = make_sweep(SweepFile.read(study.file, ()))
+        (stage,) = (replace(own, start=start, after=set()) for own in stages_of(sweep.specs.values()) if own.end)
+        node = Node("one", 16, 200 * GB, 1, 80 * GB, engines=frozenset({"vllm"}))
+        scheduler, _ = assign(Folder.create(study.out), sweep, [stage], Cluster.of([node], attached=False))
+        fail(scheduler, JobResult("out_of_memory"))
+        return [job.placement.memory for job in scheduler.waiting]
+
+    assert after_failure("ppo", 2) == after_failure("grpo", 2) != after_failure("ppo", 0)

@@ -6,8 +6,10 @@ import pytest
 import torch
 
 from curricle_trainers.models.policy import Critic, Policy
+from curricle_trainers.rollout import torch_engine
 from curricle_trainers.rollout.torch_engine import TorchEngine
-from curricle_trainers.runtime import Heartbeat, Runtime, SleepError
+from curricle_trainers.runtime import Heartbeat, Interrupted, Runtime, SleepError
+from curricle_trainers.storage.store import Store
 from curricle_trainers.training.loop import run_job
 from curricle_trainers.trial.job import Job
 
@@ -81,3 +83,18 @@ def test_only_an_engine_that_still_has_the_published_weights_is_spared_them(tiny
     assert run(tmp_path / "used", spec, engine, end=1) == [weights_of(engine)]
     assert run(tmp_path / "used", spec, Detached(Runtime(tiny))) == [adapted, adapted]
     assert series(tmp_path / "fresh", spec, "grad_norm") == series(tmp_path / "used", spec, "grad_norm")
+
+
+def test_a_stop_while_the_engine_reads_its_model_is_waited_for_and_saves_the_steps(tiny, tmp_path, monkeypatch):
+    heartbeat, seen, load = Heartbeat(), [], torch_engine.load_model
+
+    def stopped_meanwhile(*arguments):
+        seen.append((heartbeat.activity, heartbeat.unsaved))
+        heartbeat.stop = True
+        return load(*arguments)
+
+    monkeypatch.setattr(torch_engine, "load_model", stopped_meanwhile)
+    spec, runtime = toy_spec(tiny, {"algorithm.name": "sft", "train.max_steps": 4}), Runtime(tiny)
+    with pytest.raises(Interrupted):
+        run_job(Job(spec, 4, {2: spec.evaluations}, tmp_path, runtime), TorchEngine(runtime), heartbeat)
+    assert seen == [("loading", True)] and Store(tmp_path).checkpoint(spec.history.state(2))

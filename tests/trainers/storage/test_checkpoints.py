@@ -249,3 +249,16 @@ def test_ranks_write_each_piece_once_share_the_check_and_fail_together(tmp_path)
     torch.testing.assert_close(loaded(tmp_path, "a-1", saving_ranks.whole()), saving_ranks.whole())
     index = dcp.FileSystemReader(Store(tmp_path).part_path("a-1", WEIGHTS)).read_metadata()
     assert len(index.state_dict_metadata["uneven"].chunks) == 2
+
+
+def test_a_write_is_progress_so_a_slow_one_is_no_hang(tmp_path, tiny, monkeypatch):
+    heartbeat, seen, add = Heartbeat(), [], tensor_files._Stream.add
+
+    def noting(*arguments):
+        seen.append((heartbeat.beats, heartbeat.unsaved))
+        return add(*arguments)
+
+    monkeypatch.setattr(tensor_files._Stream, "add", noting)
+    train(tmp_path, toy_spec(tiny, SFT), heartbeat=heartbeat)
+    beats, unsaved = zip(*seen, strict=True)
+    assert len(set(beats)) == len(beats) > 10 and all(unsaved) and not heartbeat.unsaved

@@ -50,7 +50,11 @@ class WeightSync:
             return
         weights = iter(()) if state == self._held else self._weights(frozen=self._held is None)
         if self._engine:
+            activity = self._heartbeat.activity
+            if not (self._sent or isinstance(self._engine, DetachedEngine)):
+                self._heartbeat.activity = "loading"  # an engine in this process may read its model only now
             self._engine.load_weights(weights, state)
+            self._heartbeat.activity = activity
         for _ in weights:  # gathering a weight takes every rank, even one that has no engine
             pass
         self._held, self._sent, self._awake = state, True, True

@@ -42,9 +42,11 @@ class Writer:
     Leaving its `with` block waits for the write under way.
     """
 
-    def __init__(self, store: Store, on_saved: Callable[[], None] = lambda: None) -> None:
-        """`on_saved` is called, from any thread, as soon as a checkpoint is whole."""
-        self._store, self._on_saved = store, on_saved
+    def __init__(
+        self, store: Store, on_saved: Callable[[], None] = lambda: None, beat: Callable[[], None] = lambda: None
+    ) -> None:
+        """`on_saved` is called as soon as a checkpoint is whole, and `beat` after each tensor, from any thread."""
+        self._store, self._on_saved, self._beat = store, on_saved, beat
         self._thread = ThreadPoolExecutor(1, "checkpoint")
         self._pending: Future[None] | None = None
         self.seconds = 0.0
@@ -104,7 +106,7 @@ class Writer:
             }
             self._store.finish_checkpoint(state, marker | {"files": files})
 
-        by_rank = _together(lambda: {part: writer.write() for part, writer in writers.items()}, group)
+        by_rank = _together(lambda: {part: writer.write(self._beat) for part, writer in writers.items()}, group)
         _together(lambda: finish(by_rank) if distributed.rank() == 0 else None, group)
         self.seconds = time.monotonic() - began
         self._on_saved()

@@ -8,7 +8,7 @@ import pickle
 import warnings
 import zlib
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, cast
@@ -61,8 +61,8 @@ class PartWriter:
         """Replaces the pieces with copies in host memory, so that the tensors are free to change."""
         self.pieces = deque((index, _host_copy(piece)) for index, piece in self.pieces)
 
-    def write(self) -> Written:
-        """Writes this rank's file, and lets go of each piece as it is written."""
+    def write(self, beat: Callable[[], None]) -> Written:
+        """Writes this rank's file. After each piece, it lets go of that and calls `beat`."""
         places = {}
         # The zip format's own checksums would double the cost, and torch never reads them.
         with new_file(self._folder / self._name) as file, cast(Any, serialization).patch("save.compute_crc32", False):
@@ -70,6 +70,7 @@ class PartWriter:
             while self.pieces:
                 index, piece = self.pieces.popleft()
                 places[index] = stream.add(piece, self._name)
+                beat()
         return Written({self._name: stream.checksum}, places)
 
     def write_index(self, by_rank: list[Written]) -> dict[str, int]:

@@ -71,7 +71,7 @@ class TrainingLoop:
         published = None if job.spec.warm else self.history.origin
         self.rollouts = RolloutManager(self.policy, engine, sandbox, heartbeat, published)
         self._stored_metrics = metrics_by_step(self.store, self.history.state)
-        self._writer = checkpoints.Writer(self.store, self._count_checkpoint)
+        self._writer = checkpoints.Writer(self.store, self._count_checkpoint, self._beat)
 
     @property
     def state(self) -> str:
@@ -83,6 +83,7 @@ class TrainingLoop:
         self._evaluate()
         if self.step == self.job.end:
             return
+        self.heartbeat.activity = "loading"
         trainer = Trainer(self.job, self.policy, self._load_initial_model, self.rollouts, self.heartbeat)
         if self.step:
             self.rollouts.sleep()
@@ -95,6 +96,7 @@ class TrainingLoop:
                         raise Interrupted
                     metrics = trainer.step(self.step)
                     self.step += 1
+                    self.heartbeat.unsaved = True
                     self._record(metrics, trainer.sampled_groups, time.monotonic() - began)
                     if self.step == self.job.end:
                         self._start_saving(trainer, "evaluates" if self.job.evaluations.get(self.step) else "waits")
@@ -181,11 +183,16 @@ class TrainingLoop:
             self._writer.start(self.state, parts, scalars, meanwhile)
 
     def _finish_saving(self) -> None:
+        """Waits for the present state's checkpoint."""
         self.heartbeat.activity = "saving"
         self._writer.wait()
+        self.heartbeat.unsaved = False
 
     def _count_checkpoint(self) -> None:
         self.heartbeat.checkpoints += 1
+
+    def _beat(self) -> None:
+        self.heartbeat.beats += 1
 
 
 def _answered(store: Store, state: str, key: str) -> bool:
