@@ -17,7 +17,8 @@ from curricle_datasets.core.errors import InputError
 from curricle_trainers.models.dimensions import has_vision_encoder
 
 CausalLM = Any
-"""A transformers model. Loading adds `vision`, its family's Vision or None, and `forward_path`, its ForwardPath."""
+"""A transformers model. Loading adds `vision`, its family's Vision or None; `forward_path`, its ForwardPath; and
+`load_report`, transformers' account of the weights that its files lack or have to spare."""
 UNSOUND = {
     "bert-generation": "its tokens see later ones",
     "cpmant": "its tokens see later ones",

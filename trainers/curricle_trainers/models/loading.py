@@ -18,7 +18,7 @@ from curricle_trainers.models.deferred import read_rows, read_whole, replace_par
 from curricle_trainers.models.packed_path import PackedPath, reproduces, use_our_attention
 from curricle_trainers.models.plain_path import PlainPath
 from curricle_trainers.models.vision.families import load_vision
-from curricle_trainers.models.weight_files import deferred_weights
+from curricle_trainers.models.weight_files import deferred_weights, naming_faults
 from curricle_trainers.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -41,12 +41,27 @@ def load_model(runtime: Runtime, dtype: str, defer: bool = False) -> CausalLM:
     packs = _packs(name, revision)
     # Of transformers' own kinds of attention, only the eager one caps scores.
     eager = packs or getattr(config.get_text_config(), "attn_logit_softcapping", None)
-    model = _read(name, revision, config, defer, getattr(torch, dtype), "eager" if eager else None)
+    with naming_faults(name):
+        model = _read(name, revision, config, defer, getattr(torch, dtype), "eager" if eager else None)
     if packs:
         use_our_attention(model)
     model.forward_path = PackedPath() if packs else PlainPath()
     onednn.accelerate(model)
     return model
+
+
+def missing_weights(model: CausalLM, name: str) -> str | None:
+    """Returns a notice if a loaded model's files lack some weights. Raises InputError if they lack most of them."""
+    missing, unused = (sorted(model.load_report[kind]) for kind in ("missing_keys", "unexpected_keys"))
+    if not missing:
+        return None
+    total = len(model.state_dict())
+    found = f"model {name}: its files lack {len(missing)} of its {total} tensors, such as {missing[0]}"
+    if unused:
+        found += f", and have {len(unused)} that it does not use, such as {unused[0]}"
+    if 2 * len(missing) > total:
+        raise InputError(f"{found}. Save the model with save_pretrained, without any wrapper")
+    return f"{found}. Those that they lack begin at random"
 
 
 def empty_model(name: str, revision: str | None) -> CausalLM:
@@ -78,10 +93,16 @@ def _read(
                 obstacle = str(error)
         if model is None:
             torch.default_generator.manual_seed(0)
-            model = auto_class(config).from_pretrained(name, revision=revision, config=config, **options)
+            model = _pretrained(auto_class(config), name, revision=revision, config=config, **options)
     if obstacle is not None:
         log.warning("Every rank holds all of %s while it loads: %s", name, obstacle)
     model.vision = load_vision(name, revision)
+    return model
+
+
+def _pretrained(kind: Any, name: str | None, **options: Any) -> CausalLM:
+    model, report = kind.from_pretrained(name, output_loading_info=True, **options)
+    model.load_report = report
     return model
 
 
@@ -91,7 +112,7 @@ def _read_deferred(name: str, revision: str | None, config: Any, options: dict[s
             raise NotImplementedError(f"its config has {setting}")
     empty = on_meta_device(deepcopy(config))
     weights = deferred_weights(name, revision)
-    model = type(empty).from_pretrained(None, config=empty.config, state_dict=weights, **options)
+    model = _pretrained(type(empty), None, config=empty.config, state_dict=weights, **options)
     for module in model.modules():
         for own, buffer in list(module.named_buffers(recurse=False)):
             setattr(module, own, read_whole(buffer))

@@ -1,21 +1,41 @@
-"""The tensors in a published model's files, each read only when it is needed."""
+"""The tensors in a published model's files, each read only when it is needed, and the faults of such files."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from pickle import UnpicklingError
 from types import EllipsisType
 from zipfile import is_zipfile
 
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 from transformers import utils
 from transformers.modeling_utils import load_state_dict
 
+from curricle_datasets.core.errors import InputError
 from curricle_trainers.models.deferred import Deferred
 
 FILES = (utils.SAFE_WEIGHTS_NAME, utils.SAFE_WEIGHTS_INDEX_NAME, utils.WEIGHTS_NAME, utils.WEIGHTS_INDEX_NAME)
 """The files that hold or list a model's weights, in transformers' order of preference."""
+
+
+@contextmanager
+def naming_faults(name: str) -> Iterator[None]:
+    """Turns the libraries' errors about a model's files into InputErrors that say what to do."""
+    try:
+        yield
+    except (SafetensorError, UnpicklingError, EOFError, RuntimeError) as error:
+        if "ignore_mismatched_sizes" in str(error):
+            raise InputError(f"model {name}: its weights have other shapes than its config.json gives") from error
+        if isinstance(error, RuntimeError) and "PytorchStreamReader" not in str(error):
+            raise
+        raise InputError(
+            f"model {name}: a file of its weights is cut short, or holds something other than tensors. "
+            "Copy or download it again; a git clone needs `git lfs pull`"
+        ) from error
 
 
 def deferred_weights(name: str, revision: str | None) -> dict[str, Tensor]:

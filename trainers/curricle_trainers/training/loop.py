@@ -10,6 +10,7 @@ from curricle_datasets.graders.sandbox import GraderSandbox
 from curricle_trainers import distributed
 from curricle_trainers.engines.base import Engine
 from curricle_trainers.models.architecture import CausalLM
+from curricle_trainers.models.loading import missing_weights
 from curricle_trainers.models.policy import Policy
 from curricle_trainers.rollout.manager import RolloutManager
 from curricle_trainers.runtime import Heartbeat, Interrupted
@@ -62,8 +63,11 @@ class TrainingLoop:
         exact = self.step < job.end or any(not found.graded for found in job.evaluations.get(self.step, ()))
         dtype = job.runtime.storage(config.lora) if trains(config) and exact else job.runtime.precision
         model = self._load_initial_model(dtype)
+        notices = [missing_weights(model, config.model.name)]
         if notice := model.forward_path.notice:
-            heartbeat.notice = f"model {config.model.name} ({model.config.model_type}) {notice}"
+            notices.append(f"model {config.model.name} ({model.config.model_type}) {notice}")
+        if any(notices):
+            heartbeat.notice = "\n".join(filter(None, notices))
             log.warning(heartbeat.notice)
         self.policy = Policy(model, job.runtime, config.lora, config.seed, job.spec.trains_vision).shard()
         if self.step:
